@@ -1,0 +1,130 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The make variables, checked, and the paths that follow from them."""
+
+import hashlib
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from .process import Failure
+
+REPO = Path(__file__).resolve().parents[2]
+
+# The config fragments that each KERNEL= adds to base and the architecture's.
+KERNELS = {
+    "rust": ["build_id"],
+    "stock": [],
+    "debug": ["build_id", "debug"],
+    "rt": ["build_id", "rt"],
+    "nocache": ["build_id", "nocache"],
+}
+PARTS = ("kernel", "selftests", "bidprof")
+
+
+@dataclass(frozen=True)
+class Arch:
+    name: str
+    image: str
+    qemu: str
+
+
+ARCHES = {
+    "x86_64": Arch("x86_64", "arch/x86/boot/bzImage", "x86_64"),
+    "arm64": Arch("arm64", "arch/arm64/boot/Image", "aarch64"),
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    cache: Path
+    # The cache, or a directory in it when the source or the compilers are the user's.
+    work: Path
+    arch: Arch
+    kernel: str
+    parts: tuple[str, ...]
+    ksrc: Path | None
+    host_toolchain: bool
+    jobs: int
+    command: str
+    share: Path | None
+    icount: bool
+    kvm: bool
+    cpus: int
+    memory: str
+    timeout: int | None
+    kernel_options: tuple[str, ...]
+
+    @property
+    def pristine(self) -> Path:
+        return self.work / "src/pristine"
+
+    @property
+    def patched(self) -> Path:
+        return self.work / "src/patched"
+
+    @property
+    def source(self) -> Path:
+        return self.pristine if self.kernel == "stock" else self.patched
+
+    def build_dir(self, name: str) -> Path:
+        return self.work / "build" / f"{self.arch.name}-{name}"
+
+    @property
+    def image(self) -> Path:
+        """The last kernel that built to the end."""
+        return self.build_dir(self.kernel) / "boot-image"
+
+    @property
+    def guest_dir(self) -> Path:
+        """What the guest gets: programs in bin/, the selftests in kselftest/."""
+        return self.build_dir("guest")
+
+    def log(self, name: str) -> Path:
+        return self.work / "logs" / f"{self.arch.name}-{name}.log"
+
+
+def _choice(name: str, value: str, choices: Collection[str]) -> str:
+    if value not in choices:
+        raise Failure(f"{name}={value}: expected one of {', '.join(choices)}")
+    return value
+
+
+def _count(name: str, value: str) -> int:
+    if not (value.isascii() and value.isdigit() and int(value) > 0):
+        raise Failure(f"{name}={value}: expected a whole number above 0")
+    return int(value)
+
+
+def load(environment: Mapping[str, str] = os.environ) -> Settings:
+    def get(name: str, default: str = "") -> str:
+        return environment.get(name) or default
+
+    def flag(name: str) -> bool:
+        return _choice(name, get(name, "0"), ("0", "1")) == "1"
+
+    cache = Path(environment["CACHE"])
+    host_toolchain = get("TOOLCHAIN") == "host"
+    work = cache
+    if host_toolchain or get("KSRC"):
+        key = f"{host_toolchain} {get('KSRC_NAME', get('KSRC'))}"
+        work = cache / f"custom-{hashlib.sha256(os.fsencode(key)).hexdigest()[:12]}"
+    parts = get("BUILD", " ".join(PARTS)).replace(",", " ").split()
+    return Settings(
+        cache=cache,
+        work=work,
+        arch=ARCHES[_choice("ARCH", get("ARCH", "x86_64"), ARCHES)],
+        kernel=_choice("KERNEL", get("KERNEL", "rust"), KERNELS),
+        parts=tuple(_choice("BUILD", part, (*PARTS, "none")) for part in parts),
+        ksrc=Path(get("KSRC")) if get("KSRC") else None,
+        host_toolchain=host_toolchain,
+        jobs=_count("JOBS", get("JOBS", str(len(os.sched_getaffinity(0))))),
+        command=get("CMD"),
+        share=Path(get("SHARE")) if get("SHARE") else None,
+        icount=flag("ICOUNT"),
+        kvm=flag("KVM"),
+        cpus=_count("CPUS", get("CPUS", "2")),
+        memory=get("MEMORY", "2G"),
+        timeout=_count("TIMEOUT", get("TIMEOUT")) if get("TIMEOUT") else None,
+        kernel_options=tuple(get("KOPT").split()),
+    )

@@ -1,0 +1,81 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The unpatched kernel tree: Debian's package, kernel.org's tarball, or a copy of KSRC."""
+
+import re
+import shutil
+from pathlib import Path
+
+from .process import Failure, locked, need_space, run, say
+from .settings import Settings
+
+RELEASE = "7.3"
+TARBALL_URL = f"https://cdn.kernel.org/pub/linux/kernel/v7.x/linux-{RELEASE}.tar.xz"
+
+# Build products in the user's tree, which would make kbuild refuse a separate output directory.
+NOT_SOURCE = (
+    "/.git /.config* /include/config /include/generated /arch/*/include/generated "
+    "/vmlinux* /System.map /Module.symvers /.tmp_* *.o *.a *.ko *.cmd *.rmeta *.rlib"
+).split()
+
+
+def _download(settings: Settings, into: Path) -> Path:
+    log = settings.log("source")
+    package = f"linux-source-{RELEASE}"
+    script = (
+        f"apt-get download {package} || {{ apt-get update && apt-get download {package}; }} && "
+        f"dpkg-deb --extract {package}_*.deb ."
+    )
+    try:
+        run(f"Fetching Debian's {package}", ["sh", "-c", script], log, cwd=into)
+        return into / f"usr/src/{package}.tar.xz"
+    except Failure:
+        say("Debian's package is not to be had here")
+    tarball = into / "linux.tar.xz"
+    try:
+        run(f"Fetching {TARBALL_URL}", ["curl", "-fsSL", "-o", tarball, TARBALL_URL], log)
+    except Failure as failure:
+        raise Failure(f"cannot fetch Linux {RELEASE}. Give a tree with KSRC=dir.") from failure
+    return tarball
+
+
+def _unpack(settings: Settings) -> None:
+    need_space(settings.cache, 3)
+    scratch = settings.pristine.with_name("unpacking")
+    shutil.rmtree(scratch, ignore_errors=True)
+    tree = scratch / "tree"
+    tree.mkdir(parents=True)
+    tarball = _download(settings, scratch)
+    unpack: list[str | Path] = ["tar", "-x", "--no-same-owner", "--strip-components=1"]
+    run("Unpacking the kernel", [*unpack, "-f", tarball], settings.log("source"), cwd=tree)
+    tree.rename(settings.pristine)
+    shutil.rmtree(scratch)
+
+
+def _check_release(tree: Path) -> None:
+    makefile = tree / "Makefile"
+    text = makefile.read_text(errors="replace") if makefile.is_file() else ""
+    found = re.search(r"^VERSION = (\d+)\nPATCHLEVEL = (\d+)$", text, re.MULTILINE)
+    if not found:
+        raise Failure("KSRC is not the top of a Linux source tree")
+    if ".".join(found.groups()) != RELEASE:
+        say(f"KSRC is Linux {'.'.join(found.groups())}; the patches are for {RELEASE}")
+
+
+def _copy(settings: Settings, ksrc: Path) -> None:
+    _check_release(ksrc)
+    need_space(settings.cache, 3)
+    excludes = [f"--exclude={pattern}" for pattern in NOT_SOURCE]
+    copy = ["rsync", "-rlpt", "--delete", "--out-format=%n", *excludes, f"{ksrc}/"]
+    if run("Copying KSRC", [*copy, settings.pristine], settings.log("source")):
+        # Nothing built from the former copy can be taken as up to date.
+        shutil.rmtree(settings.patched, ignore_errors=True)
+        for stamp in settings.work.glob("build/*/inputs.stamp"):
+            stamp.unlink()
+
+
+def fetch(settings: Settings) -> None:
+    with locked(settings.pristine):
+        if settings.ksrc:
+            _copy(settings, settings.ksrc)
+        elif not settings.pristine.is_dir():
+            _unpack(settings)
