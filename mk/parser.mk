@@ -1,0 +1,31 @@
+# SPDX-License-Identifier: GPL-2.0
+#
+# Checks that need no guest: the parser on the host, and the protocol models.
+
+PARSER := tests/parser
+# $(call parser_cargo,SUBCOMMAND,ARGUMENTS)
+parser_cargo = $(TOOL) sh -c 'CARGO_TARGET_DIR="$$CACHE/build/parser" \
+	exec cargo $(1) --locked --manifest-path $(PARSER)/Cargo.toml $(2)'
+
+FUZZ_SECONDS ?= 1200
+
+.PHONY: test-parser test-readelf test-models fuzz
+
+test-parser: ## Run the property tests of the ELF parser and of frame grouping
+	@$(call parser_cargo,test,--lib)
+
+test-readelf: ## Compare the parser with readelf on every ELF file in the toolchain
+	@$(call parser_cargo,run,--quiet --bin compare-readelf -- /etc /opt /usr /var/lib)
+
+test-models: ## Check the spin models, whole and with each step removed
+	@$(TOOL) pytest -q tests/models
+
+# With the host's cargo, since Debian 13 has no cargo-fuzz. The parser has no
+# `unsafe`, so a sanitizer would only slow it down.
+fuzz: ## Fuzz the parser for FUZZ_SECONDS=1200 (needs `cargo install cargo-fuzz`)
+	@cargo fuzz --version >/dev/null 2>&1 || \
+		{ echo 'error: cargo-fuzz is missing: run `cargo install cargo-fuzz`.' >&2; exit 1; }
+	@$(call parser_cargo,run,--quiet --bin seed-corpus -- out/fuzz/corpus)
+	cargo fuzz run --fuzz-dir $(PARSER)/fuzz --target-dir out/fuzz/target --sanitizer none \
+		--debug-assertions elf out/fuzz/corpus -- -max_total_time=$(FUZZ_SECONDS) \
+		-max_len=8192 -timeout=60 -print_final_stats=1 -artifact_prefix=out/fuzz/

@@ -1,0 +1,37 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The kernel's own parser and frame grouping, compiled for the host.
+
+#![forbid(unsafe_code)]
+
+#[path = "../../../kernel/build_id/elf.rs"]
+mod elf;
+#[cfg(test)]
+#[path = "../../../kernel/build_id/pending.rs"]
+mod pending;
+
+pub mod generate;
+pub mod promises;
+pub mod readelf;
+mod watched;
+
+#[cfg(test)]
+mod tests {
+    mod elf;
+    mod pending;
+
+    /// Runs `property` once per seed. A failure's output ends with the seed.
+    fn for_seeds(count: u64, mut property: impl FnMut(&mut fastrand::Rng)) {
+        struct Seed(u64);
+        impl Drop for Seed {
+            fn drop(&mut self) {
+                if std::thread::panicking() {
+                    eprintln!("seed {}", self.0);
+                }
+            }
+        }
+        for seed in (0..count).map(Seed) {
+            property(&mut fastrand::Rng::with_seed(seed.0));
+        }
+    }
+}
