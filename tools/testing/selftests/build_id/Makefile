@@ -1,0 +1,35 @@
+# SPDX-License-Identifier: GPL-2.0
+
+TEST_GEN_PROGS := $(patsubst %.c,%,$(sort $(wildcard *_test.c)))
+TEST_GEN_FILES := data
+
+OVERRIDE_TARGETS := 1
+include ../lib.mk
+include common.mk
+include fixtures/fixtures.mk
+
+TEST_OBJECTS := $(LIB_OBJECTS) $(patsubst %,$(OUTPUT)/lib/%.o,capture fixture frames runner)
+
+$(OUTPUT)/lib/capture.o: $(OUTPUT)/capture.skel.h
+
+$(TEST_GEN_PROGS) $(TEST_GEN_PROGS_EXTENDED): $(OUTPUT)/%: %.c $(TEST_OBJECTS) $(LIB_HEADERS)
+	$(call msg,CC,,$@)
+	$(Q)$(CC) $(CFLAGS) $(LDFLAGS) $(filter %.o,$^) $(filter %.c,$^) $(BUILD_ID_LDLIBS) -o $@
+
+# The benchmarks are installed in bench/, but are not run as tests.
+ifneq ($(wildcard bench/Makefile),)
+BENCH_MAKE = $(MAKE) -C bench OUTPUT=$(OUTPUT)/bench
+
+all: bench-all
+install: bench-install
+clean: bench-clean
+
+bench-all bench-clean: bench-%:
+	$(Q)mkdir -p $(OUTPUT)/bench
+	$(Q)+$(BENCH_MAKE) $*
+
+bench-install: bench-all
+	$(Q)+$(BENCH_MAKE) INSTALL_PATH=$(INSTALL_PATH)/bench install
+
+.PHONY: bench-all bench-install bench-clean
+endif

@@ -1,0 +1,139 @@
+// SPDX-License-Identifier: GPL-2.0
+#include <fcntl.h>
+#include <linux/loop.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+
+#include "files.h"
+#include "mounts.h"
+#include "util.h"
+
+/* Covered only in our namespace, so nothing is left to clean up. */
+#define SCRATCH "/dev/shm"
+
+/* The images are sparse. XFS wants 300 MB. */
+#define DISK_SIZE (320 << 20)
+
+static const char *const types[] = { "tmpfs", "ramfs", "ext2", "ext4", "xfs", "btrfs" };
+
+static bool is_mounted(const char *path)
+{
+	struct statx status;
+
+	return !statx(AT_FDCWD, path, 0, 0, &status) &&
+	       status.stx_attributes & STATX_ATTR_MOUNT_ROOT;
+}
+
+static void mount_once(const char *type, const char *path)
+{
+	if (!is_mounted(path) && mount(type, path, type, 0, NULL))
+		fail("cannot mount %s on %s: %m", type, path);
+}
+
+void scratch_init(void)
+{
+	if (geteuid())
+		ksft_exit_skip("must be run as root\n");
+	/* Resolved now, in case the program lies under a mount point. */
+	free(installed(""));
+	TRY(unshare(CLONE_NEWNS));
+	TRY(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL));
+	mount_once("debugfs", "/sys/kernel/debug");
+	mount_once("tracefs", "/sys/kernel/tracing");
+	TRY(mount("tmpfs", SCRATCH, "tmpfs", 0, NULL));
+	TRY(chdir(SCRATCH));
+}
+
+bool fs_supported(const char *type)
+{
+	return file_has_text("/proc/filesystems", text("\t%s\n", type));
+}
+
+void mount_image(const char *image, const char *type, const char *target, unsigned long flags)
+{
+	int control = TRY(open("/dev/loop-control", O_RDWR | O_CLOEXEC));
+	int mode = (flags & MS_RDONLY ? O_RDONLY : O_RDWR) | O_CLOEXEC;
+	struct loop_config config = {
+		.fd = TRY(open(image, mode)),
+		.info.lo_flags = LO_FLAGS_AUTOCLEAR,
+	};
+	char *device = text("/dev/loop%ld", TRY(ioctl(control, LOOP_CTL_GET_FREE)));
+	int loop = TRY(open(device, mode));
+
+	TRY(ioctl(loop, LOOP_CONFIGURE, &config));
+	if (mount(device, target, type, flags, NULL))
+		fail("cannot mount %s as %s: %m", image, type);
+	close(loop);
+	close(config.fd);
+	close(control);
+}
+
+static void make_image(const char *image, const char *type)
+{
+	char *mkfs = text("mkfs.%s", type);
+	int fd = TRY(open(image, O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+
+	TRY(ftruncate(fd, DISK_SIZE));
+	close(fd);
+	if (!strncmp(type, "ext", 3))
+		run(mkfs, "-q", "-b4096", "-Elazy_journal_init", image, NULL);
+	else
+		run(mkfs, "-q", image, NULL);
+}
+
+char *fs_mount(const char *type)
+{
+	char *path = text(SCRATCH "/%s", type), *image = text("%s.img", path);
+
+	if (is_mounted(path))
+		return path;
+	mkdir(path, 0755);
+	if (!strcmp(type, "tmpfs") || !strcmp(type, "ramfs")) {
+		mount_once(type, path);
+		return path;
+	}
+	if (access(image, F_OK))
+		make_image(image, type);
+	mount_image(image, type, path, MS_NOATIME);
+	return path;
+}
+
+void fs_unmount(const char *type)
+{
+	TRY(chdir(SCRATCH));
+	if (umount(type))
+		fail("cannot unmount %s: %m", type);
+}
+
+void fs_unmount_all(void)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(types); i++)
+		if (is_mounted(text(SCRATCH "/%s", types[i])))
+			fs_unmount(types[i]);
+}
+
+void fs_enter(const char *type)
+{
+	char *directory = mkdtemp(text("%s/XXXXXX", fs_mount(type)));
+
+	CHECK(directory);
+	TRY(chdir(directory));
+}
+
+void overlay_prepare(void)
+{
+	TRY(mkdir("lower", 0755));
+	TRY(mkdir("upper", 0755));
+	TRY(mkdir("work", 0755));
+	TRY(mkdir("merged", 0755));
+}
+
+void overlay_mount(void)
+{
+	/* In a namespace of the caller's own, so that it goes when the caller does. */
+	TRY(unshare(CLONE_NEWNS));
+	TRY(mount("overlay", "merged", "overlay", 0, "lowerdir=lower,upperdir=upper,workdir=work"));
+}

@@ -1,0 +1,32 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* Scratch file systems, in a mount namespace that ends with the program. */
+#ifndef BUILD_ID_MOUNTS_H
+#define BUILD_ID_MOUNTS_H
+
+#include <stdbool.h>
+
+/* Makes the namespace, with debugfs and tracefs, and moves to an empty tmpfs. Call it first. */
+void scratch_init(void);
+
+bool fs_supported(const char *type);
+
+/*
+ * Mounts tmpfs, ramfs, ext2, ext4, xfs or btrfs, making it on a loop device if need
+ * be, unless some process of this program has already. Returns the mount point.
+ */
+char *fs_mount(const char *type);
+
+/* Fails if the file system is busy. Its content is there again at the next fs_mount(). */
+void fs_unmount(const char *type);
+void fs_unmount_all(void);
+
+/* Moves to a new, empty directory on that file system. */
+void fs_enter(const char *type);
+
+void mount_image(const char *image, const char *type, const char *target, unsigned long flags);
+
+/* Makes lower/, upper/ and work/ in the current directory, and mounts them on merged/. */
+void overlay_prepare(void);
+void overlay_mount(void);
+
+#endif
