@@ -1,0 +1,53 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A profiler that records by build ID and symbolizes later, anywhere.
+
+mod cli;
+mod elf;
+mod id;
+mod manual;
+mod mapped_file;
+mod procfs;
+mod record;
+mod report;
+mod store;
+mod sudo;
+mod text;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser};
+
+use cli::{Cli, Command};
+
+fn run(command: Command) -> Result<ExitCode> {
+    let mut page = Vec::new();
+    match command {
+        Command::Record(options) => return record::run(&options),
+        Command::Id(options) => return id::run(&options),
+        Command::Report(options) => report::run(&options)?,
+        Command::Header => page.extend(include_bytes!("../include/bidprof.h")),
+        Command::Man => manual::write(&mut page)?,
+        Command::Completions { shell } => {
+            clap_complete::generate(shell, &mut Cli::command(), "bidprof", &mut page);
+        }
+    }
+    io::stdout().write_all(&page)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    let prints = !matches!(command, Command::Record(_));
+    run(command).unwrap_or_else(|error| {
+        let kind = error.downcast_ref::<io::Error>().map(io::Error::kind);
+        if prints && kind == Some(io::ErrorKind::BrokenPipe) {
+            // The reader, `head` for one, has all that it wants.
+            return ExitCode::SUCCESS;
+        }
+        text::say!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}

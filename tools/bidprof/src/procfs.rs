@@ -1,0 +1,185 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What /proc tells of running processes.
+
+use std::fs::{self, File};
+use std::io;
+use std::ops::Range;
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use bidprof_format::BuildId;
+
+pub const VDSO: &[u8] = b"[vdso]";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Inode {
+    pub device: u64,
+    pub number: u64,
+    /// 0 where it is not known.
+    pub generation: u32,
+}
+
+/// How the kernel tells which file is mapped.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Backing {
+    Id(BuildId),
+    Inode(Inode),
+}
+
+/// An executable mapping.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mapping {
+    pub addresses: Range<u64>,
+    pub offset: u64,
+    pub backing: Backing,
+    pub path: Vec<u8>,
+}
+
+impl Mapping {
+    pub fn has_file(&self) -> bool {
+        !matches!(self.backing, Backing::Inode(Inode { number: 0, .. }))
+    }
+
+    /// Whether only a 64-bit process, such as bidprof, can have it.
+    pub fn is_native(&self) -> bool {
+        self.addresses.start > u32::MAX.into()
+    }
+
+    /// The content of a small mapping, as process `pid` has it.
+    pub fn read(&self, pid: u32) -> io::Result<Vec<u8>> {
+        let length = (self.addresses.end - self.addresses.start).min(1 << 18);
+        let mut content = vec![0; length as usize];
+        File::open(format!("/proc/{pid}/mem"))?
+            .read_exact_at(&mut content, self.addresses.start)?;
+        Ok(content)
+    }
+}
+
+fn parse_mapping(line: &[u8]) -> Option<Mapping> {
+    let mut fields = line.splitn(6, |&byte| byte == b' ');
+    let mut next = || std::str::from_utf8(fields.next()?).ok();
+    let hex = |text| u64::from_str_radix(text, 16).ok();
+    let (start, end) = next()?.split_once('-')?;
+    if !next()?.contains('x') {
+        return None;
+    }
+    let offset = hex(next()?)?;
+    let (major, minor) = next()?.split_once(':')?;
+    let inode = Inode {
+        device: libc::makedev(hex(major)? as u32, hex(minor)? as u32),
+        number: next()?.parse().ok()?,
+        generation: 0,
+    };
+    Some(Mapping {
+        addresses: hex(start)?..hex(end)?,
+        offset,
+        backing: Backing::Inode(inode),
+        path: fields
+            .next()
+            .unwrap_or_default()
+            .trim_ascii_start()
+            .to_vec(),
+    })
+}
+
+pub fn mappings(pid: u32) -> io::Result<Vec<Mapping>> {
+    let mut maps = fs::read(format!("/proc/{pid}/maps"))?;
+    // The main thread has none once it has exited, though the others run on.
+    if maps.is_empty() {
+        let of_thread = |tid| fs::read(format!("/proc/{pid}/task/{tid}/maps")).ok();
+        let mut others = threads(pid).into_iter().filter_map(of_thread);
+        maps = others.find(|maps| !maps.is_empty()).unwrap_or_default();
+    }
+    let lines = maps.split(|&byte| byte == b'\n');
+    Ok(lines.filter_map(parse_mapping).collect())
+}
+
+pub fn own_vdso() -> io::Result<Vec<u8>> {
+    let pid = std::process::id();
+    let vdso = mappings(pid)?.into_iter().find(|map| map.path == VDSO);
+    vdso.ok_or(io::ErrorKind::NotFound)?.read(pid)
+}
+
+fn numbered_entries(directory: &str) -> Vec<u32> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    entries
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .collect()
+}
+
+pub fn processes() -> Vec<u32> {
+    numbered_entries("/proc")
+}
+
+pub fn threads(pid: u32) -> Vec<u32> {
+    numbered_entries(&format!("/proc/{pid}/task"))
+}
+
+/// The value of one line of /proc/PID/status.
+pub fn status(pid: u32, name: &str) -> Option<String> {
+    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
+    String::from_utf8_lossy(&status).lines().find_map(|line| {
+        let value = line.strip_prefix(name)?.strip_prefix(':')?;
+        Some(value.trim().to_owned())
+    })
+}
+
+pub fn parent(pid: u32) -> Option<u32> {
+    status(pid, "PPid")?.parse().ok()
+}
+
+/// `pid` and all that descend from it.
+pub fn family(pid: u32) -> Vec<u32> {
+    let with_parent = |pid| Some((pid, parent(pid)?));
+    let mut others: Vec<_> = processes().into_iter().filter_map(with_parent).collect();
+    let mut family = vec![pid];
+    let mut visited = 0;
+    while let Some(&member) = family.get(visited) {
+        others.retain(|&(child, parent)| {
+            family.extend((parent == member).then_some(child));
+            parent != member
+        });
+        visited += 1;
+    }
+    family
+}
+
+pub fn sysctl(name: &str) -> Option<u64> {
+    let value = fs::read_to_string(Path::new("/proc/sys/kernel").join(name)).ok()?;
+    value.trim().parse().ok()
+}
+
+/// A name for an open file that nobody can point elsewhere.
+pub fn path_of(file: impl AsFd) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_fd().as_raw_fd()).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn maps_lines() {
+        let line = b"7f00-8f00 r-xp 00002000 103:02 77       /a dir/\xff (deleted)";
+        let inode = Inode {
+            device: libc::makedev(0x103, 2),
+            number: 77,
+            generation: 0,
+        };
+        let expected = Mapping {
+            addresses: 0x7f00..0x8f00,
+            offset: 0x2000,
+            backing: Backing::Inode(inode),
+            path: b"/a dir/\xff (deleted)".to_vec(),
+        };
+        assert_eq!(parse_mapping(line), Some(expected));
+        assert_eq!(
+            parse_mapping(b"7f00-8f00 rw-p 00000000 08:02 77 /data"),
+            None
+        );
+        let anonymous = parse_mapping(b"7f00-8f00 rwxp 00000000 00:00 0 ").unwrap();
+        assert!(!anonymous.has_file());
+    }
+}

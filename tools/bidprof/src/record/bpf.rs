@@ -1,0 +1,201 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Loads and drives `bpf/recorder.bpf.c`.
+
+use std::fs;
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::sync::Mutex;
+
+use anyhow::{Context, Result, anyhow};
+use bidprof_format::{Source, SourceKind};
+use libbpf_rs::{
+    ErrorKind, Link, Map, MapCore, MapFlags, Object, ObjectBuilder, OpenObject, PrintLevel,
+    ProgramMut,
+};
+
+use super::perf;
+use super::probe_point::ProgramKind;
+use super::probes::Probes;
+use super::requirements::DENIED;
+use super::target::Target;
+use crate::{procfs, text};
+
+const OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/recorder.bpf.o"));
+const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
+
+/// libbpf's warnings since the last call of `explained`. They hold the verifier's log.
+static WARNINGS: Mutex<String> = Mutex::new(String::new());
+
+/// Makes a libbpf call, and adds what libbpf had to say to its error.
+pub fn explained<T>(call: impl FnOnce() -> libbpf_rs::Result<T>) -> Result<T> {
+    const LINES: usize = 24;
+    fn warnings() -> std::sync::MutexGuard<'static, String> {
+        WARNINGS.lock().unwrap_or_else(|poison| poison.into_inner())
+    }
+    warnings().clear();
+    libbpf_rs::set_print(Some((PrintLevel::Warn, |_, line| {
+        warnings().push_str(&line)
+    })));
+    call().map_err(|error| {
+        let warnings = warnings();
+        let lines: Vec<_> = warnings.lines().collect();
+        let mut message = format!("{error:#}");
+        if error.kind() == ErrorKind::PermissionDenied && !warnings.contains("processed ") {
+            message += &format!("; {DENIED}");
+        }
+        for line in &lines[lines.len().saturating_sub(LINES)..] {
+            message += &format!("\n    {}", text::printable(line.as_bytes()));
+        }
+        anyhow!(message)
+    })
+}
+
+/// Samples come for as long as this lives.
+#[derive(Default)]
+pub struct Attached {
+    pub sources: Vec<Source>,
+    pub links: Vec<Link>,
+}
+
+pub struct Counters {
+    pub lost_samples: u64,
+    pub unfollowed: u64,
+}
+
+pub struct Recorder {
+    _followers: Vec<Link>,
+    object: Object,
+}
+
+fn configure(object: &mut OpenObject, target: &Target) -> Result<()> {
+    // A kernel without PID namespaces has no such file.
+    let namespace = fs::metadata("/proc/self/ns/pid").map(|namespace| namespace.ino());
+    let namespace = namespace.ok().filter(|&ns| ns != INITIAL_PID_NAMESPACE);
+    let settings = [
+        namespace.unwrap_or(0) as u32,
+        std::process::id(),
+        matches!(target, Target::All).into(),
+    ];
+    let mut maps = object.maps_mut();
+    let map = maps.find(|map| map.name().as_encoded_bytes().ends_with(b".rodata"));
+    let mut map = map.context("the recorder has no settings")?;
+    Ok(map.set_initial_value(settings.map(u32::to_ne_bytes).as_flattened())?)
+}
+
+impl Recorder {
+    pub fn load(target: &Target, probes: &Probes) -> Result<Self> {
+        let followers: &[&str] = match target {
+            Target::All => &[],
+            Target::Process { .. } => &["on_exit", "on_fork"],
+            Target::Command { .. } => &["on_exit", "on_fork", "on_exec"],
+        };
+        let mut wanted = followers.to_vec();
+        wanted.extend(probes.kinds().map(ProgramKind::recorder));
+        wanted.extend(probes.is_empty().then_some("on_tick"));
+
+        let mut object = explained(|| ObjectBuilder::default().open_memory(OBJECT))?;
+        configure(&mut object, target)?;
+        for mut program in object.progs_mut() {
+            let is_wanted = wanted.iter().any(|&name| program.name() == name);
+            program.set_autoload(is_wanted);
+        }
+        let object = explained(|| object.load()).context(
+            "cannot load the recorder, which needs Linux 5.15 or later with CONFIG_BPF_EVENTS=y",
+        )?;
+        let mut recorder = Self {
+            _followers: Vec::new(),
+            object,
+        };
+        for name in followers {
+            let link = explained(|| recorder.program(name).attach());
+            recorder
+                ._followers
+                .push(link.context("cannot follow processes")?);
+        }
+        Ok(recorder)
+    }
+
+    pub fn program(&self, name: &str) -> ProgramMut<'_> {
+        let mut programs = self.object.progs_mut();
+        let program = programs.find(|program| program.name() == name);
+        program.expect("the recorder has the programs that bidprof names")
+    }
+
+    fn map(&self, suffix: &str) -> Map<'_> {
+        let mut maps = self.object.maps();
+        let map = maps.find(|map| map.name().as_encoded_bytes().ends_with(suffix.as_bytes()));
+        map.expect("the recorder has the maps that bidprof names")
+    }
+
+    pub fn send_samples_to(&self, cpu: u32, event: BorrowedFd<'_>) -> Result<()> {
+        let (cpu, event) = (cpu.to_ne_bytes(), event.as_raw_fd().to_ne_bytes());
+        Ok(self.map("samples").update(&cpu, &event, MapFlags::ANY)?)
+    }
+
+    /// Follows a running process and its descendants, and returns them.
+    pub fn follow_family(&self, pid: u32) -> Result<Vec<u32>> {
+        let followed = self.map("followed");
+        let follow = |pid: u32| {
+            let result = followed.update(&pid.to_ne_bytes(), &[1], MapFlags::ANY);
+            result.context("too many processes to follow; use -a")
+        };
+        // First, so that no child is born unseen while the others are listed.
+        follow(pid)?;
+        let family = procfs::family(pid);
+        family.iter().copied().try_for_each(follow)?;
+        Ok(family)
+    }
+
+    pub fn counters(&self) -> Counters {
+        let bytes = self.map(".bss").lookup(&[0; 4], MapFlags::ANY);
+        let bytes = bytes.ok().flatten().unwrap_or_default();
+        let counter = |at: usize| {
+            let counter = bytes.get(at..).and_then(<[u8]>::first_chunk);
+            counter.copied().map_or(0, u64::from_ne_bytes)
+        };
+        Counters {
+            lost_samples: counter(0),
+            unfollowed: counter(8),
+        }
+    }
+
+    /// Samples whole CPUs, not single tasks: a task's own timer would start anew in each child,
+    /// and never fire in one that lives for less than a period.
+    pub fn attach_ticks(&self, cpus: &[u32], frequency: u32) -> Result<Attached> {
+        use libbpf_sys::{PERF_COUNT_HW_CPU_CYCLES, PERF_COUNT_SW_CPU_CLOCK};
+        use libbpf_sys::{PERF_TYPE_HARDWARE, PERF_TYPE_SOFTWARE};
+
+        let open = |kind, config| -> io::Result<Vec<OwnedFd>> {
+            let mut event = perf::attributes(kind, config);
+            event.set_disabled(1);
+            event.set_freq(1);
+            event.__bindgen_anon_1.sample_freq = frequency.into();
+            cpus.iter().map(|&cpu| perf::open(&event, cpu)).collect()
+        };
+        let (kind, name, events) = match open(PERF_TYPE_HARDWARE, PERF_COUNT_HW_CPU_CYCLES) {
+            Ok(events) => (SourceKind::Cycles, "cycles", events),
+            Err(_) => {
+                let events = open(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_CPU_CLOCK);
+                let events = events.context("cannot sample by cycles or by the CPU clock")?;
+                (SourceKind::CpuClock, "cpu-clock", events)
+            }
+        };
+
+        let mut attached = Attached::default();
+        attached.sources.push(Source {
+            kind,
+            frequency: frequency.into(),
+            name: name.into(),
+        });
+        let program = self.program("on_tick");
+        for event in events {
+            let link = explained(|| program.attach_perf_event(event.as_raw_fd()));
+            attached.links.push(link.context("cannot start sampling")?);
+            // The link closes the event.
+            let _ = event.into_raw_fd();
+        }
+        Ok(attached)
+    }
+}

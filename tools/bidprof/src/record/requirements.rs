@@ -1,0 +1,60 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What recording needs of the user and the kernel, and how to get it.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Result, bail, ensure};
+
+use crate::procfs;
+
+const CAP_SYS_ADMIN: u64 = 1 << 21;
+const CAP_PERFMON: u64 = 1 << 38;
+const CAP_BPF: u64 = 1 << 39;
+
+pub const DENIED: &str = "a container, seccomp or kernel lockdown forbids it; \
+    record as root on the host, or in a privileged container";
+
+/// `frequency` is that of sampling, if there is to be any.
+pub fn check(frequency: Option<u32>) -> Result<()> {
+    let own_pid = std::process::id();
+    ensure!(
+        fs::read_link("/proc/self").is_ok_and(|pid| pid == Path::new(&own_pid.to_string())),
+        "/proc is missing or belongs to another PID namespace; run `mount -t proc proc /proc`"
+    );
+    let held = procfs::status(own_pid, "CapEff").unwrap_or_default();
+    let held = u64::from_str_radix(&held, 16).unwrap_or(0);
+    ensure!(
+        held & CAP_SYS_ADMIN != 0 || held & (CAP_BPF | CAP_PERFMON) == CAP_BPF | CAP_PERFMON,
+        "recording needs root, or CAP_BPF and CAP_PERFMON; run it with sudo"
+    );
+
+    need("/sys/kernel", "sysfs mounted at /sys")?;
+    need(
+        "/proc/sys/kernel/perf_event_paranoid",
+        "CONFIG_PERF_EVENTS=y",
+    )?;
+    need(
+        "/proc/sys/kernel/unprivileged_bpf_disabled",
+        "CONFIG_BPF_SYSCALL=y",
+    )?;
+    need("/sys/kernel/btf/vmlinux", "CONFIG_DEBUG_INFO_BTF=y")?;
+
+    match (frequency, procfs::sysctl("perf_event_max_sample_rate")) {
+        (Some(wanted), Some(most)) if u64::from(wanted) > most => bail!(
+            "{wanted} Hz is above the kernel's limit of {most}; \
+             lower -F, or raise the sysctl kernel.perf_event_max_sample_rate"
+        ),
+        _ => Ok(()),
+    }
+}
+
+/// `path` exists if the kernel has `option`.
+pub fn need(path: &str, option: &str) -> Result<()> {
+    ensure!(
+        Path::new(path).exists(),
+        "there is no {path}; boot a kernel with {option}"
+    );
+    Ok(())
+}
