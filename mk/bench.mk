@@ -1,0 +1,6 @@
+# SPDX-License-Identifier: GPL-2.0
+
+.PHONY: bench
+
+bench: ## Measure KERNEL beside stock; ONLY='cost share writer worst scale overhead sizes' picks
+	@$(TOOL) python3 -m harness.bench --only "$${ONLY:-}" --against "$${AGAINST:-stock}"

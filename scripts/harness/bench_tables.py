@@ -1,0 +1,190 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Turns the figures of two kernels into captioned reST tables."""
+
+import math
+import textwrap
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+# Row -> column -> value
+Figures = dict[str, dict[str, float]]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    old_name: str
+    new_name: str
+    old_figures: Figures
+    new_figures: Figures
+    unit: str
+
+    @property
+    def rows(self) -> list[str]:
+        return list(self.new_figures)
+
+    # A figure that a kernel lacks is NaN, and so is whatever is computed from it.
+    def old(self, row: str, column: str) -> float:
+        return self.old_figures.get(row, {}).get(column, math.nan)
+
+    def new(self, row: str, column: str) -> float:
+        return self.new_figures.get(row, {}).get(column, math.nan)
+
+
+Report = Callable[[Comparison], list[str]]
+
+
+def _cell(value: float, template: str = "{:,.0f}") -> str:
+    return "n/a" if math.isnan(value) else template.format(value)
+
+
+def _times(value: float, base: float) -> str:
+    return _cell(value / base if base else math.nan, "{:,.1f}x")
+
+
+def _percent(value: float) -> str:
+    return _cell(value, "{:.1f}%")
+
+
+def _change(value: float, base: float) -> str:
+    return _cell(100 * (value / base - 1) if base else math.nan, "{:+.2f}%")
+
+
+def table(caption: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [header, *rows]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    rule = "  ".join("=" * width for width in widths)
+    head, *body = (
+        "  ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])])
+        for line in lines
+    )
+    return "\n".join([textwrap.fill(caption, 80), "", rule, head, rule, *body, rule])
+
+
+def share(c: Comparison) -> list[str]:
+    header = ["scenario", "samples", c.old_name, c.new_name, "cache off"]
+    rows = (
+        [
+            row,
+            _cell(c.new(row, "samples")),
+            _percent(c.old(row, "resolved")),
+            _percent(c.new(row, "resolved")),
+            _percent(c.new(row, "cache off")),
+        ]
+        for row in c.rows
+    )
+    return [table("Samples with all 8 frames resolved, on two CPUs:", header, rows)]
+
+
+def cost(c: Comparison) -> list[str]:
+    def main_cells(row: str) -> list[str]:
+        old, on, off = c.old(row, "lookup"), c.new(row, "lookup"), c.new(row, "cache off")
+        walk = _cell(c.new(row, "walk"))
+        return [walk, _cell(old), _cell(on), _times(old, on), _cell(off), _times(old, off)]
+
+    def fallback_cells(row: str) -> list[str]:
+        old, on, off = c.old(row, "lookup"), c.new(row, "mmap_lock"), c.new(row, "both off")
+        return [_cell(old), _cell(on), _times(old, on), _cell(off), _times(old, off)]
+
+    def rows(mappings: str, cells: Callable[[str], list[str]]) -> list[list[str]]:
+        shapes = (row.split("/") for row in c.rows)
+        return [[shape, *cells(f"{n}/{shape}")] for n, shape in shapes if n == mappings]
+
+    sizes = list(dict.fromkeys(row.split("/")[0] for row in c.rows))
+    header = [c.old_name, c.new_name, "gain", "cache off", "gain"]
+    tables = [
+        table(
+            f"One stack in a process with {int(mappings):,} mappings: the walk, and the lookup on "
+            f"top of it. Taken with interrupts off, any deferred release included ({c.unit}):",
+            ["stack", "walk", *header],
+            rows(mappings, main_cells),
+        )
+        for mappings in sizes
+    ]
+    caption = f"The lookup with ``vma_lock`` at 0, and {int(sizes[0]):,} mappings ({c.unit}):"
+    return [*tables, table(caption, ["stack", *header], rows(sizes[0], fallback_cells))]
+
+
+def _losses(c: Comparison, caption: str) -> list[str]:
+    rows = (
+        [
+            row,
+            name,
+            _cell(get(row, "loss"), "{:.2f}%"),
+            " to ".join(_cell(get(row, f"{q} quartile"), "{:.2f}%") for q in ("lower", "upper")),
+            _cell(get(row, "sleeps"), "{:.1f}"),
+            _percent(get(row, "resolved")),
+        ]
+        for row in c.rows
+        for name, get in ((c.old_name, c.old), (c.new_name, c.new))
+    )
+    header = ["loop", "kernel", "loss", "quartiles", "sleeps per 1,000 samples", "resolved"]
+    return [table(caption, header, rows)]
+
+
+def writer(c: Comparison) -> list[str]:
+    return _losses(
+        c,
+        "Throughput that a mapping thread loses to 4,000 lookups a second in another thread, on "
+        f"another CPU. The median of paired spells with and without lookups ({c.unit}):",
+    )
+
+
+def writer_sampled(c: Comparison) -> list[str]:
+    return _losses(
+        c,
+        "Throughput that a mapping thread loses when it is itself sampled, once in 250,000 "
+        f"instructions ({c.unit}):",
+    )
+
+
+def worst(c: Comparison) -> list[str]:
+    def one(column: str, caption: str) -> str:
+        rows = (
+            [
+                row,
+                _cell(c.old(row, column)),
+                _times(c.old(row, column), c.old("ordinary", column)),
+                _cell(c.new(row, column)),
+                _times(c.new(row, column), c.new("ordinary", column)),
+            ]
+            for row in c.rows
+            if column in c.new_figures[row]
+        )
+        header = ["file", c.old_name, "of ordinary", c.new_name, "of ordinary"]
+        return table(f"{caption}, with the cache off ({c.unit}):", header, rows)
+
+    return [
+        one("file", "What a frame in one more file adds to a stack"),
+        one("stack", "What 126 frames add, each in a mapping of its own of the file"),
+    ]
+
+
+def scale(c: Comparison) -> list[str]:
+    def row(name: str, get: Callable[[str, str], float], size: str) -> list[str]:
+        entries = get(size, "entries")
+        return [
+            name,
+            *(_cell(value) for value in (entries, get(size, "mean"), get(size, "most"))),
+            _change(get(size, "mean"), get("few", "mean")),
+            _cell(get(size, "bytes") / entries),
+            _cell(get(size, "bucket bytes")),
+        ]
+
+    header = ["kernel", "entries", "mean", "most", "change", "bytes per entry", "bucket bytes"]
+    rows = [row(c.old_name, c.old, "few"), *(row(c.new_name, c.new, size) for size in c.rows)]
+    return [table(f"The lookup of a one-frame stack, over 100 files ({c.unit}):", header, rows)]
+
+
+def _side_by_side(c: Comparison, caption: str, subject: str, column: str) -> list[str]:
+    pairs = ((row, c.old(row, column), c.new(row, column)) for row in c.rows)
+    rows = ([row, _cell(old), _cell(new), _change(new, old)] for row, old, new in pairs)
+    return [table(caption, [subject, c.old_name, c.new_name, "change"], rows)]
+
+
+def overhead(c: Comparison) -> list[str]:
+    caption = f"System calls on ext4, the lower quartile of 341 ({c.unit}):"
+    return _side_by_side(c, caption, "operation", "cost")
+
+
+def sizes(c: Comparison) -> list[str]:
+    return _side_by_side(c, "Sizes in bytes, from each kernel's BTF:", "structure", "bytes")
