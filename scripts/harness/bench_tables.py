@@ -125,7 +125,7 @@ def writer(c: Comparison) -> list[str]:
     return _losses(
         c,
         "Throughput that a mapping thread loses to 4,000 lookups a second in another thread, on "
-        f"another CPU. The median of paired spells with and without lookups ({c.unit}):",
+        f"another CPU. The median of 31 rounds, with lookups on and off in turn ({c.unit}):",
     )
 
 

@@ -5,6 +5,9 @@
  * One inode address, with two fillers, two writers and a reader. When nobody
  * holds the inode, it may be destroyed and its address given to another file.
  *
+ * The code is in kernel/build_id/cache/, rust/kernel/sync/rcu_table.rs and
+ * get_write_access().
+ *
  * Checked:
  *   stale        a hit is not the ID that the file has at that moment
  *   left_behind  an entry outlives the sysctl being cleared
@@ -86,26 +89,21 @@ proctype filler()
 	bit_buffered = kept(STEP_SET_BIT) && !may_have_entry;
 	maybe_drain_store_buffer();
 
-	if
-	:: kept(STEP_TICKET_BEFORE_SYSCTL) ->
-		ticket = generation;
-		if
-		:: !cache_on && kept(STEP_CHECK_SYSCTL) -> goto out
-		:: else
-		fi
-	:: else ->
-		if
-		:: !cache_on -> goto out
-		:: else -> ticket = generation
-		fi
-	fi;
-
+	/* A ticket that is taken again later is as good as not taken here. */
+	ticket = generation;
 	atomic {
 		if
 		:: kept(STEP_FILLER_BARRIER) -> drain_store_buffer()
 		:: else
 		fi
 	}
+	atomic {
+		if
+		:: !cache_on && kept(STEP_CHECK_SYSCTL) -> goto out
+		:: else
+		fi
+	}
+	ticket = (kept(STEP_TICKET_BEFORE_SYSCTL) -> ticket : generation);
 
 	atomic {
 		if

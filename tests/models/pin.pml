@@ -8,10 +8,14 @@
  * writer unmaps the VMA, whose memory then becomes a VMA of this process or of
  * another one, which is unmapped in turn. The other process then exits.
  *
+ * The code is in rust/kernel/deferred.rs, rust/kernel/mm/{pin,nowait}.rs and,
+ * from vma_try_pin() on, in mm/mmap_lock.c.
+ *
  * Checked:
  *   wrong_frame     the file named is not the one mapped at the address
  *   unsafe_wake     a wake-up where the run queue's lock may be held already
- *   use_after_free  a wake-up through an mm that has been freed
+ *   use_after_free  an mm is grabbed or woken after it was freed
+ *   crowded_out     an NMI is refused for the sake of the code it interrupted
  *   leak            a reference, lock or slot is still held at the end
  *   and that the writer never sleeps for ever (an invalid end state).
  *
@@ -25,7 +29,8 @@
  *   - RCU keeps the memory a VMA (SLAB_TYPESAFE_BY_RCU), but not the same one.
  *
  * Left out: the maple tree, which here gives a pointer that may go stale at
- * once, and the softirq and hardirq levels, which act as the task does.
+ * once; the softirq and hardirq levels, which act as the task does; and the exit
+ * of our own process, which the same mmgrab() covers.
  */
 
 #define STEP_CHECK_SLOT		1
@@ -47,6 +52,7 @@
 #define STEP_FREE_SLOT		17
 #define STEP_DEFER_UNLOCK	18
 #define STEP_WORK_UNLOCKS	19
+#define STEP_CHECK_VACANCY	20
 
 #include "removal.h"
 
@@ -75,14 +81,14 @@ mtype = { NOTHING, VMA, MMAP_LOCK };
 typedef Slot {
 	bool reserved, queued;
 	mtype holds = NOTHING;
-	bit mm
+	bit mm, owner
 }
 Slot slots[2];
 
 bool interrupts_off, in_work, in_nmi;
 byte running = 4;
 
-bool wrong_frame, unsafe_wake, use_after_free, leak;
+bool wrong_frame, unsafe_wake, use_after_free, crowded_out, leak;
 
 #define would_wake (readers_excluded && refcount <= 2)
 #define slot slots[kept(STEP_SLOT_PER_LEVEL) * level]
@@ -109,10 +115,13 @@ inline name_file()
 	forbid(wrong_frame, vma_file != mapped_file)
 }
 
-inline defer(what)
+inline defer(what, its_mm)
 {
-	slot.holds = what;
-	slot.queued = slot.queued || kept(STEP_QUEUE_WORK)
+	atomic {
+		forbid(use_after_free, mm_count[its_mm] == 0);
+		mm_count[its_mm] = mm_count[its_mm] + kept(STEP_MMGRAB)
+	}
+	d_step { slot.holds = what; slot.mm = its_mm; deferred = true }
 }
 
 /* Drops the pin, unless that would wake a writer: then the slot takes it. */
@@ -122,13 +131,7 @@ inline put_vma()
 	:: atomic { !would_wake && kept(STEP_PUT_IS_CMPXCHG) -> refcount-- }
 	:: !would_wake && !kept(STEP_PUT_IS_CMPXCHG) -> refcount--
 	:: would_wake && !kept(STEP_DEFER_WAKING_PUT) -> refcount--; wake_writer(vma_mm)
-	:: would_wake && kept(STEP_DEFER_WAKING_PUT) ->
-		d_step {
-			slot.mm = vma_mm;
-			mm_count[vma_mm] = mm_count[vma_mm] + kept(STEP_MMGRAB)
-		}
-		defer(VMA);
-		deferred = true
+	:: would_wake && kept(STEP_DEFER_WAKING_PUT) -> defer(VMA, vma_mm)
 	fi
 }
 
@@ -175,9 +178,7 @@ inline lock_and_name()
 		:: else
 		fi;
 		if
-		:: (in_nmi || interrupts_off) && kept(STEP_DEFER_UNLOCK) ->
-			defer(MMAP_LOCK);
-			deferred = true
+		:: (in_nmi || interrupts_off) && kept(STEP_DEFER_UNLOCK) -> defer(MMAP_LOCK, OURS)
 		:: else -> mmap_read_unlock()
 		fi
 	:: mmap_writer
@@ -187,23 +188,30 @@ inline lock_and_name()
 inline lookup()
 {
 	if
-	:: !slot.reserved || !kept(STEP_CHECK_SLOT) ->
+	:: d_step {
+		!slot.reserved || !kept(STEP_CHECK_SLOT);
 		slot.reserved = true;
+		slot.owner = level
+	   }
 		if
 		:: in_tree -> pin_and_name()
 		:: true /* a hole, a dead tree node, or vma_lock is 0 */
 		fi;
 		if
-		:: !named && !deferred -> lock_and_name()
+		:: !named && (!deferred || !kept(STEP_CHECK_VACANCY)) -> lock_and_name()
 		:: else
 		fi;
 		d_step {
 			slot.reserved = slot.reserved && deferred;
+			slot.queued = slot.queued || (deferred && kept(STEP_QUEUE_WORK));
 			named = false;
 			deferred = false;
 			seen_unlocked = false
 		}
-	:: else
+	:: atomic {
+		slot.reserved && kept(STEP_CHECK_SLOT);
+		forbid(crowded_out, slot.owner != level)
+	   }
 	fi
 }
 
@@ -259,11 +267,12 @@ end:
 			if
 			:: wakes && kept(STEP_WORK_WAKES) -> wake_writer(mm)
 			:: else
-			fi;
-			mm_count[mm] = mm_count[mm] - (kept(STEP_MMGRAB) && kept(STEP_MMDROP))
+			fi
 		:: taken == MMAP_LOCK && kept(STEP_WORK_UNLOCKS) -> mmap_read_unlock()
 		:: else
 		fi;
+		mm_count[mm] = mm_count[mm] -
+			       (taken != NOTHING && kept(STEP_MMGRAB) && kept(STEP_MMDROP));
 		d_step {
 			if
 			:: kept(STEP_FREE_SLOT) && kept(STEP_EMPTY_BEFORE_FREE) ->

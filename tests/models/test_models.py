@@ -35,7 +35,7 @@ FAULTS = {
     },
     "pin": {
         "CHECK_SLOT": f"{STUCK}|leak",
-        "SLOT_PER_LEVEL": f"{STUCK}|leak",
+        "SLOT_PER_LEVEL": "crowded_out",
         "REFUSE_DETACHED": "wrong_frame",
         "REFUSE_EXCLUDED": "wrong_frame",
         "PIN_ACQUIRE": "wrong_frame",
@@ -53,6 +53,7 @@ FAULTS = {
         "FREE_SLOT": "leak",
         "DEFER_UNLOCK": "unsafe_wake",
         "WORK_UNLOCKS": f"{STUCK}|leak",
+        "CHECK_VACANCY": f"{STUCK}|leak",
     },
 }
 

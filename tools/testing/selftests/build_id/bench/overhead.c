@@ -19,7 +19,7 @@ static double nothing(const char *path)
 
 static double execute(const char *path)
 {
-	char *argv[] = { (char *)path, NULL };
+	char *const argv[] = { (char *)path, NULL };
 	pid_t child;
 
 	return TIMED(CHECK(!posix_spawn(&child, path, NULL, NULL, argv, argv + 1));

@@ -87,8 +87,8 @@ void libraries_spread(struct mapping *libraries, unsigned int count, unsigned in
 			libraries[next] = library_create(total + next, address);
 			next++;
 		} else {
-			CHECK(mmap(address, PAGE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED,
-				   -1, 0) == address);
+			CHECK(mmap(address, PAGE, PROT_READ,
+				   MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == address);
 		}
 	}
 	CHECK_EQUAL(count_mappings(), total);

@@ -15,7 +15,7 @@
 #define NEARLY_ALL 310
 
 /* So far out that the page cache's tree is at its deepest. */
-#define FAR (1ULL << 43)
+#define FAR (8ULL << 40)
 
 #define SEED 7
 

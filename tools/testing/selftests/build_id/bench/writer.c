@@ -11,7 +11,8 @@
 #include "sampler.h"
 
 #define HZ 4000
-#define PAIRS_MAX 201
+#define SPELL_NS 2000000
+#define ROUNDS_MAX 31
 
 static void map_and_unmap(const struct stack *stack)
 {
@@ -30,19 +31,34 @@ static void protect_sampled_library(const struct stack *stack)
 	TRY(mprotect(library->start, library->size, PROT_READ | PROT_EXEC));
 }
 
-static double throughput(void (*change)(const struct stack *), enum work work, uint64_t spell_ns)
+struct tally {
+	double changes, ns;
+};
+
+static void run_spell(struct tally *tally, void (*change)(const struct stack *), enum work work)
 {
 	const struct stack *stack = sampled_stack();
 	uint64_t start = clock_ns(), elapsed;
-	unsigned long changes = 0;
 
 	sampling_set_work(work);
 	do {
-		for (int i = 0; i < 8; i++, changes++)
+		for (int i = 0; i < 4; i++, tally->changes++)
 			change(stack);
 		elapsed = clock_ns() - start;
-	} while (elapsed < spell_ns);
-	return (double)changes / elapsed;
+	} while (elapsed < SPELL_NS);
+	tally->ns += elapsed;
+}
+
+/* From totals, so that a rare long wait counts in full. */
+static double percent_lost(void (*change)(const struct stack *), unsigned int pairs)
+{
+	struct tally without = {}, with = {};
+
+	while (pairs--) {
+		run_spell(&without, change, WORK_WALK);
+		run_spell(&with, change, WORK_LOOKUP);
+	}
+	return 100 * (1 - (with.changes / with.ns) / (without.changes / without.ns));
 }
 
 static long times_slept(void)
@@ -53,25 +69,22 @@ static long times_slept(void)
 	return usage.ru_nvcsw;
 }
 
-static void measure(const char *row, void (*change)(const struct stack *), unsigned int pairs,
-		    uint64_t spell_ns)
+static void measure(const char *row, void (*change)(const struct stack *), unsigned int rounds,
+		    unsigned int pairs)
 {
-	double losses[PAIRS_MAX];
+	double losses[ROUNDS_MAX];
 	long sleeps;
 
 	sampling_by_timer(HZ);
 	sleeps = times_slept();
-	for (unsigned int i = 0; i < pairs; i++) {
-		double without = throughput(change, WORK_WALK, spell_ns);
-
-		losses[i] = 100 * (1 - throughput(change, WORK_LOOKUP, spell_ns) / without);
-	}
+	for (unsigned int i = 0; i < rounds; i++)
+		losses[i] = percent_lost(change, pairs);
 	sleeps = times_slept() - sleeps;
 	sampling_stop();
 
-	report(row, "loss", median(losses, pairs));
-	report(row, "lower quartile", quantile(losses, pairs, 0.25));
-	report(row, "upper quartile", quantile(losses, pairs, 0.75));
+	report(row, "loss", median(losses, rounds));
+	report(row, "lower quartile", quantile(losses, rounds, 0.25));
+	report(row, "upper quartile", quantile(losses, rounds, 0.75));
 	report(row, "resolved", share_resolved(0));
 	report(row, "sleeps", 1000.0 * sleeps / sample_count());
 }
@@ -80,12 +93,12 @@ static void measure(const char *row, void (*change)(const struct stack *), unsig
 void bench_writer(void)
 {
 	spinner_start();
-	measure("mmap and munmap", map_and_unmap, PAIRS_MAX, 15000000);
-	measure("mprotect of a sampled mapping", protect_sampled_library, PAIRS_MAX, 15000000);
+	measure("mmap and munmap", map_and_unmap, ROUNDS_MAX, 70);
+	measure("mprotect of a sampled mapping", protect_sampled_library, ROUNDS_MAX, 70);
 }
 
 /* The mapping thread is itself the one sampled, which one CPU can count exactly. */
 void bench_writer_sampled(void)
 {
-	measure("mmap and munmap", map_and_unmap, 7, 40000000);
+	measure("mmap and munmap", map_and_unmap, 7, 20);
 }
