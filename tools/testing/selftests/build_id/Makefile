@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 
 TEST_GEN_PROGS := $(patsubst %.c,%,$(sort $(wildcard *_test.c)))
+TEST_GEN_PROGS_EXTENDED := demo run_stress
 TEST_GEN_FILES := data
 
 OVERRIDE_TARGETS := 1
@@ -8,13 +9,21 @@ include ../lib.mk
 include common.mk
 include fixtures/fixtures.mk
 
-TEST_OBJECTS := $(LIB_OBJECTS) $(patsubst %,$(OUTPUT)/lib/%.o,capture fixture frames runner)
+TEST_OBJECTS := $(LIB_OBJECTS) $(patsubst %,$(OUTPUT)/lib/%.o,capture fixture frames pinned runner)
 
 $(OUTPUT)/lib/capture.o: $(OUTPUT)/capture.skel.h
+$(OUTPUT)/kfunc_test: $(OUTPUT)/kfunc.skel.h
+$(OUTPUT)/tasks_test: $(OUTPUT)/tasks.skel.h
 
-$(TEST_GEN_PROGS) $(TEST_GEN_PROGS_EXTENDED): $(OUTPUT)/%: %.c $(TEST_OBJECTS) $(LIB_HEADERS)
+define LINK_PROGRAM
 	$(call msg,CC,,$@)
 	$(Q)$(CC) $(CFLAGS) $(LDFLAGS) $(filter %.o,$^) $(filter %.c,$^) $(BUILD_ID_LDLIBS) -o $@
+endef
+
+$(TEST_GEN_PROGS) $(OUTPUT)/demo: $(OUTPUT)/%: %.c $(TEST_OBJECTS) $(LIB_HEADERS)
+	$(LINK_PROGRAM)
+
+include stress/stress.mk
 
 # The benchmarks are installed in bench/, but are not run as tests.
 ifneq ($(wildcard bench/Makefile),)

@@ -37,17 +37,6 @@ struct sampling {
 
 static long workload_seconds;
 
-static bool interrupts_are_off(enum context context)
-{
-	return context != IN_SYSCALL && context != IN_TRACEPOINT && context != IN_SLEEPABLE;
-}
-
-/* PREEMPT_RT cannot try mmap_lock with interrupts off, and with the knobs off it must. */
-static bool lock_is_forbidden(enum context context)
-{
-	return is_preempt_rt() && !knobs_on && interrupts_are_off(context);
-}
-
 static void need_context(enum context context)
 {
 	if (context == IN_CYCLES && !has_pmu())
@@ -132,14 +121,6 @@ static void real_program(const void *argument)
 	stop_child(pid);
 }
 
-static void *copy_of(const void *value, size_t size)
-{
-	void *copy = malloc(size);
-
-	CHECK(copy);
-	return memcpy(copy, value, size);
-}
-
 static void add_forged_stacks(enum context context)
 {
 	for (enum helper helper = 0; helper < NR_HELPERS; helper++) {
@@ -149,7 +130,7 @@ static void add_forged_stacks(enum context context)
 		if ((context == IN_SLEEPABLE && helper == GET_STACKID) ||
 		    (context == IN_TIMER_CALLCHAIN && helper == GET_TASK_STACK))
 			continue;
-		test_add(forged_stack, copy_of(&how, sizeof(how)), BOTH_WAYS, "%s from %s",
+		test_add(forged_stack, KEEP(how), BOTH_WAYS, "%s from %s",
 			 helper_names[helper], context_names[context]);
 	}
 }
@@ -159,7 +140,7 @@ static void add_real_programs(enum context context)
 	for (size_t i = 0; i < ARRAY_SIZE(programs); i++) {
 		const struct sampling sampling = { &programs[i], context };
 
-		test_add(real_program, copy_of(&sampling, sizeof(sampling)), BOTH_WAYS,
+		test_add(real_program, KEEP(sampling), BOTH_WAYS,
 			 "IDs and functions of %s from %s", programs[i].description,
 			 context_names[context]);
 	}

@@ -6,6 +6,7 @@
 #include "capture.h"
 #include "capture.skel.h"
 #include "events.h"
+#include "files.h"
 #include "kernel.h"
 
 #define TIMER_HZ 500
@@ -30,6 +31,17 @@ const char *const helper_names[NR_HELPERS] = {
 static struct capture *skeleton;
 static struct bpf_link *trigger, *nested, *holder;
 static struct how current;
+
+bool interrupts_are_off(enum context context)
+{
+	return context != IN_SYSCALL && context != IN_TRACEPOINT && context != IN_SLEEPABLE;
+}
+
+bool lock_is_forbidden(enum context context)
+{
+	return is_preempt_rt() && has_stats() && !read_number(VMA_LOCK_KNOB) &&
+	       interrupts_are_off(context);
+}
 
 void capture_init(void)
 {
@@ -96,6 +108,11 @@ void capture_arm(pid_t tid, const struct chain *chain, struct how how)
 	STORE(shared->state, CAPTURE_ARMED);
 }
 
+bool capture_is_running(void)
+{
+	return LOAD(skeleton->bss->state) == CAPTURE_RUNNING;
+}
+
 bool capture_is_done(void)
 {
 	return LOAD(skeleton->bss->done);
@@ -143,15 +160,22 @@ static void forget(const struct stack *stack)
 		bpf_map_delete_elem(capture_stack_map(), &key);
 }
 
+bool capture_cancel(void)
+{
+	bpf_link__destroy(trigger);
+	bpf_link__destroy(nested);
+	trigger = NULL;
+	nested = NULL;
+	skeleton->bss->state = CAPTURE_IDLE;
+	return capture_is_done();
+}
+
 const struct stack *capture_collect(void)
 {
 	static struct stack first, second;
 
 	WAIT_FOR(capture_is_done());
-	bpf_link__destroy(trigger);
-	bpf_link__destroy(nested);
-	trigger = NULL;
-	nested = NULL;
+	capture_cancel();
 	unpack(&skeleton->bss->results[0], &first);
 	if (current.twice || skeleton->bss->nested_lookups) {
 		unpack(&skeleton->bss->results[1], &second);
@@ -207,13 +231,18 @@ static void provoke(const struct chain *chain)
 	}
 }
 
+void capture_provoke(const struct chain *chain)
+{
+	UNTIL(capture_is_done())
+		provoke(chain);
+}
+
 const struct stack *capture_chain(const struct chain *chain, struct how how)
 {
 	const struct stack *stack;
 
 	capture_arm(gettid(), chain, how);
-	UNTIL(capture_is_done())
-		provoke(chain);
+	capture_provoke(chain);
 	stack = capture_collect();
 	if (stack->length != chain->length)
 		fail("%u frames instead of %u: %s returned %ld", stack->length, chain->length,
@@ -227,6 +256,26 @@ const struct stack *capture_address(const void *address, struct how how)
 
 	chain_push(&chain, address);
 	return capture_chain(&chain, how);
+}
+
+void expect_id_at(const void *address, struct id id, __u64 offset)
+{
+	expect_valid(capture_address(address, HOW()), 0, id, offset);
+	expect_valid(capture_address(address, HOW(IN_SLEEPABLE)), 0, id, offset);
+}
+
+static void expect_raw_in(enum context context, const void *address, const char *reason)
+{
+	expect_raw(capture_address(address, HOW(context)), 0);
+	expect_growth("raw_*", 1);
+	if (reason)
+		expect_growth(reason, 1);
+}
+
+void expect_raw_at(const void *address, const char *reason)
+{
+	expect_raw_in(IN_SYSCALL, address, reason);
+	expect_raw_in(IN_SLEEPABLE, address, reason);
 }
 
 const struct stack *capture_process(pid_t pid, struct how how)

@@ -29,6 +29,10 @@ struct how {
 extern const char *const context_names[NR_CONTEXTS];
 extern const char *const helper_names[NR_HELPERS];
 
+/* PREEMPT_RT cannot try mmap_lock with interrupts off, and with the knobs off it must. */
+bool lock_is_forbidden(enum context context);
+bool interrupts_are_off(enum context context);
+
 /* Loads the programs. Children may use them, one at a time. */
 void capture_init(void);
 
@@ -41,13 +45,24 @@ void capture_init(void);
 const struct stack *capture_chain(const struct chain *chain, struct how how);
 const struct stack *capture_address(const void *address, struct how how);
 
+/*
+ * A lookup that cannot sleep, and then one that can. With a @reason, that counter
+ * must grow, which needs the file's header in memory or in the cache.
+ */
+void expect_id_at(const void *address, struct id id, __u64 offset);
+void expect_raw_at(const void *address, const char *reason);
+
 /* The stack of another process, which must be busy on CPU 1. */
 const struct stack *capture_process(pid_t pid, struct how how);
 
 /* For a test that provokes the event itself. With @chain, only that stack is taken. */
 void capture_arm(pid_t tid, const struct chain *chain, struct how how);
+void capture_provoke(const struct chain *chain);
+bool capture_is_running(void);
 bool capture_is_done(void);
 const struct stack *capture_collect(void);
+/* In place of capture_collect(). Returns whether the event came. */
+bool capture_cancel(void);
 
 int capture_stack_map(void);
 void read_stack_map(long stack_id, struct stack *stack);

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
+#include <bpf/bpf.h>
 #include <sys/syscall.h>
 
 #include "../progs/nmi.h"
@@ -69,6 +70,15 @@ struct bpf_link *attach_chain_probe(struct bpf_program *program, pid_t pid)
 	return attached(bpf_program__attach_uprobe(program, false, pid, "/proc/self/exe",
 						   chain_probe_point - __ehdr_start),
 			"a uprobe");
+}
+
+int open_iterator(struct bpf_program *program)
+{
+	struct bpf_link *link = attached(bpf_program__attach_iter(program, NULL), "an iterator");
+	int fd = TRY(bpf_iter_create(bpf_link__fd(link)));
+
+	bpf_link__destroy(link);
+	return fd;
 }
 
 struct bpf_link *attach_nmi(struct bpf_program *program)

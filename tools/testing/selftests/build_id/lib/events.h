@@ -21,6 +21,9 @@ struct bpf_link *attach_perf(struct bpf_program *program, struct perf_event_attr
 struct bpf_link *attach_raw_tracepoint(struct bpf_program *program, const char *name);
 struct bpf_link *attach_chain_probe(struct bpf_program *program, pid_t pid);
 
+/* Returns a descriptor to read the iterator's output from. */
+int open_iterator(struct bpf_program *program);
+
 /* For a raw_tp program that checks is_nmi() from progs/nmi.h. */
 struct bpf_link *attach_nmi(struct bpf_program *program);
 

@@ -122,6 +122,14 @@ char *map_file(const char *path, off_t offset, size_t size)
 	return mapping;
 }
 
+int memfd_copy(const char *path)
+{
+	int fd = TRY(memfd_create("copy", MFD_CLOEXEC));
+
+	copy_to_fd(path, fd);
+	return fd;
+}
+
 bool is_resident(const char *path, off_t offset)
 {
 	int fd = open_or_fail(path, O_RDONLY);

@@ -26,6 +26,9 @@ void copy_file(const char *from, const char *to);
 char *map_fd(int fd, off_t offset, size_t size);
 char *map_file(const char *path, off_t offset, size_t size);
 
+/* A memfd with the content of @path. */
+int memfd_copy(const char *path);
+
 bool is_resident(const char *path, off_t offset);
 
 /* Drops the file's pages, and makes sure that the first one went. */

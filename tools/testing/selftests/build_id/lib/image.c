@@ -86,3 +86,9 @@ void image_create(const char *path, uint64_t seed)
 	image_write(fd, seed);
 	close(fd);
 }
+
+char *image_map_new(const char *path, uint64_t seed)
+{
+	image_create(path, seed);
+	return map_file(path, PAGE, PAGE);
+}

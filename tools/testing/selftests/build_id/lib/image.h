@@ -42,4 +42,7 @@ void image_write(int fd, uint64_t seed);
 /* Creates or truncates the file, writes it and closes it. */
 void image_create(const char *path, uint64_t seed);
 
+/* image_create(), and an executable mapping of the second page. */
+char *image_map_new(const char *path, uint64_t seed);
+
 #endif

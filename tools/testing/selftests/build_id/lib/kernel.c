@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
+#include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/utsname.h>
@@ -70,10 +71,18 @@ void stats_read(struct stats *stats)
 
 long stats_get(const struct stats *stats, const char *name)
 {
-	for (unsigned int i = 0; i < stats->count; i++)
-		if (!strcmp(stats->lines[i].name, name))
-			return stats->lines[i].value;
-	fail("%s has no line '%s'", STATS_FILE, name);
+	bool found = false;
+	long sum = 0;
+
+	for (unsigned int i = 0; i < stats->count; i++) {
+		if (!fnmatch(name, stats->lines[i].name, 0)) {
+			sum += stats->lines[i].value;
+			found = true;
+		}
+	}
+	if (!found)
+		fail("%s has no line '%s'", STATS_FILE, name);
+	return sum;
 }
 
 long stat_now(const char *name)
@@ -95,7 +104,7 @@ long stat_growth(const char *name)
 	return stat_now(name) - stats_get(&mark, name);
 }
 
-static void print_growth(void)
+void print_growth(void)
 {
 	struct stats stats;
 

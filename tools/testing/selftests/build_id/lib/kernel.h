@@ -30,13 +30,14 @@ struct stats {
 
 void stats_read(struct stats *stats);
 
-/* Fails if there is no such line. */
+/* A name with `*` in it gives the sum of those lines. Fails if there is no such line. */
 long stats_get(const struct stats *stats, const char *name);
 long stat_now(const char *name);
 
 /* The functions below count from the last call of this one. */
 void stats_mark(void);
 long stat_growth(const char *name);
+void print_growth(void);
 
 /* These three do nothing without the counters, so that the C lookup is judged by its frames. */
 void expect_growth(const char *name, long growth);

@@ -52,23 +52,34 @@ bool fs_supported(const char *type)
 	return file_has_text("/proc/filesystems", text("\t%s\n", type));
 }
 
-void mount_image(const char *image, const char *type, const char *target, unsigned long flags)
+int loop_open(const char *image, int mode)
 {
 	int control = TRY(open("/dev/loop-control", O_RDWR | O_CLOEXEC));
-	int mode = (flags & MS_RDONLY ? O_RDONLY : O_RDWR) | O_CLOEXEC;
 	struct loop_config config = {
-		.fd = TRY(open(image, mode)),
+		.fd = TRY(open(image, mode | O_CLOEXEC)),
 		.info.lo_flags = LO_FLAGS_AUTOCLEAR,
 	};
 	char *device = text("/dev/loop%ld", TRY(ioctl(control, LOOP_CTL_GET_FREE)));
-	int loop = TRY(open(device, mode));
+	int loop = TRY(open(device, mode | O_CLOEXEC));
 
 	TRY(ioctl(loop, LOOP_CONFIGURE, &config));
-	if (mount(device, target, type, flags, NULL))
-		fail("cannot mount %s as %s: %m", image, type);
-	close(loop);
 	close(config.fd);
 	close(control);
+	return loop;
+}
+
+void mount_image(const char *image, const char *type, const char *target, unsigned long flags)
+{
+	int loop = loop_open(image, flags & MS_RDONLY ? O_RDONLY : O_RDWR);
+
+	if (mount(realpath(text("/proc/self/fd/%d", loop), NULL), target, type, flags, NULL))
+		fail("cannot mount %s as %s: %m", image, type);
+	close(loop);
+}
+
+char *fs_image(const char *type)
+{
+	return text(SCRATCH "/%s.img", type);
 }
 
 static void make_image(const char *image, const char *type)
@@ -86,7 +97,7 @@ static void make_image(const char *image, const char *type)
 
 char *fs_mount(const char *type)
 {
-	char *path = text(SCRATCH "/%s", type), *image = text("%s.img", path);
+	char *path = text(SCRATCH "/%s", type), *image = fs_image(type);
 
 	if (is_mounted(path))
 		return path;
@@ -123,6 +134,11 @@ void fs_enter(const char *type)
 	TRY(chdir(directory));
 }
 
+void mounts_unshare(void)
+{
+	TRY(unshare(CLONE_NEWNS));
+}
+
 void overlay_prepare(void)
 {
 	TRY(mkdir("lower", 0755));
@@ -133,7 +149,6 @@ void overlay_prepare(void)
 
 void overlay_mount(void)
 {
-	/* In a namespace of the caller's own, so that it goes when the caller does. */
-	TRY(unshare(CLONE_NEWNS));
+	mounts_unshare();
 	TRY(mount("overlay", "merged", "overlay", 0, "lowerdir=lower,upperdir=upper,workdir=work"));
 }

@@ -20,10 +20,18 @@ char *fs_mount(const char *type);
 void fs_unmount(const char *type);
 void fs_unmount_all(void);
 
+/* The file that holds it. */
+char *fs_image(const char *type);
+
 /* Moves to a new, empty directory on that file system. */
 void fs_enter(const char *type);
 
+/* Returns an open loop device, which goes away when it is closed. */
+int loop_open(const char *image, int mode);
 void mount_image(const char *image, const char *type, const char *target, unsigned long flags);
+
+/* What the caller mounts from now on goes when the caller does. */
+void mounts_unshare(void);
 
 /* Makes lower/, upper/ and work/ in the current directory, and mounts them on merged/. */
 void overlay_prepare(void);

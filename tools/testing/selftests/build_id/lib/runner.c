@@ -27,6 +27,14 @@ static char *skip_reason;
 
 bool knobs_on;
 
+void *copy_of(const void *value, size_t size)
+{
+	void *copy = malloc(size);
+
+	CHECK(copy);
+	return memcpy(copy, value, size);
+}
+
 static void add(struct test test)
 {
 	CHECK(test_count < ARRAY_SIZE(tests));

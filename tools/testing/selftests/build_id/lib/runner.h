@@ -19,6 +19,10 @@ enum test_modes {
 /* Whether the running case has vma_lock and build_id_cache at 1, or both at 0. */
 extern bool knobs_on;
 
+/* A copy of an lvalue that lasts, as a case's argument. */
+#define KEEP(value) copy_of(&(value), sizeof(value))
+void *copy_of(const void *value, size_t size);
+
 __printf(4, 5) void test_add(void (*function)(const void *argument), const void *argument,
 			     enum test_modes modes, const char *name, ...);
 

@@ -122,6 +122,14 @@ void stop_child(pid_t child)
 	TRY(waitpid(child, NULL, 0));
 }
 
+pthread_t start_thread(void *(*function)(void *), void *argument)
+{
+	pthread_t thread;
+
+	CHECK_EQUAL(pthread_create(&thread, NULL, function, argument), 0);
+	return thread;
+}
+
 void run(const char *program, ...)
 {
 	const char *argv[16] = { program };

@@ -4,6 +4,7 @@
 #define BUILD_ID_UTIL_H
 
 #include <errno.h>
+#include <pthread.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -57,6 +58,8 @@ void pin_to_cpu(int cpu);
 pid_t spawn(void);
 void wait_for_success(pid_t child);
 void stop_child(pid_t child);
+
+pthread_t start_thread(void *(*function)(void *), void *argument);
 
 /* Runs a program from $PATH with its output discarded. The list ends with NULL. */
 void run(const char *program, ...);

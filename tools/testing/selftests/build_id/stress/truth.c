@@ -1,0 +1,159 @@
+// SPDX-License-Identifier: GPL-2.0
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include "lib/files.h"
+#include "lib/fixture.h"
+#include "truth.h"
+
+#define MAX_SEGMENTS 16
+#define MAX_REPORTS 20
+
+static struct program {
+	struct id id;
+	Elf64_Ehdr header;
+	Elf64_Phdr segments[MAX_SEGMENTS];
+} programs[COLOURS];
+
+static struct counters *counters;
+static uint64_t started_versions[REWRITTEN_FILES];
+static struct id vdso_id;
+
+static void install_worker(int colour)
+{
+	const struct fixture *fixture = fixture_load(text(WORKER_NAME "%d", colour));
+	struct program *program = &programs[colour];
+	int fd;
+
+	copy_file(fixture->path, worker_path(colour));
+	program->id = fixture->id;
+	fd = TRY(open(worker_path(colour), O_RDONLY));
+	TRY(read(fd, &program->header, sizeof(program->header)));
+	CHECK(program->header.e_phnum <= MAX_SEGMENTS);
+	TRY(pread(fd, program->segments, program->header.e_phnum * sizeof(Elf64_Phdr),
+		  program->header.e_phoff));
+	close(fd);
+}
+
+struct counters *truth_create(void)
+{
+	int fd = TRY(open(COUNTERS_FILE, O_RDWR | O_CREAT | O_CLOEXEC, 0600));
+
+	TRY(ftruncate(fd, PAGE));
+	counters = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	CHECK(counters != MAP_FAILED);
+
+	for (int colour = 0; colour < COLOURS; colour++) {
+		install_worker(colour);
+		for (int slot = 0; slot < SLOTS; slot++)
+			image_create(slot_path(colour, slot), slot_seed(colour, slot, 0));
+	}
+	copy_file(fixture_path("no-id"), slot_path(0, NO_ID_SLOT));
+	dump_vdso(getpid(), "vdso");
+	vdso_id = readelf_id("vdso");
+	return counters;
+}
+
+uint64_t truth_rewrite(int slot)
+{
+	static char *paths[REWRITTEN_FILES];
+	uint64_t version = __atomic_add_fetch(&started_versions[slot], 1, __ATOMIC_SEQ_CST);
+	int fd;
+
+	paths[slot] = paths[slot] ?: slot_path(0, slot);
+	fd = TRY(open(paths[slot], O_WRONLY | O_CLOEXEC | (version % 4 ? 0 : O_TRUNC)));
+	image_write(fd, slot_seed(0, slot, version));
+	close(fd);
+	return version;
+}
+
+static bool has_id(const struct bpf_stack_build_id *frame, struct id id)
+{
+	return !memcmp(frame->build_id, id.bytes, ID_MAX);
+}
+
+static bool is_right_in_arena(const struct sample *sample, int colour, uint64_t ip,
+			      const struct bpf_stack_build_id *frame)
+{
+	const int slot = (ip - ARENA) % LANE_SIZE / SLOT_SIZE;
+	uint64_t version = 0, last = 0;
+
+	if (slot == NO_ID_SLOT || frame->offset != (ip - ARENA) % SLOT_SIZE)
+		return false;
+	if (slot < REWRITTEN_FILES) {
+		version = sample->versions[slot];
+		last = LOAD(started_versions[slot]);
+	}
+	for (; version <= last; version++)
+		if (has_id(frame, id_from_seed(slot_seed(colour, slot, version))))
+			return true;
+	return false;
+}
+
+static bool is_right_in_program(const struct program *program, uint64_t ip,
+				const struct bpf_stack_build_id *frame)
+{
+	for (int i = 0; i < program->header.e_phnum; i++) {
+		const Elf64_Phdr *segment = &program->segments[i];
+		/* While exec maps the program, a segment covers the part that is not in the file. */
+		uint64_t end = (segment->p_vaddr + segment->p_memsz + PAGE - 1) & -PAGE;
+
+		if (segment->p_type == PT_LOAD && ip >= (segment->p_vaddr & -PAGE) && ip < end &&
+		    frame->offset == ip - segment->p_vaddr + segment->p_offset)
+			return has_id(frame, program->id);
+	}
+	return false;
+}
+
+static bool is_right(const struct sample *sample, unsigned int i)
+{
+	const struct bpf_stack_build_id *frame = &sample->frames[i];
+	const uint64_t ip = sample->ips[i];
+	int colour = sample->colour;
+
+	if (frame->status != BPF_STACK_BUILD_ID_VALID)
+		return frame->status == BPF_STACK_BUILD_ID_IP && frame->ip == ip &&
+		       has_id(frame, (struct id){});
+
+	/* A task has its new name some time before it has the new program's registers. */
+	if (sample->colour_before_exec >= 0 && sample->ips[0] != programs[colour].header.e_entry)
+		colour = sample->colour_before_exec;
+	if (ip - ARENA < LANES * LANE_SIZE)
+		return is_right_in_arena(sample, colour, ip, frame);
+	if (has_id(frame, vdso_id))
+		return ip - frame->offset == LOAD(counters->vdso);
+	return is_right_in_program(&programs[colour], ip, frame);
+}
+
+static void report(const struct sample *sample, unsigned int i)
+{
+	const struct bpf_stack_build_id *frame = &sample->frames[i];
+	static unsigned int reports;
+
+	if (reports++ < MAX_REPORTS)
+		ksft_print_msg("wrong: source %u, colour %d (was %d), frame %u at %#llx: %d %s %#llx\n",
+			       sample->source, sample->colour, sample->colour_before_exec, i,
+			       sample->ips[i], frame->status, hex(frame->build_id, ID_MAX),
+			       frame->offset);
+}
+
+void truth_check(const struct sample *sample, struct tally *tally)
+{
+	CHECK(sample->colour < COLOURS && sample->colour_before_exec < COLOURS);
+	tally->stacks++;
+	if (memcmp(sample->ips, sample->ips_after, sizeof(sample->ips))) {
+		tally->unsteady++;
+		return;
+	}
+	for (int i = 0; i < sample->length; i++) {
+		if (!is_right(sample, i)) {
+			report(sample, i);
+			tally->wrong++;
+		} else if (sample->frames[i].status == BPF_STACK_BUILD_ID_VALID) {
+			tally->valid++;
+		} else {
+			tally->raw++;
+		}
+	}
+}
