@@ -52,10 +52,15 @@ def configure(
     run("Checking the Rust toolchain", [*make, "rustavailable"], log)
     if base is None:
         # Apart, or the passing tiny config would make every object look out of date.
-        tiny = output / "tiny"
-        run("Making a minimal config", [*kbuild(settings, tree, tiny), "tinyconfig"], log)
+        tiny = settings.build_dir("tinyconfig")
+        with locked(tiny):
+            if not (tiny / "done").is_file():
+                run("Making a minimal config", [*kbuild(settings, tree, tiny), "tinyconfig"], log)
+                (tiny / "done").touch()
         base = parse_config((tiny / ".config").read_text())
-    dot_config.write_text(format_config(base | wanted))
+    # Of two members of a choice, Kconfig takes the later.
+    rest = {name: value for name, value in base.items() if name not in wanted}
+    dot_config.write_text(format_config(rest | wanted))
     run("Configuring", [*make, "olddefconfig"], log)
     got = parse_config(dot_config.read_text())
     lost = {name: value for name, value in wanted.items() if got.get(name, "n") != value}

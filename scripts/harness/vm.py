@@ -56,7 +56,8 @@ def _prepare_job(settings: Settings, job: Path) -> None:
 
 
 def _virtme(settings: Settings, job: Path, image: Path) -> list[str]:
-    options = ["loglevel=4", "oops=panic", "panic=-1", "log_buf_len=4M", *settings.kernel_options]
+    options = ["loglevel=4", "oops=panic", "panic=-1", "log_buf_len=4M", "pty.legacy_count=0"]
+    options += settings.kernel_options
     command = [
         "virtme-run",
         f"--kimg={image}",
@@ -101,7 +102,7 @@ def _run_command(command: list[str], timeout: int, stdout: BinaryIO) -> bool:
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
-        start_new_session=True,
+        process_group=0,
     ) as guest:
         pumps = [
             threading.Thread(target=_pump, args=ends)
