@@ -1,0 +1,114 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * The build ID cache's dealings with the VFS, and its sysctl.
+ */
+#include <linux/build_id_cache.h>
+#include <linux/export.h>
+#include <linux/highmem.h>
+#include <linux/pagemap.h>
+#include <linux/shmem_fs.h>
+#include <linux/sysctl.h>
+
+bool build_id_cache_allowed(const struct inode *inode)
+{
+	const struct super_block *sb = inode->i_sb;
+
+	/* A memfd needs no write access, and a DMA pin on DAX memory goes unseen. */
+	return S_ISREG(inode->i_mode) && sb->s_type->fs_flags & FS_CACHE_BUILD_ID &&
+	       !(sb->s_flags & SB_KERNMOUNT) && !IS_DAX(inode);
+}
+
+void build_id_cache_watch(struct inode *inode)
+{
+	guard(spinlock)(&inode->i_lock);
+	WRITE_ONCE(inode->i_opflags, inode->i_opflags | IOP_BUILD_ID);
+}
+
+/* get_write_access() is inlined into modules, and Rust cannot export to them. */
+void __inode_forget_build_id(const struct inode *inode)
+{
+	build_id_cache_forget(inode);
+}
+EXPORT_SYMBOL(__inode_forget_build_id);
+
+/* Returns NULL for a hole that has no folio. */
+static struct folio *read_folio_without_file(struct inode *inode, pgoff_t index)
+{
+	struct address_space *mapping = inode->i_mapping;
+	struct folio *folio;
+	int err;
+
+	if (shmem_mapping(mapping)) {
+		err = shmem_get_folio(inode, index, 0, &folio, SGP_READ);
+		if (err)
+			return ERR_PTR(err);
+		if (folio)
+			folio_unlock(folio);
+		return folio;
+	}
+
+	filemap_invalidate_lock_shared(mapping);
+	folio = read_mapping_folio(mapping, index, NULL);
+	filemap_invalidate_unlock_shared(mapping);
+	return folio;
+}
+
+int build_id_cache_read(struct inode *inode, loff_t pos, u8 *buf, size_t len)
+{
+	while (len) {
+		size_t part = min(len, PAGE_SIZE - offset_in_page(pos));
+		struct folio *folio = read_folio_without_file(inode, pos >> PAGE_SHIFT);
+
+		if (IS_ERR(folio))
+			return PTR_ERR(folio);
+		if (!folio) {
+			memset(buf, 0, part);
+		} else if (folio_contain_hwpoisoned_page(folio)) {
+			folio_put(folio);
+			return -EHWPOISON;
+		} else {
+			memcpy_from_folio(buf, folio, offset_in_folio(folio, pos), part);
+			folio_put(folio);
+		}
+		pos += part;
+		buf += part;
+		len -= part;
+	}
+	return 0;
+}
+
+#ifdef CONFIG_SYSCTL
+static int cache_enabled = 1;
+static DEFINE_MUTEX(cache_enabled_mutex);	/* Held until a change has taken effect */
+
+static int proc_build_id_cache(const struct ctl_table *table, int write, void *buffer,
+			       size_t *lenp, loff_t *ppos)
+{
+	int err;
+
+	guard(mutex)(&cache_enabled_mutex);
+	err = proc_dointvec_minmax(table, write, buffer, lenp, ppos);
+	if (!err && write)
+		build_id_cache_enable(cache_enabled);
+	return err;
+}
+
+static const struct ctl_table cache_sysctls[] = {
+	{
+		.procname	= "build_id_cache",
+		.data		= &cache_enabled,
+		.maxlen		= sizeof(cache_enabled),
+		.mode		= 0644,
+		.proc_handler	= proc_build_id_cache,
+		.extra1		= SYSCTL_ZERO,
+		.extra2		= SYSCTL_ONE,
+	},
+};
+
+static int __init cache_sysctl_init(void)
+{
+	register_sysctl_init("kernel", cache_sysctls);
+	return 0;
+}
+late_initcall(cache_sysctl_init);
+#endif /* CONFIG_SYSCTL */

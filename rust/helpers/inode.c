@@ -1,0 +1,41 @@
+// SPDX-License-Identifier: GPL-2.0
+
+#include <linux/fs.h>
+#include <linux/uio.h>
+
+__rust_helper struct inode *rust_helper_file_real_inode(struct file *file)
+{
+	/* D_REAL_DATA may have to look the file up, and so sleep. */
+	return d_inode(d_real(file->f_path.dentry, D_REAL_METADATA));
+}
+
+__rust_helper loff_t rust_helper_i_size_read_nowait(const struct inode *inode)
+{
+	/* On 32 bits, i_size_read() waits for a writer that an NMI may have interrupted. */
+	return BITS_PER_LONG == 64 ? i_size_read(inode) : READ_ONCE(inode->i_size);
+}
+
+__rust_helper bool rust_helper_inode_is_being_written(struct inode *inode)
+{
+	/* Files on the kernel's own mounts, such as memfds, need no write access. */
+	return inode_is_locked(inode) &&
+	       (inode_is_open_for_write(inode) || inode->i_sb->s_flags & SB_KERNMOUNT);
+}
+
+/* Unlike kernel_read(), this never does direct I/O and raises no fsnotify event. */
+__rust_helper ssize_t rust_helper_file_read_buffered(struct file *file, void *buf, size_t len,
+						     loff_t pos)
+{
+	struct kvec vec = { .iov_base = buf, .iov_len = len };
+	struct iov_iter iter;
+	struct kiocb kiocb;
+
+	if (!(file->f_mode & FMODE_READ) || !file->f_op->read_iter || file->f_op->read)
+		return -EINVAL;
+
+	init_sync_kiocb(&kiocb, file);
+	kiocb.ki_flags &= ~IOCB_DIRECT;
+	kiocb.ki_pos = pos;
+	iov_iter_kvec(&iter, ITER_DEST, &vec, 1, len);
+	return file->f_op->read_iter(&kiocb, &iter);
+}

@@ -1,0 +1,158 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Inodes, as a reader of their content sees them.
+//!
+//! C header: [`include/linux/fs.h`](srctree/include/linux/fs.h)
+
+use crate::{
+    bindings,
+    fs::LocalFile,
+    prelude::*,
+    sync::atomic::{
+        Acquire,
+        Atomic, //
+    },
+    types::Opaque,
+};
+
+/// A borrowed `struct inode`. Its methods are safe in any context, NMI included.
+///
+/// # Invariants
+///
+/// While a `&Inode` exists, somebody holds a reference to the inode, and its superblock has not
+/// been shut down.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::fs::LocalFile;
+///
+/// fn read_tail(file: &LocalFile) -> Result<[u8; 4]> {
+///     let mut tail = [0xff; 4];
+///     file.read_exact_at(file.inode().size().saturating_sub(4), &mut tail)?;
+///     Ok(tail)
+/// }
+///
+/// # let file = kernel::fs::Inode::test_file(b"build id")?;
+/// assert!(file.inode().is_regular());
+/// assert_eq!(file.inode().size(), 8);
+/// assert_eq!(file.real_inode().as_ptr(), file.inode().as_ptr());
+/// assert_eq!(&read_tail(&file)?, b"d id");
+/// assert_eq!(file.read_exact_at(6, &mut [0; 4]), Err(ENODATA));
+/// # Ok::<(), Error>(())
+/// ```
+#[repr(transparent)]
+pub struct Inode(Opaque<bindings::inode>);
+
+// SAFETY: Every method only reads, and allows for concurrent writers.
+unsafe impl Sync for Inode {}
+
+impl Inode {
+    /// Borrows an inode from a raw pointer.
+    ///
+    /// # Safety
+    ///
+    /// For `'a`, somebody must hold a reference to the inode, and its superblock must not be shut
+    /// down.
+    #[inline]
+    pub unsafe fn from_raw<'a>(inode: *const bindings::inode) -> &'a Self {
+        // SAFETY: The pointer is valid for `'a`, and `Self` is transparent.
+        // INVARIANT: By the safety requirement.
+        unsafe { &*inode.cast() }
+    }
+
+    /// Returns the raw pointer.
+    #[inline]
+    pub fn as_ptr(&self) -> *mut bindings::inode {
+        self.0.get()
+    }
+
+    /// Returns the superblock, which is valid for as long as `self` is.
+    #[inline]
+    pub fn super_block(&self) -> *mut bindings::super_block {
+        // SAFETY: The inode is valid, and `i_sb` never changes.
+        unsafe { (*self.as_ptr()).i_sb }
+    }
+
+    /// Returns whether this is a regular file.
+    #[inline]
+    pub fn is_regular(&self) -> bool {
+        // SAFETY: The inode is valid. A racing `chmod` leaves the type bits as they are.
+        let mode = unsafe { (&raw const (*self.as_ptr()).i_mode).read_volatile() };
+        u32::from(mode) & bindings::S_IFMT == bindings::S_IFREG
+    }
+
+    /// Returns the size in bytes. On a 32-bit machine it can be torn while the size is changing.
+    #[inline]
+    pub fn size(&self) -> u64 {
+        // SAFETY: The inode is valid.
+        u64::try_from(unsafe { bindings::i_size_read_nowait(self.as_ptr()) }).unwrap_or(0)
+    }
+
+    /// Returns whether anybody has write access. The load has acquire ordering.
+    #[inline]
+    pub fn has_writers(&self) -> bool {
+        // SAFETY: The inode is valid, and C accesses this `atomic_t` only atomically.
+        let count = unsafe { Atomic::from_ptr(&raw mut (*self.as_ptr()).i_writecount.counter) };
+        count.load(Acquire) > 0
+    }
+
+    /// Returns whether a system call may be changing the content at this moment.
+    #[inline]
+    pub fn is_being_written(&self) -> bool {
+        // SAFETY: The inode is valid.
+        unsafe { bindings::inode_is_being_written(self.as_ptr()) }
+    }
+
+    /// Returns an unlinked tmpfs file that holds `content`, for the examples.
+    #[cfg(CONFIG_RUST_KERNEL_DOCTESTS)]
+    #[doc(hidden)]
+    pub fn test_file(content: &[u8]) -> Result<crate::sync::aref::ARef<LocalFile>> {
+        // SAFETY: The name is a C string.
+        let file = crate::error::from_err_ptr(unsafe {
+            bindings::shmem_file_setup(c"example".as_char_ptr(), 0, Default::default())
+        })?;
+        let file = core::ptr::NonNull::new(file.cast::<LocalFile>()).ok_or(ENOMEM)?;
+        // SAFETY: This takes over the new file's only reference.
+        let file = unsafe { crate::sync::aref::ARef::from_raw(file) };
+        let (data, len) = (content.as_ptr().cast(), content.len());
+        // SAFETY: The file is open for writing, and `data` is valid for `len` bytes.
+        let written = unsafe { bindings::kernel_write(file.as_ptr(), data, len, &mut 0) };
+        (written == len as isize).then_some(file).ok_or(EIO)
+    }
+}
+
+impl LocalFile {
+    /// Returns the inode that the file was opened on.
+    #[inline]
+    pub fn inode(&self) -> &Inode {
+        // SAFETY: `f_inode` never changes, and an open file keeps it and its mount alive.
+        unsafe { Inode::from_raw((*self.as_ptr()).f_inode) }
+    }
+
+    /// Like [`LocalFile::inode`], but looks through overlayfs to the topmost layer with the file.
+    #[inline]
+    pub fn real_inode(&self) -> &Inode {
+        // SAFETY: An open file keeps its dentry alive, and an overlay keeps the dentries and
+        // mounts of its layers.
+        unsafe { Inode::from_raw(bindings::file_real_inode(self.as_ptr())) }
+    }
+
+    /// Fills `buf` from `offset` with a buffered read. May sleep.
+    ///
+    /// Fails with [`ENODATA`] if the file ends first. No security hook is asked.
+    #[inline]
+    pub fn read_exact_at(&self, offset: u64, buf: &mut [u8]) -> Result {
+        let (data, len) = (buf.as_mut_ptr().cast(), buf.len());
+        let start = i64::try_from(offset).map_err(|_| EINVAL)?;
+        start.checked_add_unsigned(len as u64).ok_or(EINVAL)?;
+        // SAFETY: The file is valid, and `data` is valid for writing `len` bytes.
+        match usize::try_from(unsafe {
+            bindings::file_read_buffered(self.as_ptr(), data, len, start)
+        }) {
+            Ok(read) if read == len => Ok(()),
+            Ok(_) => Err(ENODATA),
+            Err(_) => Err(EIO),
+        }
+    }
+}

@@ -1,0 +1,127 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Taking one VMA's read lock in any context, NMI included.
+//!
+//! This works while other threads change other mappings. It differs from
+//! [`MmWithUser::lock_vma_under_rcu`] in that it never retries, and leaves to a slot the one
+//! release that has to wake a writer.
+
+use crate::{
+    bindings,
+    deferred::Reservation,
+    mm::{
+        nowait::{
+            DeferredUnlock,
+            TryLockError, //
+        },
+        virt::VmaRef,
+        MmWithUser, //
+    },
+    sync::rcu,
+};
+use core::{
+    ops::Deref,
+    ptr::NonNull, //
+};
+
+/// A reference to a VMA that may be write-locked, or by now another process's.
+///
+/// # Invariants
+///
+/// Owns a reference from `vma_try_pin()`, taken in this context. `slot` is empty.
+struct RawPin<'a> {
+    vma: NonNull<bindings::vm_area_struct>,
+    slot: &'a mut Option<DeferredUnlock>,
+}
+
+impl Drop for RawPin<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        let vma = self.vma.as_ptr();
+        // SAFETY: By the type invariants `self` owns a reference.
+        if !unsafe { bindings::vma_try_unpin(vma) } {
+            // SAFETY: The reference is still held, and is given up here. It keeps the VMA from
+            // being freed or reused, and so its mm from being freed.
+            *self.slot = Some(unsafe { DeferredUnlock::new((*vma).vm_mm, Some(self.vma)) });
+        }
+    }
+}
+
+/// A read-locked VMA.
+///
+/// # Invariants
+///
+/// The reference is a read lock on a VMA of an mm that has users.
+pub struct PinnedVma<'a>(RawPin<'a>);
+
+impl Deref for PinnedVma<'_> {
+    type Target = VmaRef;
+
+    #[inline]
+    fn deref(&self) -> &VmaRef {
+        // SAFETY: By the type invariant the VMA is read-locked for as long as `self` is borrowed.
+        unsafe { VmaRef::from_raw(self.0.vma.as_ptr()) }
+    }
+}
+
+impl MmWithUser {
+    /// Tries to read-lock the VMA that contains `address`. Returns `None` if nothing is mapped.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// use kernel::{deferred::PerCpuSlot, mm::nowait::DeferredUnlock, page::PAGE_SIZE, sync::rcu};
+    ///
+    /// # let file = kernel::fs::Inode::test_file(b"x")?;
+    /// # let address = kernel::mm::virt::VmaRef::test_map(&file, 0)?;
+    /// let task = kernel::current!();
+    /// let mm = task.mm().ok_or(ESRCH)?;
+    /// let slots = PerCpuSlot::<DeferredUnlock>::new()?;
+    ///
+    /// // This block could be in an NMI.
+    /// let (starts, slot_is_empty) = {
+    ///     let mut slot = slots.try_reserve().ok_or(EBUSY)?;
+    ///     let rcu = rcu::read_lock();
+    ///     let starts = [address + 1, address - PAGE_SIZE].map(|address| {
+    ///         let vma = mm.try_pin_vma(address, &mut slot, &rcu);
+    ///         vma.map(|vma| vma.map(|vma| vma.start()))
+    ///     });
+    ///     (starts, slot.value().is_none())
+    /// };
+    ///
+    /// assert_eq!(starts, [Ok(Some(address)), Ok(None)]);
+    /// assert!(slot_is_empty);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[inline(always)]
+    pub fn try_pin_vma<'a>(
+        &'a self,
+        address: usize,
+        slot: &'a mut Reservation<'_, DeferredUnlock>,
+        _: &rcu::Guard,
+    ) -> Result<Option<PinnedVma<'a>>, TryLockError> {
+        let slot = slot.vacancy().ok_or(TryLockError::SlotFull)?;
+        // SAFETY: The RCU read lock is held, and this module needs `CONFIG_PER_VMA_LOCK`.
+        let found = unsafe { self.walk_once(address) }.ok_or(TryLockError::Contended)?;
+        let Some(vma) = NonNull::new(found) else {
+            return Ok(None);
+        };
+        // SAFETY: The VMA was found in this RCU read-side section, so its memory is still a VMA.
+        if !unsafe { bindings::vma_try_pin(self.as_raw(), vma.as_ptr()) } {
+            return Err(TryLockError::Contended);
+        }
+        // INVARIANT: The reference was taken just above, and the slot is empty.
+        let pin = RawPin { vma, slot };
+        // SAFETY: The mm is valid, and `pin` holds a reference to the VMA.
+        if !unsafe { bindings::vma_pin_is_read_lock(self.as_raw(), vma.as_ptr()) } {
+            return Err(TryLockError::Contended);
+        }
+        // INVARIANT: Checked just above. The mm is `self`, which `'a` borrows.
+        let vma = PinnedVma(pin);
+        // It may have been split, or freed and reused, between the walk and the pin.
+        if !(vma.start()..vma.end()).contains(&address) {
+            return Err(TryLockError::Contended);
+        }
+        Ok(Some(vma))
+    }
+}
