@@ -13,17 +13,32 @@ $(foreach name,CMD SHARE KSRC CONFIG KOPT CACHE, \
 
 TOOL := scripts/in-toolchain
 
-.PHONY: help vm build
+.PHONY: help demo test vm build lint series
 
 help: ## List the targets and settings
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 18
 	@echo
 	@cat mk/settings.txt
 
+demo: ## Boot the Rust kernel, resolve a program's stack, and draw out/flame.svg
+	@$(TOOL) python3 -m harness.bidprof demo
+	@mkdir -p out
+	@SHARE=out scripts/vm '"$$KSELFTEST"/build_id/demo && "$$REPO"/tools/bidprof/examples/demo.sh'
+	@echo 'The flame graph is in out/flame.svg'
+
+test: ## Run the test suites; ONLY='kselftests doctests ...' picks some
+	@PACKAGES=browser $(TOOL) python3 -m harness.suites --only "$${ONLY:-}"
+
 vm: ## Build what is out of date, boot, and run CMD='...' as root (or a shell)
 	@scripts/vm
 
 build: ## Build the kernel, the selftests and bidprof without booting
 	@$(TOOL) python3 -m harness build
+
+lint: ## Run the linters; ONLY='checkpatch clippy ...' picks some
+	@$(TOOL) python3 -m harness.lint --only "$${ONLY:-}"
+
+series: ## Write the patches to out/series, for `git am`
+	@$(TOOL) python3 -m harness.series
 
 include $(sort $(wildcard mk/*.mk))

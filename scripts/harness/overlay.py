@@ -14,7 +14,7 @@ from .settings import REPO, Settings
 Files = dict[str, tuple[bytes, int]]
 
 
-def _read(path: Path) -> tuple[bytes, int]:
+def read(path: Path) -> tuple[bytes, int]:
     return path.read_bytes(), 0o755 if path.stat().st_mode & 0o100 else 0o644
 
 
@@ -31,11 +31,11 @@ def contents(pristine: Path, repo: Path = REPO) -> Files:
             shutil.copy(pristine / name, scratch / name)
         for patch in series:
             patch.apply_edits(scratch)
-        files = {name: _read(scratch / name) for name in edited}
+        files = {name: read(scratch / name) for name in edited}
     for name in patches.new_files(repo):
         if (pristine / name).exists():
             raise Failure(f"this kernel already has {name}, which the series adds")
-        files[name] = _read(repo / name)
+        files[name] = read(repo / name)
     return files
 
 
@@ -47,7 +47,7 @@ def lay(files: Files, pristine: Path, tree: Path) -> None:
     write_if_changed(manifest, "\n".join(sorted(before | files.keys())).encode())
     for name in before - files.keys():
         if (pristine / name).is_file():
-            write_if_changed(tree / name, *_read(pristine / name))
+            write_if_changed(tree / name, *read(pristine / name))
         else:
             (tree / name).unlink(missing_ok=True)
     for name, (content, mode) in files.items():

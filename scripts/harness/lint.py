@@ -1,0 +1,134 @@
+# SPDX-License-Identifier: GPL-2.0
+"""`make lint`: the linters, on everything that this repository adds."""
+
+import argparse
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from . import kernel, overlay, patches, series, settings
+from .process import Failure, locked, main, run, say
+from .settings import REPO, Settings
+
+
+def _passes(*command: str | Path) -> bool:
+    return subprocess.run(command, cwd=REPO, check=False).returncode == 0
+
+
+def _shellcheck(_: Settings) -> bool:
+    listing = ["git", "-c", f"safe.directory={REPO}", "ls-files", "-co", "--exclude-standard"]
+    names = subprocess.check_output(listing, cwd=REPO, text=True).splitlines()
+    files = (REPO / name for name in names if (REPO / name).is_file())
+    scripts = [path for path in files if re.match(rb"#!.*sh\n", path.read_bytes()[:40])]
+    return _passes("shellcheck", *scripts)
+
+
+def _python(_: Settings) -> bool:
+    sources = [
+        "scripts/harness",
+        *REPO.glob("tools/bidprof/packaging/*.py"),
+        *(name for name in patches.new_files() if name.endswith(".py")),
+    ]
+    return all(
+        [
+            _passes("ruff", "check", "--quiet"),
+            _passes("ruff", "format", "--check", "--quiet"),
+            _passes("mypy", "--cache-dir=/dev/null", "--no-error-summary", *sources),
+        ]
+    )
+
+
+def _rustfmt(chosen: Settings) -> bool:
+    overlay.update(chosen)
+    files = [name for name in patches.new_files() if name.endswith(".rs")]
+    return _passes("rustfmt", "--check", f"--config-path={chosen.pristine}/.rustfmt.toml", *files)
+
+
+def _kernel_clippy(chosen: Settings) -> bool:
+    """In a small kernel of its own, since CLIPPY=1 would rebuild the Rust of any other."""
+    output = chosen.build_dir("lint")
+    with locked(output):
+        overlay.update(chosen)
+        output.mkdir(exist_ok=True)
+        kernel.configure(chosen, chosen.patched, output, kernel.fragments(["lint", "build_id"]))
+        # Warnings are printed only when a file is compiled.
+        targets = ["kernel/build_id/build_id.o", "rust/doctests_kernel_generated.o"]
+        for stale in ["rust/kernel.o", *targets]:
+            (output / stale).unlink(missing_ok=True)
+        make = [*kernel.kbuild(chosen, chosen.patched, output), "CLIPPY=1", *targets]
+        log = run("Running clippy on the kernel", make, chosen.log("clippy"))
+    warnings = re.findall(r"^warning.*\n(?:.+\n)+", log, re.MULTILINE)
+    print("\n".join(warnings), end="")
+    return not warnings
+
+
+def _checkpatch(chosen: Settings) -> bool:
+    def check(mail: Path) -> bool:
+        script = chosen.patched / "scripts/checkpatch.pl"
+        options = ["--strict", "--no-signoff", "--quiet", f"--root={chosen.patched}"]
+        command = [script, *options, "--terse", mail.name]
+        return subprocess.run(command, cwd=mail.parent, check=False).returncode == 0
+
+    overlay.update(chosen)
+    with tempfile.TemporaryDirectory() as directory, ThreadPoolExecutor(chosen.jobs) as pool:
+        mails = series.write(chosen.pristine, Path(directory, "series"))
+        return all(list(pool.map(check, reversed(mails))))
+
+
+def _parser(chosen: Settings) -> bool:
+    cargo = ["env", f"CARGO_TARGET_DIR={chosen.cache}/build/parser", "cargo"]
+    manifest = "--manifest-path=tests/parser/Cargo.toml"
+    sources = [
+        path
+        for path in REPO.glob("tests/parser/**/*.rs")
+        if "target" not in path.relative_to(REPO).parts
+    ]
+    return all(
+        [
+            _passes("rustfmt", "--check", "--edition=2021", *sources),
+            _passes(*cargo, "clippy", "-q", "--locked", manifest, "--all-targets", "--", "-Dwarnings"),
+        ]
+    )
+
+
+def _bidprof(_: Settings) -> bool:
+    cargo = ["python3", "-m", "harness.bidprof", "cargo"]
+    clippy = ["clippy", "-q", "--release", "--locked", "--all-targets", "--", "-Dwarnings"]
+    return all([_passes(*cargo, "fmt", "--all", "--check"), _passes(*cargo, *clippy)])
+
+
+LINTERS: dict[str, Callable[[Settings], bool]] = {
+    "shellcheck": _shellcheck,
+    "python": _python,
+    "rustfmt": _rustfmt,
+    "checkpatch": _checkpatch,
+    "clippy": _kernel_clippy,
+    "parser": _parser,
+    "bidprof": _bidprof,
+}
+
+
+def _run() -> int:
+    parser = argparse.ArgumentParser(prog="harness.lint")
+    parser.add_argument("--only", default="")
+    names = parser.parse_args().only.replace(",", " ").split() or list(LINTERS)
+    if unknown := [name for name in names if name not in LINTERS]:
+        raise Failure(f"ONLY={' '.join(unknown)}: expected some of {', '.join(LINTERS)}")
+    chosen = settings.load()
+    failed = []
+    for name in names:
+        say(f"Lint: {name}")
+        if not LINTERS[name](chosen):
+            failed.append(name)
+        sys.stdout.flush()
+    if failed:
+        raise Failure(f"these linters found something: {', '.join(failed)}")
+    return 0
+
+
+if __name__ == "__main__":
+    main(_run)
