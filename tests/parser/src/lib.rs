@@ -2,8 +2,10 @@
 
 //! The kernel's own parser and frame grouping, compiled for the host.
 
-#![forbid(unsafe_code)]
-
+#[cfg(test)]
+#[path = "../../../kernel/build_id/bounded.rs"]
+mod bounded;
+#[forbid(unsafe_code)]
 #[path = "../../../kernel/build_id/elf.rs"]
 mod elf;
 #[cfg(test)]
@@ -17,6 +19,7 @@ mod watched;
 
 #[cfg(test)]
 mod tests {
+    mod bounded;
     mod elf;
     mod pending;
 
