@@ -14,7 +14,9 @@ char LICENSE[] SEC("license") = "GPL";
 
 #define MAX_FRAMES		127
 #define KERNEL_BYTES		(MAX_FRAMES * sizeof(__u64))
-#define USER_BYTES		(MAX_FRAMES * sizeof(struct bpf_stack_build_id))
+#define FRAME_BYTES		sizeof(struct bpf_stack_build_id)
+#define USER_BYTES		(MAX_FRAMES * FRAME_BYTES)
+#define SPARE_BYTES		(12 * FRAME_BYTES)
 #define SLOTS			4
 #define MAX_PID_NS_LEVEL	32
 
@@ -82,6 +84,8 @@ struct sample {
 
 struct slot {
 	__u64 busy;
+	/* Room for the user frames of recent samples. */
+	__u64 user_room;
 	struct sample sample;
 };
 
@@ -170,8 +174,29 @@ static __always_inline bool has_user_stack(void)
 	return BPF_CORE_READ(task, mm, start_code);
 }
 
-static __always_inline long send(void *ctx, struct sample *sample)
+/*
+ * The helper zeroes what it leaves unused of its buffer, and most stacks are far
+ * shorter than the longest. So offer what recent ones needed, and all only if
+ * that fills up.
+ */
+static __always_inline __u64 get_user_stack(void *ctx, struct slot *slot, void *frames)
 {
+	const __u64 flags = BPF_F_USER_STACK | BPF_F_USER_BUILD_ID;
+	__u64 room = slot->user_room, size = room;
+
+	if (room > 0 && room < USER_BYTES)
+		size = bpf_get_stack(ctx, frames, room, flags);
+	if (size == room)
+		size = bpf_get_stack(ctx, frames, USER_BYTES, flags);
+	if (size > USER_BYTES)
+		return 0;
+	slot->user_room = size + SPARE_BYTES >= room ? size + SPARE_BYTES : room - FRAME_BYTES;
+	return size;
+}
+
+static __always_inline long send(void *ctx, struct slot *slot)
+{
+	struct sample *sample = &slot->sample;
 	__u64 kernel, user = 0;
 
 	bpf_get_current_comm(sample->thread, sizeof(sample->thread));
@@ -180,13 +205,10 @@ static __always_inline long send(void *ctx, struct sample *sample)
 	if (kernel > KERNEL_BYTES)
 		kernel = 0;
 	if (!kernel || has_user_stack())
-		user = bpf_get_stack(ctx, sample->frames + kernel, USER_BYTES,
-				     BPF_F_USER_STACK | BPF_F_USER_BUILD_ID);
-	if (user > USER_BYTES)
-		user = 0;
+		user = get_user_stack(ctx, slot, sample->frames + kernel);
 
 	sample->kernel_frames = kernel / sizeof(__u64);
-	sample->user_frames = user / sizeof(struct bpf_stack_build_id);
+	sample->user_frames = user / FRAME_BYTES;
 	return bpf_perf_event_output(ctx, &samples, BPF_F_CURRENT_CPU, sample,
 				     offsetof(struct sample, frames) + kernel + user);
 }
@@ -207,7 +229,7 @@ static __always_inline int record(void *ctx, bool is_probe)
 	if (slot) {
 		slot->sample.pid = pid;
 		slot->sample.source = is_probe ? bpf_get_attach_cookie(ctx) : 0;
-		error = send(ctx, &slot->sample);
+		error = send(ctx, slot);
 		slot->busy = 0;
 	}
 	if (error)

@@ -30,7 +30,7 @@ static WARNINGS: Mutex<String> = Mutex::new(String::new());
 
 /// Makes a libbpf call, and adds what libbpf had to say to its error.
 pub fn explained<T>(call: impl FnOnce() -> libbpf_rs::Result<T>) -> Result<T> {
-    const LINES: usize = 24;
+    const LINES: usize = 60;
     fn warnings() -> std::sync::MutexGuard<'static, String> {
         WARNINGS.lock().unwrap_or_else(|poison| poison.into_inner())
     }

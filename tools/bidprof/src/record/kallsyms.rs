@@ -32,14 +32,23 @@ impl Table {
                     b"_etext" => table.image.end = address,
                     _ => {}
                 }
-                let is_code = b"tTwW".contains(&kind);
+                let is_code = b"tTwW".contains(&kind) && address != table.image.end;
                 let length = if is_code { name.len() } else { 0 };
                 let start = line_start + name.start;
                 table.symbols.push((address, start..start + length));
             }
             line_start += line.len() + 1;
         }
-        table.symbols.sort_by_key(|(address, _)| *address);
+        // Of several names for one address the last is used: `memcpy`, not `__pi_memcpy`.
+        let plainness = |name: &Range<usize>| {
+            let name = &text[name.clone()];
+            (!name.is_empty(), !name.starts_with(b"_"))
+        };
+        let order = |a: &(u64, _), b: &(u64, _)| {
+            a.0.cmp(&b.0)
+                .then_with(|| plainness(&a.1).cmp(&plainness(&b.1)))
+        };
+        table.symbols.sort_by(order);
         table.text = text;
         table
     }
@@ -141,7 +150,7 @@ mod tests {
     #[test]
     fn addresses_get_the_function_that_holds_them() {
         let table = Table::parse(
-            b"0000000000001000 T _text\n0000000000001000 T first\n0000000000001100 t second\n\
+            b"0000000000001000 T first\n0000000000001000 T _text\n0000000000001100 t second\n\
               0000000000002000 T _etext\n0000000000002100 D data\n\
               0000000000900000 t in_module\t[ext4]\n"
                 .to_vec(),
@@ -151,6 +160,7 @@ mod tests {
             (0xfff, None),
             (0x10ff, Some("first")),
             (0x1100, Some("second")),
+            (0x2008, None),
             (0x2108, None),
             (0x90_0010, Some("in_module")),
             (0xa0_0000, None),

@@ -108,9 +108,14 @@ pub fn run(options: &cli::Record) -> Result<ExitCode> {
         }
     }
 
+    // Detaching takes a while, but yields no samples.
+    let duration = started.elapsed().as_nanos() as u64;
     drop(attached);
     rings.drain(|event| collector.handle(event));
-    let progress = progress(&collector);
+    let progress = Progress {
+        duration,
+        ..progress(&collector)
+    };
     let written = written
         .and_then(|()| collector.writer.finish(&progress))
         .and_then(|()| output.sync());

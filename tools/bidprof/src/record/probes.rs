@@ -9,7 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::ptr::NonNull;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use bidprof_format::{Source, SourceKind};
 use libbpf_rs::{
     AsRawLibbpf, Link, MapCore, MapFlags, Object, ObjectBuilder, OpenObject, OpenProgram,
@@ -202,7 +202,15 @@ fn attach(program: &ProgramMut<'_>, point: &ProbePoint, cookie: u64) -> Result<L
                 func_name: Some(site.function.clone()),
                 ..Default::default()
             };
-            explained(|| program.attach_uprobe_with_opts(-1, file, site.offset, options))
+            let link =
+                explained(|| program.attach_uprobe_with_opts(-1, file, site.offset, options));
+            link.map_err(|error| {
+                let message = error.to_string();
+                match ["failed to find symbol", "is 0 in symtab"].map(|it| message.contains(it)) {
+                    [false, false] => error,
+                    _ => anyhow!("the file has no such function; `nm` lists them"),
+                }
+            })
         }
         ProbePoint::Tracepoint { category, name } => {
             let places = [
@@ -250,6 +258,7 @@ fn attach_kprobe(program: &ProgramMut<'_>, site: &Site, cookie: u64) -> Result<L
     let Some(link) = NonNull::new(link) else {
         let error = io::Error::last_os_error();
         bail!(match error.raw_os_error() {
+            Some(libc::ENOENT) if site.offset > 0 => "the kernel has no such function, or it is not that long".into(),
             Some(libc::ENOENT) =>
                 "the kernel has no such function; /proc/kallsyms lists them".into(),
             Some(libc::EILSEQ) => "the offset is not at the start of an instruction".into(),

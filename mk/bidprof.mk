@@ -1,0 +1,47 @@
+# SPDX-License-Identifier: GPL-2.0
+#
+# The profiler. KERNEL= chooses the guest for the targets that boot one.
+
+BIDPROF := tools/bidprof
+BIDPROF_CARGO := $(TOOL) python3 -m harness.bidprof cargo
+BIDPROF_FUZZ_SECONDS ?= 300
+
+.PHONY: bidprof bidprof-deb bidprof-demo test-bidprof test-bidprof-install lint-bidprof \
+	bench-bidprof fuzz-bidprof
+
+bidprof: ## Build the profiler as out/bidprof
+	@$(TOOL) python3 -m harness.bidprof export
+
+bidprof-deb: ## Build a Debian package of the profiler in out/
+	@$(TOOL) python3 $(BIDPROF)/packaging/build_deb.py
+
+bidprof-demo: ## Profile a program, delete it, and then draw out/flame.svg
+	@$(TOOL) python3 -m harness.bidprof demo
+	@mkdir -p out
+	@SHARE=out scripts/vm '"$$REPO"/$(BIDPROF)/examples/demo.sh'
+
+test-bidprof: ## Test the profiler: alone, in a browser and in a guest
+	@$(BIDPROF_CARGO) test --release --locked
+	@PACKAGES=browser $(TOOL) pytest -q tests/bidprof
+
+test-bidprof-install: ## Install the profiler with cargo and from its package, and use both
+	@$(TOOL) python3 tests/bidprof/install/check.py
+
+lint-bidprof: ## Run rustfmt and clippy on the profiler
+	@$(BIDPROF_CARGO) fmt --all --check
+	@$(BIDPROF_CARGO) clippy --release --locked --all-targets -- -D warnings
+
+bench-bidprof: ## Measure the profiler beside perf, and on millions of samples
+	@$(TOOL) python3 tests/bidprof/bench/versus_perf.py
+	@$(TOOL) python3 tests/bidprof/scale.py
+
+# With the host's cargo, since Debian 13 has no cargo-fuzz. The reader has no
+# `unsafe`, so a sanitizer would only slow it down.
+fuzz-bidprof: ## Fuzz the reader of recordings for BIDPROF_FUZZ_SECONDS=300 (needs cargo-fuzz)
+	@cargo fuzz --version >/dev/null 2>&1 || \
+		{ echo 'error: cargo-fuzz is missing: run `cargo install cargo-fuzz`.' >&2; exit 1; }
+	@mkdir -p out/fuzz-bidprof/corpus
+	cargo fuzz run --fuzz-dir $(BIDPROF)/fuzz --target-dir out/fuzz-bidprof/target \
+		--sanitizer none --debug-assertions reader out/fuzz-bidprof/corpus -- \
+		-max_total_time=$(BIDPROF_FUZZ_SECONDS) -timeout=60 -print_final_stats=1 \
+		-artifact_prefix=out/fuzz-bidprof/

@@ -1,0 +1,55 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# The guest's half of check.py. Runs in a mount namespace of its own.
+set -eu
+
+cd /tmp
+PATH=/usr/bin:/usr/sbin
+mount -t tmpfs hidden "$REPO"
+mount -t tmpfs hidden "$CACHE"
+for dir in /usr /var; do
+	mkdir -p "layers$dir"/{upper,work}
+	mount -t overlay -o "lowerdir=$dir,upperdir=layers$dir/upper,workdir=layers$dir/work" x "$dir"
+done
+
+number=0 status=0
+# check NAME COMMAND...
+check() {
+	if "${@:2}" >log 2>&1; then
+		echo "ok $((++number)) $1"
+	else
+		echo "not ok $((++number)) $1"
+		sed 's/^/# /' log
+		status=1
+	fi
+}
+
+profiles() {
+	rm -rf "$HOME/.cache" && cp /share/spin . && "$1" record -o spin.bid -- ./spin 500 &&
+		rm spin && "$1" report spin.bid --format folded | grep ';main;outer;hot '
+}
+
+has_man_page() {
+	zcat /usr/share/man/man1/bidprof.1.gz | groff -man -Tutf8 -P-cbou -ww >page 2>warnings &&
+		! grep . warnings && grep -- --probe page && grep -- --symbols page
+}
+
+completes() {
+	local COMP_WORDS=(bidprof report --sy) COMP_CWORD=2 COMPREPLY
+	# shellcheck source=/dev/null
+	. /usr/share/bash-completion/completions/bidprof
+	_bidprof bidprof --sy report
+	[[ ${COMPREPLY[*]} == --symbols ]]
+}
+
+removes() { dpkg --remove bidprof && [[ ! -e /usr/bin/bidprof ]]; }
+
+echo 1..6
+check "cargo install: records and reports" profiles /share/cargo/bin/bidprof
+check "package: installs" dpkg --install /share/bidprof.deb
+check "package: records and reports" profiles bidprof
+check "package: man page" has_man_page
+check "package: completions" completes
+check "package: removes" removes
+exit $status

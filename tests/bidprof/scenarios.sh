@@ -1,0 +1,222 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# Usage: scenarios.sh [SCENARIO]...
+#
+# Makes recordings in the guest, for test_record.py to judge outside it. That has
+# put the programs in /share/files.tar, and finds NAME.bid, NAME.log and NAME.status
+# in /share/out.tar. No scenario waits for a time, only for an event.
+
+# The root is slow and uncached, so what runs often is run from memory.
+tar -xf /share/files.tar -C /tmp
+export PATH=/tmp/bin:$PATH LD_LIBRARY_PATH=/tmp/lib
+out=/tmp/out
+export BIDPROF_STORE=$out/store
+mkdir -m 777 $out
+
+# capture NAME COMMAND...
+capture() {
+	echo "${SECONDS}s $1"
+	timeout --foreground --signal=KILL 300 "${@:2}" &>"$out/$1.log"
+	echo $? >"$out/$1.status"
+}
+
+# record NAME ARG...
+record() { capture "$1" bidprof record -o "$out/$1.bid" "${@:2}"; }
+
+await() {
+	local deadline=$((SECONDS + 300))
+	until "$@" || ((SECONDS > deadline)); do sleep 0.2; done
+}
+
+has_function() { bidprof report -f folded "$out/$1.bid" 2>/dev/null | grep -q ";$2"; }
+has_mapped_libc() { grep -qs "$2" "/proc/$1/comm" && grep -qs libc "/proc/$1/maps"; }
+
+# record_until NAME FUNCTION SIGNAL ARG...
+record_until() {
+	bidprof record -o "$out/$1.bid" "${@:4}" &>"$out/$1.log" &
+	local recorder=$!
+	await has_function "$1" "$2"
+	kill "-$3" $recorder
+	wait $recorder 2>/dev/null
+	echo $? >"$out/$1.status"
+}
+
+stop() {
+	kill -KILL "$@"
+	wait "$@" 2>/dev/null
+}
+
+scenario_family() {
+	third 999000 &
+	record family -- bash -c 'spin 400 thread; (first 400; true); exit 7'
+	record_until all hot_third INT -a
+	stop $!
+}
+
+scenario_short_lived() {
+	# shellcheck disable=SC2016 # expanded by the inner shell
+	record short_lived -- bash -c 'for ((i = 0; i < 300; i++)); do static 2; done'
+}
+
+scenario_deleted() {
+	cp /tmp/bin/doomed .
+	record deleted -- bash -c './doomed 600; rm doomed'
+}
+
+scenario_deleted_before() {
+	cp /tmp/bin/doomed_early .
+	bash -c './doomed_early 999000 thread & echo $! >pid; wait' 2>/dev/null &
+	await test -s pid
+	await has_mapped_libc "$(<pid)" doomed_early
+	rm doomed_early
+	record_until deleted_before hot_doomed_early INT -p $!
+	kill "$(<pid)"
+}
+
+scenario_replaced() {
+	cp /tmp/bin/old app
+	# shellcheck disable=SC2016 # expanded by the inner shell
+	record replaced -- bash -c './app 999000 &
+		until [[ /proc/$!/exe -ef app ]]; do sleep 0.1; done
+		cp /tmp/bin/new next; mv next app; ./app 600; kill $!; wait
+		cp /tmp/bin/rewritten app; ./app 600'
+}
+
+# The path /tmp/app holds `host` outside the container.
+scenario_container() {
+	cp /tmp/bin/host /tmp/app
+	# shellcheck disable=SC2016 # expanded by the inner shell
+	local enter='mount --bind "/tmp/bin/$0" /tmp/app && exec /tmp/app "$1"'
+	record container -- unshare --mount --pid --fork sh -c "$enter" boxed 600
+	record container_long_id -- unshare --mount --pid --fork sh -c "$enter" boxed_long_id 600
+
+	unshare --mount sh -c "$enter" boxed_early 999000 &
+	await has_mapped_libc $! app
+	local pid=$!
+	capture id_pid bidprof id --pid $pid
+	record_until container_running hot_boxed_early INT -p $pid
+	stop $pid
+}
+
+scenario_overlay() {
+	mkdir -p lower/tmp upper work root
+	cp /tmp/bin/host /tmp/app
+	cp /tmp/bin/layered lower/tmp/app
+	record overlay -- unshare --mount sh -c \
+		'mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=work x root &&
+		exec chroot root /tmp/app 600'
+}
+
+scenario_inside_container() {
+	capture inside unshare --pid --fork --mount-proc \
+		bidprof record -o $out/inside.bid -- bash -c 'first 400; unshare --pid --fork third 400'
+}
+
+scenario_cold_ext4() {
+	truncate -s 16M disk
+	mkdir files mounted
+	cp /tmp/bin/cold files
+	mkfs.ext4 -q -d files disk
+	mount -o loop disk mounted
+	record cold -- mounted/cold 600
+	umount mounted
+}
+
+scenario_stripped() {
+	record stripped --no-store -- stripped 400
+	capture system_debug unshare --mount sh -c \
+		"mount --bind /share/debug /usr/lib/debug && bidprof report -f folded $out/stripped.bid"
+}
+
+scenario_odd_programs() {
+	record odd -- bash -c 'no_id 400; short_id 400; compat 400; spin 400 jit'
+	record vdso --no-store -- spin 1500 clock
+	record deep -- spin 400 deep
+	record no_frame_pointers -- frameless 1000
+	record frame_pointers -F 499 -- static 1000
+}
+
+scenario_kernel() {
+	record_until kernel read_zero INT -- dd if=/dev/zero of=/dev/null bs=1M
+	capture id_kernel bidprof id --kernel
+}
+
+scenario_endings() {
+	first 999000 &
+	local pid=$!
+	record_until killed hot_first KILL -p $pid
+	record timed -d 0.5 -- sleep 999
+	capture live script -qec "bidprof record -o $out/live.bid -d 1 -p $pid" /dev/null
+
+	mkdir small
+	mount -t tmpfs -o size=8k tmpfs small
+	capture full bidprof record -o small/full.bid -- bash -c 'while true; do first 20; done'
+	cp small/full.bid $out
+	record full_store --store small -- first 400
+	umount small
+	stop $pid
+}
+
+scenario_lost() {
+	# shellcheck disable=SC2016 # expanded by the inner shell
+	record lost --probe kprobe/read_zero -- bash -c \
+		'kill -STOP $PPID; dd if=/dev/zero of=/dev/null bs=1 count=30000; kill -CONT $PPID'
+}
+
+scenario_probes() {
+	record example --bpf /tmp/bin/big_writes.o -- spin 0 write
+	record object --bpf /tmp/bin/probes.o -- spin 0 write
+	record points --probe kretprobe/vfs_write --probe "named=vfs_write" \
+		--probe uprobe//tmp/bin/spin:write_big+4 --probe uretprobe//tmp/bin/spin:write_small \
+		--probe tracepoint/syscalls/sys_enter_write -- spin 0 write
+}
+
+attached() {
+	bpftool link list
+	cat /sys/kernel/debug/kprobes/list /sys/kernel/tracing/[ku]probe_events
+}
+
+scenario_bad_probes() {
+	local name
+	attached >$out/attached_before
+	for name in absent_function bad_syntax unsafe plain; do
+		record $name --bpf /tmp/bin/$name.o -- touch $out/ran
+	done
+	record not_bpf --bpf /tmp/bin/spin -a
+	record absent_tracepoint --probe tracepoint/sched/nothing -a
+	record absent_symbol --probe uprobe//tmp/bin/spin:nothing -a
+	record bad_offset --probe x=vfs_write+0x7fffffff -a
+	attached >$out/attached_after
+}
+
+scenario_refusals() {
+	echo precious >$out/absent_command.bid
+	record absent_command -- nothing
+	record absent_process -p 999999
+	record too_fast -F 1000000000 -a
+	capture no_btf unshare --mount sh -c \
+		"mount -t tmpfs x /sys/kernel/btf && bidprof record -o $out/no_btf.bid -a"
+}
+
+scenario_users() {
+	local nobody=(setpriv --reuid 65534 --regid 65534 --clear-groups) caps=+bpf,+perfmon
+	capture unprivileged "${nobody[@]}" bidprof record -o $out/unprivileged.bid -a
+	capture capable "${nobody[@]}" --inh-caps $caps --ambient-caps $caps \
+		bidprof record -o $out/capable.bid --no-store -- first 400
+
+	install -d -o 65534 /tmp/home
+	echo 'user:x:65534:65534::/tmp/home:/bin/sh' >passwd
+	env -u BIDPROF_STORE SUDO_UID=65534 unshare --mount sh -c \
+		'mount --bind passwd /etc/passwd && bidprof record -q -o /tmp/sudo.bid -- first 400'
+	capture sudo "${nobody[@]}" env -u BIDPROF_STORE HOME=/tmp/home \
+		bidprof report -f folded /tmp/sudo.bid
+	find /tmp/home ! -uid 65534 >$out/owned_by_root
+}
+
+# shellcheck disable=SC2046 # one word for each scenario
+(($#)) || set -- $(compgen -A function scenario_)
+for scenario; do
+	(cd "$(mktemp -d)" && "scenario_${scenario#scenario_}")
+done
+tar -cf /share/out.tar -C /tmp out
