@@ -12,7 +12,7 @@ include fixtures/fixtures.mk
 TEST_OBJECTS := $(LIB_OBJECTS) $(patsubst %,$(OUTPUT)/lib/%.o,capture fixture frames pinned runner)
 
 $(OUTPUT)/lib/capture.o: $(OUTPUT)/capture.skel.h
-$(OUTPUT)/kfunc_test: $(OUTPUT)/kfunc.skel.h
+$(OUTPUT)/kfunc_test: $(OUTPUT)/kfunc.skel.h $(OUTPUT)/vma_fields.skel.h
 $(OUTPUT)/tasks_test: $(OUTPUT)/tasks.skel.h
 
 define LINK_PROGRAM

@@ -327,10 +327,12 @@ int main(int argc, char **argv)
 		 "a miss in the scheduler is filled in the background");
 	test_add(filled_in_background, &HOW(IN_NMI), WITH_CACHE,
 		 "a miss in an NMI is filled in the background");
-	test_add(filled_by_sleepable_lookup, NULL, WITH_CACHE, "a sleepable lookup fills the cache");
+	test_add(filled_by_sleepable_lookup, NULL, WITH_CACHE,
+		 "a sleepable lookup fills the cache");
 	test_add(background_work_is_bounded, NULL, WITH_CACHE,
 		 "background work is bounded, and catches up");
-	test_add(background_work_lets_exit, NULL, WITH_CACHE, "background work does not block exit");
+	test_add(background_work_lets_exit, NULL, WITH_CACHE,
+		 "background work does not block exit");
 	test_add(background_work_lets_unmount, NULL, WITH_CACHE,
 		 "background work does not make unmount fail");
 	test_add(widely_mapped_page, NULL, WITH_CACHE, "a header mapped 1,100 times is cached");

@@ -76,7 +76,7 @@ static void forged_stack(const void *argument)
 	if (knobs_on && has_cache())
 		expect_growth("frames_cache", 4);
 	else
-		expect_growth(how->context == IN_SLEEPABLE ? "frames_read" : "frames_page_cache", 4);
+		expect_growth(may_sleep(how->context) ? "frames_read" : "frames_page_cache", 4);
 }
 
 static void expect_function(const struct stack *stack, unsigned int i,
@@ -126,8 +126,9 @@ static void add_forged_stacks(enum context context)
 	for (enum helper helper = 0; helper < NR_HELPERS; helper++) {
 		const struct how how = { .context = context, .helper = helper };
 
-		/* Sleepable programs cannot have a stack map; only two helpers use perf's walk. */
+		/* Not every helper has a sleepable form, or one that uses perf's walk. */
 		if ((context == IN_SLEEPABLE && helper == GET_STACKID) ||
+		    (context == IN_SLEEPABLE_SYSCALL && helper != GET_TASK_STACK) ||
 		    (context == IN_TIMER_CALLCHAIN && helper == GET_TASK_STACK))
 			continue;
 		test_add(forged_stack, KEEP(how), BOTH_WAYS, "%s from %s",

@@ -38,8 +38,8 @@ static void read_mappings(pid_t pid)
 		struct mapping *mapping = &mappings[mapping_count];
 		char *path = strchr(line, '/');
 
-		CHECK_EQUAL(sscanf(line, "%lx-%lx %4s %lx", &mapping->start, &mapping->end,
-				   permissions, &mapping->offset), 4);
+		CHECK(sscanf(line, "%lx-%lx %4s %lx", &mapping->start, &mapping->end,
+			     permissions, &mapping->offset) == 4);
 		if (!path || permissions[2] != 'x')
 			continue;
 		path[strcspn(path, "\n")] = 0;
@@ -106,11 +106,12 @@ static bool stack_is_right(const struct stack *stack)
 /* Prints the first sample and every wrong one. Returns whether all were right. */
 static bool sample(pid_t pid, enum context context, double seconds)
 {
+	const struct how how = { context, .helper = GET_STACKID };
 	unsigned int samples = 0, wrong = 0;
 
 	printf("\nFrom %s:\n", context_names[context]);
 	for (double end = now() + seconds; !samples || now() < end;) {
-		const struct stack *stack = capture_process(pid, HOW(context, .helper = GET_STACKID));
+		const struct stack *stack = capture_process(pid, how);
 
 		/* An NMI in the middle of a context switch may not read user memory. */
 		if (stack->length < OWN_FRAMES && keep_waiting(end, "a whole stack"))

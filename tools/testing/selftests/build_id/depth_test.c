@@ -10,7 +10,6 @@
 
 #define MAX_STACK "/proc/sys/kernel/perf_event_max_stack"
 #define FRAMES 300
-#define FRAMES_PER_BATCH 128
 #define FILES 7
 
 static void deep_stack(const void *argument)
@@ -29,8 +28,7 @@ static void deep_stack(const void *argument)
 	for (unsigned int i = 0; i < FRAMES - 1; i++)
 		expect_valid(stack, i, id_from_seed(i % FILES), PAGE + i);
 	expect_raw(stack, FRAMES - 1);
-	if (has_stats())
-		CHECK(stat_growth("vmas") <= (FRAMES / FRAMES_PER_BATCH + 1) * FILES + 1);
+	expect_growth("vmas", FILES + 1);
 }
 
 static void set_max_stack(long frames)

@@ -13,7 +13,7 @@
 #include "lib/mounts.h"
 #include "lib/runner.h"
 
-#define GIB (1ULL << 30)
+#define GIB (1024ULL * 1024 * 1024)
 
 static const struct good_file {
 	const char *name, *description;

@@ -16,9 +16,11 @@
 #include "lib/runner.h"
 #include "progs/records.h"
 #include "kfunc.skel.h"
+#include "vma_fields.skel.h"
 
 #define MAX_MAPPINGS 65536
 
+static const struct id no_id;
 static struct kfunc *skeleton;
 
 /* What readelf has said so far, shared between the cases because it is slow to start. */
@@ -83,14 +85,13 @@ static void expect_id(const struct file_record *record, struct id id)
 	CHECK_EQUAL(record->ret, id.size);
 	CHECK(!memcmp(record->id, id.bytes, sizeof(record->id)));
 	CHECK_EQUAL(record->small_ret, fits ? (long)id.size : -ENOSPC);
-	CHECK(!memcmp(record->small_id, fits ? id.bytes : (struct id){}.bytes,
-		      sizeof(record->small_id)));
+	CHECK(!memcmp(record->small_id, fits ? id.bytes : no_id.bytes, sizeof(record->small_id)));
 }
 
 static void expect_error(const struct file_record *record, int error)
 {
 	CHECK_EQUAL(record->ret, -error);
-	CHECK(!memcmp(record->id, (struct id){}.bytes, sizeof(record->id)));
+	CHECK(!memcmp(record->id, no_id.bytes, sizeof(record->id)));
 }
 
 static void expect_all_listed(const struct file_record *records, pid_t pid)
@@ -101,7 +102,7 @@ static void expect_all_listed(const struct file_record *records, pid_t pid)
 
 	CHECK(maps);
 	while (fgets(line, sizeof(line), maps)) {
-		CHECK_EQUAL(sscanf(line, "%lx-%*x %4s %*x %*s %lu", &start, permissions, &inode), 3);
+		CHECK(sscanf(line, "%lx-%*x %4s %*x %*s %lu", &start, permissions, &inode) == 3);
 		if (permissions[2] == 'x' && inode)
 			CHECK(find(records, pid, start)->ret > 0);
 	}
@@ -143,12 +144,11 @@ static void every_mapping(const void *unused)
 	stop_child(workload);
 }
 
-static void on_exec(const void *unused)
+static const struct file_record *exec_program(void)
 {
-	const struct fixture *program = fixture_load("workload-static");
 	pid_t child;
 
-	copy_file(program->path, "program");
+	copy_file(fixture_path("workload-static"), "program");
 	CHECK(bpf_program__attach(skeleton->progs.on_exec));
 	memset(&skeleton->bss->last_exec, 0, sizeof(skeleton->bss->last_exec));
 	child = spawn();
@@ -158,7 +158,12 @@ static void on_exec(const void *unused)
 		_exit(KSFT_FAIL);
 	}
 	TRY(waitpid(child, NULL, 0));
-	expect_id(&skeleton->bss->last_exec, program->id);
+	return &skeleton->bss->last_exec;
+}
+
+static void on_exec(const void *unused)
+{
+	expect_id(exec_program(), fixture_load("workload-static")->id);
 }
 
 static const struct answer {
@@ -193,7 +198,8 @@ static void special_file(const void *unused)
 	char *map;
 
 	image_create("disk", 1);
-	map = mmap(NULL, PAGE, PROT_READ, MAP_SHARED | MAP_POPULATE, loop_open("disk", O_RDONLY), 0);
+	map = mmap(NULL, PAGE, PROT_READ, MAP_SHARED | MAP_POPULATE,
+		   loop_open("disk", O_RDONLY), 0);
 	CHECK(map != MAP_FAILED);
 	expect_error(describe(map), EINVAL);
 }
@@ -213,12 +219,22 @@ static void absent_header(const void *unused)
 	}
 }
 
-static void overlayfs_exec(const void *unused)
+static void overlayfs(const void *unused)
 {
 	overlay_prepare();
 	overlay_mount();
 	TRY(chdir("merged"));
-	on_exec(NULL);
+	expect_error(exec_program(), EOPNOTSUPP);
+	expect_id(describe(map_file("program", 0, PAGE)), fixture_load("workload-static")->id);
+}
+
+static void old_iterator(const void *unused)
+{
+	struct vma_fields *old = vma_fields__open_and_load();
+	__u64 sum;
+
+	CHECK(old);
+	CHECK_EQUAL(read(open_iterator(old->progs.each_mapping), &sum, sizeof(sum)), sizeof(sum));
 }
 
 int main(int argc, char **argv)
@@ -230,7 +246,9 @@ int main(int argc, char **argv)
 	test_add(every_mapping, NULL, BOTH_WAYS,
 		 "an iterator lists every executable mapping of every process with its ID");
 	test_add(on_exec, NULL, BOTH_WAYS, "a tracing program gets the ID on exec");
-	test_add(overlayfs_exec, NULL, BOTH_WAYS, "a tracing program gets the ID on overlayfs");
+	test_add(overlayfs, NULL, BOTH_WAYS,
+		 "on overlayfs, the mapped file has an ID and the opened one gives EOPNOTSUPP");
+	test_add(old_iterator, NULL, KNOBS_ON, "iterators that do not check vm_file still load");
 	for (size_t i = 0; i < ARRAY_SIZE(answers); i++)
 		test_add(one_file, &answers[i], BOTH_WAYS, "the kfunc gives %s for %s",
 			 answers[i].error ? strerrorname_np(answers[i].error) : "the ID",

@@ -110,13 +110,13 @@ static void release_other(void)
 }
 
 /*
- * Spins in @chain while another thread is in mprotect() on @locked. That thread
+ * Takes @chain's stack while another thread is in mprotect() on @locked. That thread
  * stops just before it unlocks, so it has mmap_lock and that one VMA.
  */
 static const struct stack *capture_beside_writer(const struct chain *chain, char *locked,
 						 struct how how)
 {
-	memcpy(other.call, (long[7]){ SYS_mprotect, (long)locked, PAGE, PROT_READ },
+	memcpy(other.call, (long[7]) { SYS_mprotect, (long)locked, PAGE, PROT_READ },
 	       sizeof(other.call));
 	start_other();
 	/* A page fault or a new mapping would wait for the writer, so go through it all once. */
@@ -197,7 +197,7 @@ static void knob_takes_0_or_1(const void *knob)
 	static const char *const refused[] = { "2", "-1", "x", "10" };
 
 	for (long value = 0; value <= 1; value++) {
-		write_text(knob, text("%ld\n", value));
+		write_text(knob, text("%ld", value));
 		for (size_t i = 0; i < ARRAY_SIZE(refused); i++)
 			CHECK_EQUAL(try_write_text(knob, refused[i]), -EINVAL);
 		CHECK_EQUAL(read_number(knob), value);
@@ -207,7 +207,8 @@ static void knob_takes_0_or_1(const void *knob)
 int main(int argc, char **argv)
 {
 	static const enum context interrupts[] = { IN_NMI, IN_TIMER, IN_RAW_TRACEPOINT };
-	static const enum context beside_writer[] = { IN_SYSCALL, IN_TIMER, IN_SLEEPABLE };
+	/* No uprobe, because the breakpoint itself waits for mmap_lock. */
+	static const enum context beside_writer[] = { IN_SYSCALL, IN_TIMER, IN_SLEEPABLE_SYSCALL };
 	static const char *const passed[] = {
 		"mmap_lock_start_locking", "mmap_lock_acquire_returned", "mmap_lock_released",
 		"ma_read",
@@ -225,17 +226,19 @@ int main(int argc, char **argv)
 			 context_names[how.context]);
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(beside_writer); i++) {
-		const struct how how = { beside_writer[i] };
+		const struct how how = { beside_writer[i], .helper = GET_TASK_STACK };
 
 		test_add(writer_holds_mmap_lock, KEEP(how), KNOBS_ON,
-			 "beside a writer, only its VMA is raw from %s", context_names[how.context]);
+			 "beside a writer, only its VMA is raw from %s",
+			 context_names[how.context]);
 		test_add(writer_holds_mmap_lock, KEEP(how), KNOBS_OFF,
 			 "beside a writer, every frame is raw from %s", context_names[how.context]);
 	}
 	test_add(lookup_inside_mmap, NULL, KNOBS_ON, "a lookup inside mmap resolves");
 	test_add(lookup_inside_mmap, NULL, KNOBS_OFF, "a lookup inside mmap is raw_lock_taken");
 	for (size_t i = 0; i < ARRAY_SIZE(passed); i++) {
-		test_add(nested_lookup, passed[i], KNOBS_ON, "a lookup does not pass %s", passed[i]);
+		test_add(nested_lookup, passed[i], KNOBS_ON, "a lookup does not pass %s",
+			 passed[i]);
 		test_add(nested_lookup, passed[i], KNOBS_OFF, "a lookup does not recurse at %s",
 			 passed[i]);
 	}

@@ -75,7 +75,8 @@ static void expect_answer(const struct query *query, struct id want)
 	struct id got = query->ask("file");
 
 	if (memcmp(&got, &want, sizeof(got)))
-		fail("the ID is '%s', not '%s'", hex(got.bytes, got.size), hex(want.bytes, want.size));
+		fail("the ID is '%s', not '%s'", hex(got.bytes, got.size),
+		     hex(want.bytes, want.size));
 }
 
 static struct id place(const char *name)
@@ -99,7 +100,7 @@ static void gives_none(const void *argument)
 {
 	const struct query *query = argument;
 
-	place(query->fixture);
+	copy_file(fixture_path(query->fixture), "file");
 	expect_answer(query, (struct id){});
 }
 
@@ -139,7 +140,8 @@ static void add(const char *user, struct id (*ask)(const char *path))
 
 	for (size_t i = 0; i < ARRAY_SIZE(with_id); i++) {
 		query.fixture = with_id[i];
-		test_add(gives_id, KEEP(query), BOTH_WAYS, "%s gives the ID of %s", user, with_id[i]);
+		test_add(gives_id, KEEP(query), BOTH_WAYS, "%s gives the ID of %s", user,
+			 with_id[i]);
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(without); i++) {
 		query.fixture = without[i];

@@ -120,8 +120,9 @@ static void run_race(const void *argument)
 
 		lookups++;
 		if (frame_is_valid(stack, 0)) {
-			expect_valid(stack, 0, id_from_seed(frame_has_id(stack, 0, id_from_seed(1))),
-				     PAGE);
+			bool is_second = frame_has_id(stack, 0, id_from_seed(1));
+
+			expect_valid(stack, 0, id_from_seed(is_second), PAGE);
 			valid++;
 		} else {
 			expect_raw(stack, 0);

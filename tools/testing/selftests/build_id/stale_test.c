@@ -284,7 +284,7 @@ static void by_reused_address(void)
 		capture_arm(gettid(), NULL, HOW(IN_RAW_TRACEPOINT, "xfs_iget_recycle"));
 		close(TRY(open("file", O_RDONLY | O_CREAT, 0755)));
 		reused = capture_cancel();
-		/* Never opened for writing, so only the old inode's end can have dropped its entry. */
+		/* With no writer, only the old inode's end can have dropped its entry. */
 		expect_raw_at(map_file("file", PAGE, PAGE), "raw_not_elf");
 		TRY(unlink("file"));
 	}

@@ -20,6 +20,7 @@ const char *const context_names[NR_CONTEXTS] = {
 	[IN_CYCLES] = "a PMU cycles event",
 	[IN_NMI] = "an NMI",
 	[IN_SLEEPABLE] = "a sleepable uprobe",
+	[IN_SLEEPABLE_SYSCALL] = "a sleepable tracepoint",
 };
 
 const char *const helper_names[NR_HELPERS] = {
@@ -32,9 +33,14 @@ static struct capture *skeleton;
 static struct bpf_link *trigger, *nested, *holder;
 static struct how current;
 
+bool may_sleep(enum context context)
+{
+	return context == IN_SLEEPABLE || context == IN_SLEEPABLE_SYSCALL;
+}
+
 bool interrupts_are_off(enum context context)
 {
-	return context != IN_SYSCALL && context != IN_TRACEPOINT && context != IN_SLEEPABLE;
+	return context != IN_SYSCALL && context != IN_TRACEPOINT && !may_sleep(context);
 }
 
 bool lock_is_forbidden(enum context context)
@@ -45,8 +51,11 @@ bool lock_is_forbidden(enum context context)
 
 void capture_init(void)
 {
-	skeleton = capture__open_and_load();
-	if (!skeleton)
+	skeleton = capture__open();
+	CHECK(skeleton);
+	/* Older versions of libbpf have no section name for this. */
+	TRY(bpf_program__set_flags(skeleton->progs.on_syscall_sleepable, BPF_F_SLEEPABLE));
+	if (capture__load(skeleton))
 		fail("cannot load the BPF programs: %m");
 	attach_raw_tracepoint(skeleton->progs.on_syscall, "sys_enter");
 	attach_chain_probe(skeleton->progs.on_uprobe, -1);
@@ -62,6 +71,8 @@ static struct bpf_link *attach_trigger(pid_t tid)
 		link = bpf_program__attach(skeleton->progs.on_tracepoint);
 		CHECK(link);
 		return link;
+	case IN_SLEEPABLE_SYSCALL:
+		return attach_raw_tracepoint(skeleton->progs.on_syscall_sleepable, "sys_enter");
 	case IN_RAW_TRACEPOINT:
 		return attach_raw_tracepoint(skeleton->progs.on_raw_tracepoint,
 					     current.tracepoint ?: "sched_switch");
@@ -215,6 +226,7 @@ static void provoke(const struct chain *chain)
 	switch (current.context) {
 	case IN_SYSCALL:
 	case IN_TRACEPOINT:
+	case IN_SLEEPABLE_SYSCALL:
 		chain_syscall(chain, SYS_getppid);
 		break;
 	case IN_RAW_TRACEPOINT:

@@ -29,9 +29,11 @@ struct how {
 extern const char *const context_names[NR_CONTEXTS];
 extern const char *const helper_names[NR_HELPERS];
 
+bool may_sleep(enum context context);
+bool interrupts_are_off(enum context context);
+
 /* PREEMPT_RT cannot try mmap_lock with interrupts off, and with the knobs off it must. */
 bool lock_is_forbidden(enum context context);
-bool interrupts_are_off(enum context context);
 
 /* Loads the programs. Children may use them, one at a time. */
 void capture_init(void);

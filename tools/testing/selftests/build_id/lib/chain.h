@@ -22,7 +22,7 @@ void chain_push(struct chain *chain, const void *address);
 
 /* @call is the system call's number and six arguments. Returns a negative errno on failure. */
 long chain_call(const struct chain *chain, const long call[7]);
-#define chain_syscall(chain, ...) chain_call(chain, (const long[7]){ __VA_ARGS__ })
+#define chain_syscall(chain, ...) chain_call(chain, (const long[7]) { __VA_ARGS__ })
 
 /* Spins until *@flag is not zero. */
 void chain_spin(const struct chain *chain, const uint32_t *flag);

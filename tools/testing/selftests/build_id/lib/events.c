@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 #include <bpf/bpf.h>
+#include <sys/auxv.h>
 #include <sys/syscall.h>
 
 #include "../progs/nmi.h"
@@ -64,11 +65,12 @@ struct bpf_link *attach_raw_tracepoint(struct bpf_program *program, const char *
 
 struct bpf_link *attach_chain_probe(struct bpf_program *program, pid_t pid)
 {
-	extern const char __ehdr_start[];
+	/* The program headers are in the first page. */
+	const char *header = (char *)(getauxval(AT_PHDR) & -PAGE);
 
 	/* Linkers keep text at the same distance from the header in memory as in the file. */
 	return attached(bpf_program__attach_uprobe(program, false, pid, "/proc/self/exe",
-						   chain_probe_point - __ehdr_start),
+						   chain_probe_point - header),
 			"a uprobe");
 }
 

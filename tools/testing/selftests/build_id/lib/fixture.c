@@ -111,7 +111,7 @@ uintptr_t dump_vdso(pid_t pid, const char *path)
 	do {
 		CHECK(fgets(line, sizeof(line), maps));
 	} while (!strstr(line, "[vdso]"));
-	CHECK_EQUAL(sscanf(line, "%lx-%lx", &start, &end), 2);
+	CHECK(sscanf(line, "%lx-%lx", &start, &end) == 2);
 	image = malloc(end - start);
 	CHECK(image);
 	CHECK_EQUAL(pread(memory, image, end - start, start), end - start);

@@ -46,7 +46,7 @@ struct image image_from_seed(uint64_t seed)
 		.header = {
 			.e_ident = {
 				ELFMAG0, ELFMAG1, ELFMAG2, ELFMAG3, ELFCLASS64,
-				BYTE_ORDER == LITTLE_ENDIAN ? ELFDATA2LSB : ELFDATA2MSB, EV_CURRENT,
+				htole16(1) == 1 ? ELFDATA2LSB : ELFDATA2MSB, EV_CURRENT,
 			},
 			.e_type = ET_DYN,
 			.e_version = EV_CURRENT,

@@ -9,7 +9,7 @@
 
 /* Below the limits of the RCU stall and soft lockup detectors. */
 #define MAX_HOLD_NS (15 * 1000000000ULL)
-#define MAX_LOOPS (1 << 23)
+#define MAX_LOOPS (8 * 1024 * 1024)
 
 struct {
 	__uint(type, BPF_MAP_TYPE_STACK_TRACE);
@@ -90,6 +90,12 @@ SEC("raw_tp")
 int on_syscall(void *ctx)
 {
 	return capture(ctx, IN_SYSCALL, false);
+}
+
+SEC("raw_tp")
+int on_syscall_sleepable(void *ctx)
+{
+	return capture(ctx, IN_SLEEPABLE_SYSCALL, true);
 }
 
 SEC("tp/syscalls/sys_enter_getppid")

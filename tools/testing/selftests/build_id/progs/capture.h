@@ -21,6 +21,7 @@ enum context {
 	IN_CYCLES,
 	IN_NMI,
 	IN_SLEEPABLE,		/* the uprobe in chain_probe() */
+	IN_SLEEPABLE_SYSCALL,	/* sys_enter again, where only GET_TASK_STACK may sleep */
 	NR_CONTEXTS,
 };
 

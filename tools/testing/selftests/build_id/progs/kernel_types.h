@@ -5,8 +5,16 @@
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
+struct inode {
+	__u64 i_ino;
+};
+
 struct file {
-	unsigned int f_flags;
+	struct inode *f_inode;
+};
+
+struct mm_struct {
+	unsigned long start_brk;
 };
 
 struct task_struct {
@@ -19,6 +27,7 @@ struct vm_area_struct {
 	unsigned long vm_start;
 	unsigned long vm_end;
 	unsigned long vm_flags;
+	struct mm_struct *vm_mm;
 	struct file *vm_file;
 };
 
@@ -39,6 +48,7 @@ struct bpf_iter__task_vma {
 	struct bpf_iter_meta *meta;
 	struct task_struct *task;
 	struct vm_area_struct *vma;
+	struct file *file;
 };
 
 #pragma clang attribute pop

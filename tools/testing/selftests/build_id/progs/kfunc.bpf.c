@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Calls bpf_file_build_id() for every executable mapping, and at exec. */
 #include <linux/bpf.h>
-#include <linux/errno.h>
+#include <bpf/bpf_core_read.h>
 #include <bpf/bpf_helpers.h>
 #include <bpf/bpf_tracing.h>
 
@@ -20,10 +20,8 @@ struct file_record last_exec;
 static __always_inline void describe(struct file *file, struct file_record *record)
 {
 	__builtin_memset(record, 0xff, sizeof(*record));
-	if (!bpf_ksym_exists(bpf_file_build_id)) {
-		record->ret = -EOPNOTSUPP;
+	if (!bpf_ksym_exists(bpf_file_build_id))
 		return;
-	}
 	record->ret = bpf_file_build_id(file, record->id, sizeof(record->id));
 	record->small_ret = bpf_file_build_id(file, record->small_id, sizeof(record->small_id));
 }
@@ -38,7 +36,7 @@ int each_mapping(struct bpf_iter__task_vma *ctx)
 
 	if (!task || !vma || !(vma->vm_flags & VM_EXEC || vma->vm_start == also_list))
 		return 0;
-	file = vma->vm_file;
+	file = bpf_core_field_exists(ctx->file) ? ctx->file : vma->vm_file;
 	if (!file)
 		return 0;
 	describe(file, &record);

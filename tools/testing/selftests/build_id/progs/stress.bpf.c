@@ -8,7 +8,7 @@
 #include "nmi.h"
 #include "stress.h"
 
-#define RING_SIZE (1 << 22)
+#define RING_SIZE (4 * 1024 * 1024)
 
 struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);
@@ -112,7 +112,7 @@ static __always_inline int sample_tracepoint(void *ctx)
 {
 	__u64 cookie = bpf_get_attach_cookie(ctx);
 
-	if (bpf_get_prandom_u32() & cookie >> 32 || ring_is_crowded())
+	if (bpf_get_prandom_u32() & (cookie >> 32) || ring_is_crowded())
 		return 0;
 	return sample_worker(ctx, cookie);
 }

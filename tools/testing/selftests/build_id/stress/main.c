@@ -45,15 +45,16 @@ static void *keep_a_worker(void *first_seed)
 	for (int colour = 0; colour < COLOURS; colour++)
 		paths[colour] = worker_path(colour);
 	while (!is_over()) {
-		char *argv[] = { paths[rand_r(&seed) % COLOURS], text("%d", rand_r(&seed) | 1), NULL };
+		char *path = paths[rand_r(&seed) % COLOURS];
+		char *argument = text("%d", rand_r(&seed) | 1);
 		pid_t worker = spawn();
 
 		if (!worker) {
 			TRY(personality(ADDR_NO_RANDOMIZE));
-			TRY(execve(argv[0], argv, NULL));
+			TRY(execle(path, path, argument, NULL, NULL));
 		}
 		wait_for_success(worker);
-		free(argv[1]);
+		free(argument);
 	}
 	return NULL;
 }

@@ -8,7 +8,7 @@
 #include "sampler.h"
 #include "stress.skel.h"
 
-#define TIMER_HZ 250
+#define TIMER_HZ 100
 #define DRAIN_BATCH 1024
 
 static struct source_state {

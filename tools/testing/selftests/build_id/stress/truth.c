@@ -96,7 +96,7 @@ static bool is_right_in_program(const struct program *program, uint64_t ip,
 {
 	for (int i = 0; i < program->header.e_phnum; i++) {
 		const Elf64_Phdr *segment = &program->segments[i];
-		/* While exec maps the program, a segment covers the part that is not in the file. */
+		/* During exec, a segment may cover the part that is not in the file. */
 		uint64_t end = (segment->p_vaddr + segment->p_memsz + PAGE - 1) & -PAGE;
 
 		if (segment->p_type == PT_LOAD && ip >= (segment->p_vaddr & -PAGE) && ip < end &&
@@ -132,7 +132,7 @@ static void report(const struct sample *sample, unsigned int i)
 	static unsigned int reports;
 
 	if (reports++ < MAX_REPORTS)
-		ksft_print_msg("wrong: source %u, colour %d (was %d), frame %u at %#llx: %d %s %#llx\n",
+		ksft_print_msg("source %u colour %d (was %d) frame %u %#llx: %d %s %#llx\n",
 			       sample->source, sample->colour, sample->colour_before_exec, i,
 			       sample->ips[i], frame->status, hex(frame->build_id, ID_MAX),
 			       frame->offset);

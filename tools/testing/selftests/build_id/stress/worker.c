@@ -123,7 +123,8 @@ static void set_up(unsigned int *seed)
 	for (int slot = 0; slot < SLOTS; slot++) {
 		paths[slot] = slot_path(COLOUR, slot);
 		for (int lane = 0; lane < LANES; lane++)
-			chain_push(&chain, (char *)slot_address(lane, slot) + rand_r(seed) % SLOT_SIZE);
+			chain_push(&chain,
+				   (char *)slot_address(lane, slot) + rand_r(seed) % SLOT_SIZE);
 	}
 	chain_push(&chain, (char *)vdso + 0x100);
 	chain_push(&chain, set_up);
@@ -146,11 +147,11 @@ int main(int argc, char **argv)
 	}
 
 	if (!LOAD(counters->stop) && rand_r(&seed) % 4) {
-		char *next[] = { worker_path((COLOUR + 1) % COLOURS), text("%d", rand_r(&seed) | 1), 0 };
-
+		argv[0] = worker_path((COLOUR + 1) % COLOURS);
+		argv[1] = text("%d", rand_r(&seed) | 1);
 		count(EXEC, 0);
 		fail("execve: %s",
-		     strerror(-chain_syscall(&chain, SYS_execve, (long)next[0], (long)next)));
+		     strerror(-chain_syscall(&chain, SYS_execve, (long)argv[0], (long)argv)));
 	}
 	count(EXIT, 0);
 	return chain_syscall(&chain, SYS_exit_group, 0);
