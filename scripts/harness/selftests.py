@@ -10,7 +10,7 @@ def build(settings: Settings) -> None:
     output = settings.build_dir("selftests")
     with locked(output):
         files = overlay.update(settings)
-        inputs = overlay.digest(files, ("Documentation/", "include/", "kernel/", "mm/", "rust/"))
+        inputs = overlay.digest({name: files[name] for name in files if name.startswith("tools/")})
         stamp = output / "inputs.stamp"
         if holds(stamp, inputs):
             return
