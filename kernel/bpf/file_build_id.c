@@ -22,7 +22,9 @@ __bpf_kfunc_start_defs();
  *
  * Return: the length of the ID, or -EAGAIN, -ENOENT (no ID), -ENOEXEC (not a sound
  * ELF file), -EOVERFLOW (the ID is too long), -E2BIG (too many headers or notes),
- * -EINVAL (not a regular file) or -ENOSPC (@buf is too small).
+ * -EINVAL (not a regular file), -EBADF (O_PATH, or not open, as in the file_open hook),
+ * -EOPNOTSUPP (an overlayfs file; the file of a VMA that maps it works) or -ENOSPC
+ * (@buf is too small).
  */
 __bpf_kfunc int bpf_file_build_id(struct file *file, void *buf, u32 buf__sz)
 {
@@ -31,9 +33,16 @@ __bpf_kfunc int bpf_file_build_id(struct file *file, void *buf, u32 buf__sz)
 
 	memset(buf, 0, buf__sz);
 
-	/* Hooks also see files that are not open yet, or no longer. */
-	if (!(file->f_mode & FMODE_OPENED) || !file_count(file))
-		return -EINVAL;
+	/*
+	 * Hooks also see files that are not open yet or no longer, and O_PATH files.
+	 * Only ->open() sets up the keys and hashes that reading the inode needs.
+	 */
+	if (!(file->f_mode & FMODE_OPENED) || file->f_mode & FMODE_PATH || !file_count(file))
+		return -EBADF;
+
+	/* Finding the layer that has the data may sleep. */
+	if (file->f_path.dentry->d_flags & DCACHE_OP_REAL)
+		return -EOPNOTSUPP;
 
 	len = build_id_of_file_nofault(file, id, true);
 	if (len < 0)

@@ -9,6 +9,7 @@
 //! lock each VMA, and has [`file`] name what is mapped, from [`cache`] or with [`elf`]. All of that
 //! is safe code; C meets Rust in [`ffi`].
 
+mod bounded;
 #[cfg_attr(CONFIG_INODE_BUILD_ID, path = "cache/cache.rs")]
 #[cfg_attr(not(CONFIG_INODE_BUILD_ID), path = "no_cache.rs")]
 mod cache;

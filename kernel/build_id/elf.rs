@@ -7,6 +7,8 @@
 //! The file is untrusted and may change between two reads, so every structure is copied out once
 //! and the copy is parsed. Nothing here is specific to the kernel: host tests include this file.
 
+use core::num::NonZeroU32;
+
 /// The longest ID that the kernel's interfaces can carry.
 pub(crate) const ID_SIZE_MAX: usize = 20;
 
@@ -34,10 +36,12 @@ const NOTE_HEADER_SIZE: usize = 12;
 const ID_OFFSET: usize = NOTE_HEADER_SIZE + GNU.len();
 
 /// A build ID of 1 to [`ID_SIZE_MAX`] bytes.
+// Laid out like the status and ID of a frame, so that it is copied there as three words.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C, align(8))]
 pub(crate) struct BuildId {
+    len: NonZeroU32,
     padded: [u8; ID_SIZE_MAX],
-    len: u8,
 }
 
 impl BuildId {
@@ -47,7 +51,9 @@ impl BuildId {
     }
 
     pub(crate) fn bytes(&self) -> &[u8] {
-        self.padded.get(..self.len.into()).unwrap_or_default()
+        self.padded
+            .get(..self.len.get() as usize)
+            .unwrap_or_default()
     }
 }
 
@@ -369,10 +375,8 @@ fn id_of(note: &Record, size: u32) -> Result<BuildId, Flaw> {
     let mut padded: [u8; ID_SIZE_MAX] = note.bytes(ID_OFFSET);
     let padding = padded.get_mut(size as usize..).ok_or(Flaw::IdTooLong)?;
     padding.fill(0);
-    Ok(BuildId {
-        padded,
-        len: size as u8,
-    })
+    let len = NonZeroU32::new(size).ok_or(Flaw::NoId)?;
+    Ok(BuildId { len, padded })
 }
 
 /// Returns the first build ID in the file's note segments or, failing that, its note sections.

@@ -78,8 +78,8 @@ pub(crate) unsafe extern "C" fn build_id_resolve_stack(
     let mm = own_mm(current, owner);
     match Service::get() {
         None => frames.set_all_raw(),
-        Some(service) if may_fault => stack::resolve_sleepable(service, mm, &frames),
-        Some(service) => stack::resolve(service, mm, &frames),
+        Some(service) if may_fault => stack::resolve_sleepable(service, mm, frames),
+        Some(service) => stack::resolve(service, mm, frames),
     }
 }
 
@@ -141,7 +141,7 @@ pub(crate) unsafe extern "C" fn build_id_of_file_nofault(
 ) -> c_int {
     let name = |service, file: &LocalFile| {
         let (budget, rcu) = (&mut Budget::for_stack(), rcu::read_lock());
-        file::name(service, file.real_inode(), budget, &rcu, || read_later)
+        file::name(service, file.inode(), budget, &rcu, || read_later)
     };
     // SAFETY: By the safety requirement.
     unsafe { answer(file, id, name) }

@@ -7,14 +7,14 @@
 //! It is BPF memory: possibly unaligned, and writable from other CPUs. So no reference to it is
 //! ever formed, and nothing but an address is read back.
 
-use crate::{
-    elf::{
-        BuildId,
-        ID_SIZE_MAX, //
-    },
-    pending::Addresses,
+use crate::elf::{
+    BuildId,
+    ID_SIZE_MAX, //
 };
-use core::mem::offset_of;
+use core::{
+    marker::PhantomData,
+    mem::offset_of, //
+};
 use kernel::{
     bindings::{
         self,
@@ -42,7 +42,7 @@ static_assert!(ID_SIZE_MAX == bindings::BPF_BUILD_ID_SIZE as usize);
 pub(crate) struct Label([u64; ADDRESS]);
 
 impl Label {
-    const RAW: Self = Self::new(
+    pub(crate) const RAW: Self = Self::new(
         bindings::bpf_stack_build_id_status_BPF_STACK_BUILD_ID_IP,
         [0; ID_SIZE_MAX],
     );
@@ -66,73 +66,75 @@ impl Label {
 
 /// # Invariants
 ///
-/// `first` is valid for volatile reads and writes of `count` frames while `self` exists.
-pub(crate) struct Frames {
+/// `first` is valid for volatile reads and writes of `count` frames throughout `'a`.
+#[derive(Clone, Copy)]
+pub(crate) struct Frames<'a> {
     first: *mut Frame,
     count: usize,
+    _buffer: PhantomData<&'a ()>,
 }
 
-impl Frames {
+impl Frames<'_> {
     /// # Safety
     ///
-    /// `first` must be valid for reading and writing `count` frames while the result exists, and
+    /// `first` must be valid for reading and writing `count` frames for the result's lifetime, and
     /// the address of each must be initialized.
     pub(crate) unsafe fn new(first: *mut bpf_stack_build_id, count: usize) -> Self {
         // INVARIANT: By the safety requirement.
         Self {
             first: first.cast(),
             count,
+            _buffer: PhantomData,
         }
     }
 
     #[inline(always)]
-    fn word(&self, index: usize, word: usize) -> Option<*mut Word> {
-        let frame = self.first.wrapping_add(index).cast::<Word>();
-        (index < self.count && word <= ADDRESS).then(|| frame.wrapping_add(word))
+    fn frame(self, index: usize) -> Option<*mut Word> {
+        (index < self.count).then(|| self.first.wrapping_add(index).cast())
     }
 
+    /// Writes the first `N` words of a frame.
     #[inline(always)]
-    fn write(&self, index: usize, word: usize, value: u64) {
-        if let Some(place) = self.word(index, word) {
-            // SAFETY: `place` is inside the array, and a `Word` needs no alignment.
-            unsafe { place.write_volatile(Word(value)) };
+    fn write<const N: usize>(self, index: usize, words: [u64; N]) {
+        const { assert!(N <= ADDRESS + 1) };
+        let Some(frame) = self.frame(index) else {
+            return;
+        };
+        // A volatile store of a packed type takes a detour over the stack.
+        if self.first.cast::<u64>().is_aligned() {
+            for (at, word) in words.into_iter().enumerate() {
+                // SAFETY: The word is inside the array, and as aligned as the array is.
+                unsafe { frame.add(at).cast::<u64>().write_volatile(word) };
+            }
+        } else {
+            for (at, word) in words.into_iter().enumerate() {
+                // SAFETY: The word is inside the array, and a `Word` needs no alignment.
+                unsafe { frame.add(at).write_volatile(Word(word)) };
+            }
         }
     }
 
+    /// `value` is the offset of a valid frame, or the address of a raw one.
     #[inline(always)]
-    fn set_label(&self, index: usize, label: &Label) {
-        for (word, &value) in label.0.iter().enumerate() {
-            self.write(index, word, value);
-        }
+    pub(crate) fn set(self, index: usize, &Label([a, b, c]): &Label, value: u64) {
+        self.write(index, [a, b, c, value]);
+    }
+
+    /// Keeps the addresses, and zeroes the IDs.
+    #[cold]
+    pub(crate) fn set_all_raw(self) {
+        (0..self.count).for_each(|index| self.write(index, Label::RAW.0));
     }
 
     #[inline(always)]
-    pub(crate) fn set_valid(&self, index: usize, label: &Label, offset: u64) {
-        self.set_label(index, label);
-        self.write(index, ADDRESS, offset);
-    }
-
-    /// Keeps the address, and zeroes the ID.
-    #[inline(always)]
-    pub(crate) fn set_raw(&self, index: usize) {
-        self.set_label(index, &Label::RAW);
-    }
-
-    pub(crate) fn set_all_raw(&self) {
-        (0..self.count).for_each(|index| self.set_raw(index));
-    }
-}
-
-impl Addresses for Frames {
-    #[inline(always)]
-    fn count(&self) -> usize {
+    pub(crate) fn count(self) -> usize {
         self.count
     }
 
     #[inline(always)]
-    fn address(&self, index: usize) -> u64 {
-        // SAFETY: `place` is inside the array and initialized, and a `Word` needs no alignment.
-        let read = |place: *mut Word| unsafe { place.read_volatile() }.0;
-        self.word(index, ADDRESS).map_or(0, read)
+    pub(crate) fn address(self, index: usize) -> u64 {
+        // SAFETY: The word is inside the array and initialized, and a `Word` needs no alignment.
+        let read = |frame: *mut Word| unsafe { frame.add(ADDRESS).read_volatile() }.0;
+        self.frame(index).map_or(0, read)
     }
 }

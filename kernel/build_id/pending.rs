@@ -4,172 +4,183 @@
 //!
 //! Context: any. Nothing here is specific to the kernel: host tests include this file.
 //!
-//! This is a quicksort whose pivot is a whole mapping. Looking up one frame yields an address
-//! range; the frames inside it are settled, and the rest split into those below and those above.
-//! For `n` frames in `m` mappings that takes about `n log m` steps, and no memory per mapping.
+//! Frames are taken in order, and the answers for the last [`RANGES`] mappings are remembered.
+//! Before those are forgotten to make room, they settle their frames among the next [`WINDOW`].
 
-/// Frames are grouped this many at a time. `kernel.perf_event_max_stack` is 127 by default.
-pub(crate) const BATCH: usize = 128;
+use crate::bounded::Bounded;
 
-/// The smaller half is taken first, so at most log2([`BATCH`]) halves wait.
-const PARKED_MAX: usize = BATCH.ilog2() as usize;
+/// The most mappings that are remembered at a time.
+pub(crate) const RANGES: usize = 16;
 
-/// The addresses of a stack. They may change at any time, which must not derail the work.
-pub(crate) trait Addresses {
-    fn count(&self) -> usize;
-    fn address(&self, index: usize) -> u64;
+/// How far ahead a mapping settles frames. `kernel.perf_event_max_stack` is 127 by default.
+pub(crate) const WINDOW: usize = u128::BITS as usize;
+
+const HINTS: usize = 64;
+
+/// The frames of a stack. Their addresses may change at any time, which must not derail the work.
+pub(crate) trait Stack: Copy {
+    /// What is known about all the addresses of a mapping.
+    type Answer: Copy;
+
+    fn count(self) -> usize;
+    fn address(self, index: usize) -> u64;
+
+    /// Called once for each frame.
+    fn write(self, index: usize, address: u64, answer: &Self::Answer);
+
+    /// Called once for each answer, with the number of frames that got it.
+    fn tally(self, answer: &Self::Answer, frames: u32);
 }
 
-/// A range of positions in `Pending::order`.
-#[derive(Clone, Copy, Default)]
-struct Span {
-    start: u8,
-    end: u8,
+#[derive(Clone, Copy)]
+struct Range<A> {
+    start: u64,
+    len: u64,
+    answer: A,
+    frames: u32,
 }
 
-impl Span {
-    fn len(self) -> u8 {
-        self.end.wrapping_sub(self.start)
+impl<A> Range<A> {
+    #[inline(always)]
+    fn contains(&self, address: u64) -> bool {
+        address.wrapping_sub(self.start) < self.len
     }
 }
 
 /// The frames of a stack that are not settled yet.
-pub(crate) struct Pending<'a, A> {
-    stack: &'a A,
-    /// The index of the batch's first frame, and of the next batch's.
-    base: usize,
-    next_base: usize,
-    /// Indices of frames, counted from `base`.
-    order: [u8; BATCH],
-    current: Span,
-    parked: [Span; PARKED_MAX],
-    parked_count: usize,
-    /// The index and address of the frame that `pick` chose, until it is settled.
-    pivot: Option<(usize, u64)>,
+pub(crate) struct Pending<S: Stack> {
+    stack: S,
+    /// The frames before this one are settled.
+    cursor: usize,
+    /// Bit `n` says that the frame `cursor + n` is settled too.
+    settled: u128,
+    /// The address of the frame at `cursor`, while it waits for an answer.
+    asked: Option<u64>,
+    /// For a hash of an address, the range that is likely to contain it.
+    hints: [u8; HINTS],
+    ranges: Bounded<Range<S::Answer>, RANGES>,
 }
 
-impl<'a, A: Addresses> Pending<'a, A> {
-    pub(crate) fn new(stack: &'a A) -> Self {
+/// Neighbouring frames of one mapping are often within a few pages of each other.
+#[inline(always)]
+fn hint_for(address: u64) -> usize {
+    (((address >> 14) as u32).wrapping_mul(0x9e37_79b9) >> (u32::BITS - HINTS.ilog2())) as usize
+}
+
+impl<S: Stack> Pending<S> {
+    #[inline(always)]
+    pub(crate) fn new(stack: S) -> Self {
         Self {
             stack,
-            base: 0,
-            next_base: 0,
-            order: [0; BATCH],
-            current: Span::default(),
-            parked: [Span::default(); PARKED_MAX],
-            parked_count: 0,
-            pivot: None,
+            cursor: 0,
+            settled: 0,
+            asked: None,
+            hints: [0; HINTS],
+            ranges: Bounded::new(),
         }
     }
 
-    /// Chooses the frame to look up next, and returns its address. [`Self::settle`] must follow.
-    #[inline]
-    pub(crate) fn pick(&mut self) -> Option<u64> {
-        if self.current.len() == 0 {
-            self.current = self.unpark().or_else(|| self.next_batch())?;
-        }
-        let Span { start, end } = self.current;
-        let middle = usize::from(start.wrapping_add(self.current.len() / 2));
-        let last = end.wrapping_sub(1);
-        let frame = self.order[middle % BATCH];
-        self.order[middle % BATCH] = self.order[usize::from(last) % BATCH];
-        self.current.end = last;
-
-        let index = self.base.wrapping_add(frame.into());
-        self.pivot = Some((index, self.stack.address(index)));
-        self.picked()
-    }
-
-    /// Returns the address of the frame that is picked and not yet settled.
-    #[inline]
-    pub(crate) fn picked(&self) -> Option<u64> {
-        self.pivot.map(|(_, address)| address)
-    }
-
-    /// Settles the picked frame, and the others among the `len` addresses from `start`.
+    /// Settles frames until one is in no known mapping, and returns its address.
     ///
-    /// Calls `write` with the index and address of each, and returns how many there were.
+    /// It returns the same address until [`Self::answer`] is called.
     #[inline(always)]
-    pub(crate) fn settle(&mut self, start: u64, len: u64, write: impl Fn(usize, u64)) -> usize {
-        let Some((index, address)) = self.pivot.take() else {
-            return 0;
-        };
-        write(index, address);
+    pub(crate) fn ask(&mut self) -> Option<u64> {
+        if self.asked.is_none() {
+            self.asked = self.advance();
+        }
+        self.asked
+    }
 
-        let (stack, base, whole) = (self.stack, self.base, self.current);
-        let mut below_end = usize::from(whole.start);
-        let mut above_start = usize::from(whole.end);
-        let mut at = below_end;
-        while at < above_start {
-            let frame = self.order[at % BATCH];
-            let index = base.wrapping_add(frame.into());
+    #[inline(never)]
+    fn advance(&mut self) -> Option<u64> {
+        let stack = self.stack;
+        while self.settled != 0 {
+            if self.settled & 1 == 0 {
+                let address = stack.address(self.cursor);
+                if !self.settle(stack, self.cursor, address) {
+                    return Some(address);
+                }
+            }
+            self.step();
+        }
+        // The usual case, with nothing to skip.
+        for index in self.cursor..stack.count() {
             let address = stack.address(index);
-            if address.wrapping_sub(start) < len {
-                write(index, address);
-                at = at.wrapping_add(1);
-            } else if address < start {
-                self.order[below_end % BATCH] = frame;
-                below_end = below_end.wrapping_add(1);
-                at = at.wrapping_add(1);
-            } else {
-                above_start = above_start.wrapping_sub(1);
-                self.order[at % BATCH] = self.order[above_start % BATCH];
-                self.order[above_start % BATCH] = frame;
+            if !self.settle(stack, index, address) {
+                self.cursor = index;
+                return Some(address);
             }
         }
-
-        let below = Span {
-            end: below_end as u8,
-            ..whole
-        };
-        let above = Span {
-            start: above_start as u8,
-            ..whole
-        };
-        self.split(below, above);
-        above_start.wrapping_sub(below_end).wrapping_add(1)
+        self.cursor = stack.count();
+        None
     }
 
-    #[inline]
-    fn split(&mut self, one: Span, other: Span) {
-        let (smaller, larger) = if one.len() < other.len() {
-            (one, other)
-        } else {
-            (other, one)
-        };
-        self.current = larger;
-        if smaller.len() != 0 {
-            if let Some(place) = self.parked.get_mut(self.parked_count) {
-                *place = larger;
-                self.parked_count = self.parked_count.wrapping_add(1);
-                self.current = smaller;
+    #[inline(always)]
+    fn step(&mut self) {
+        self.cursor = self.cursor.wrapping_add(1);
+        self.settled >>= 1;
+    }
+
+    /// Returns whether a known mapping had the frame's answer.
+    #[inline(always)]
+    fn settle(&mut self, stack: S, index: usize, address: u64) -> bool {
+        let hint = &mut self.hints[hint_for(address)];
+        let ranges = self.ranges.items();
+        let range = match ranges.get_mut(usize::from(*hint)) {
+            Some(range) if range.contains(address) => range,
+            _ => {
+                let mut known = ranges.iter_mut().enumerate();
+                let Some((at, range)) = known.find(|(_, range)| range.contains(address)) else {
+                    return false;
+                };
+                *hint = at as u8;
+                range
             }
-        }
+        };
+        range.frames = range.frames.wrapping_add(1);
+        stack.write(index, address, &range.answer);
+        true
     }
 
-    fn unpark(&mut self) -> Option<Span> {
-        self.parked_count = self.parked_count.checked_sub(1)?;
-        self.parked.get(self.parked_count).copied()
+    /// Gives the answer for the frame that was asked about, and for `len` addresses from `start`.
+    #[inline(always)]
+    pub(crate) fn answer(&mut self, start: u64, len: u64, answer: S::Answer) {
+        let Some(address) = self.asked.take() else {
+            return;
+        };
+        self.stack.write(self.cursor, address, &answer);
+        self.step();
+        if self.ranges.items().len() == RANGES {
+            self.make_room();
+        }
+        self.hints[hint_for(address)] = self.ranges.items().len() as u8;
+        self.ranges.push(Range {
+            start,
+            len,
+            answer,
+            frames: 1,
+        });
     }
 
-    fn next_batch(&mut self) -> Option<Span> {
-        let len = self.stack.count().saturating_sub(self.next_base).min(BATCH);
-        if len == 0 {
-            return None;
-        }
-        self.base = self.next_base;
-        self.next_base = self.base.wrapping_add(len);
-        // Eight indices at a time.
-        let mut eight = u64::from_ne_bytes([0, 1, 2, 3, 4, 5, 6, 7]);
-        for chunk in self.order.chunks_exact_mut(8).take(len.div_ceil(8)) {
-            if let Some(chunk) = chunk.first_chunk_mut() {
-                *chunk = eight.to_ne_bytes();
+    #[cold]
+    fn make_room(&mut self) {
+        let stack = self.stack;
+        let mut bit = 1;
+        for index in (self.cursor..stack.count()).take(WINDOW) {
+            if self.settled & bit == 0 && self.settle(stack, index, stack.address(index)) {
+                self.settled |= bit;
             }
-            eight = eight.wrapping_add(u64::from_ne_bytes([8; 8]));
+            bit <<= 1;
         }
-        Some(Span {
-            start: 0,
-            end: len as u8,
-        })
+        self.tally();
+    }
+
+    /// Reports the remembered answers, and forgets them. To be called when nothing is left to ask.
+    #[inline(always)]
+    pub(crate) fn tally(&mut self) {
+        for range in self.ranges.items() {
+            self.stack.tally(&range.answer, range.frames);
+        }
+        self.ranges.clear();
     }
 }

@@ -17,15 +17,16 @@ use crate::{
         Visitor, //
     },
     pending::{
-        Addresses,
-        Pending, //
+        Pending,
+        Stack, //
     },
     source::Budget,
     stats::{
         Event,
         HeldBy,
         Origin,
-        Raw, //
+        Raw,
+        Stats, //
     },
     vdso,
     Service, //
@@ -92,49 +93,94 @@ fn backing(vma: &VmaRef) -> Result<&LocalFile, Name> {
     }
 }
 
+/// What the frames in one mapping get.
+#[derive(Clone, Copy)]
+struct Answer {
+    label: Label,
+    /// Added to an address, this gives the offset. It is zero for a raw frame.
+    bias: u64,
+    counted_as: Result<(HeldBy, Origin), Raw>,
+}
+
+/// The frames, and where they are counted.
+#[derive(Clone, Copy)]
+struct Output<'a> {
+    frames: Frames<'a>,
+    stats: &'a Stats,
+}
+
+impl Stack for Output<'_> {
+    type Answer = Answer;
+
+    #[inline(always)]
+    fn count(self) -> usize {
+        self.frames.count()
+    }
+
+    #[inline(always)]
+    fn address(self, index: usize) -> u64 {
+        self.frames.address(index)
+    }
+
+    #[inline(always)]
+    fn write(self, index: usize, address: u64, answer: &Answer) {
+        self.frames
+            .set(index, &answer.label, address.wrapping_add(answer.bias));
+    }
+
+    #[inline(always)]
+    fn tally(self, answer: &Answer, frames: u32) {
+        match answer.counted_as {
+            Ok((held_by, origin)) => {
+                self.stats.add(held_by, frames as usize);
+                self.stats.add(origin, frames as usize);
+            }
+            Err(reason) => self.stats.add(reason, frames as usize),
+        }
+    }
+}
+
 struct Lookup<'a> {
     service: &'static Service,
-    frames: &'a Frames,
-    pending: Pending<'a, Frames>,
+    pending: Pending<Output<'a>>,
     budget: Budget,
     vmas: usize,
 }
 
 impl<'a> Lookup<'a> {
     #[inline(always)]
-    fn new(service: &'static Service, frames: &'a Frames) -> Self {
+    fn new(service: &'static Service, frames: Frames<'a>) -> Self {
+        let stats = &service.stats;
         Self {
             service,
-            frames,
-            pending: Pending::new(frames),
+            pending: Pending::new(Output { frames, stats }),
             budget: Budget::for_stack(),
             vmas: 0,
         }
     }
 
-    /// Leaves the picked frame raw, with the others among the `len` addresses from `start`.
+    /// Leaves raw the frame that was asked about, and others in the `len` addresses from `start`.
     #[inline(never)]
-    fn settle_raw(&mut self, start: u64, len: u64, reason: Raw) {
-        let frames = self.frames;
-        let count = self
-            .pending
-            .settle(start, len, |index, _| frames.set_raw(index));
-        self.service.stats.add(reason, count);
+    fn answer_raw(&mut self, start: u64, len: u64, reason: Raw) {
+        let answer = Answer {
+            label: Label::RAW,
+            bias: 0,
+            counted_as: Err(reason),
+        };
+        self.pending.answer(start, len, answer);
     }
 
     /// Leaves every unsettled frame raw.
     #[cold]
     fn give_up(&mut self, reason: Raw) {
-        if self.pending.picked().is_some() {
-            self.settle_raw(0, u64::MAX, reason);
-        }
-        while self.pending.pick().is_some() {
-            self.settle_raw(0, u64::MAX, reason);
+        while self.pending.ask().is_some() {
+            self.answer_raw(0, u64::MAX, reason);
         }
     }
 
     #[inline(always)]
-    fn finish(&self) {
+    fn finish(&mut self) {
+        self.pending.tally();
         self.service.stats.add(Event::Stacks, 1);
         self.service.stats.add(Event::Vmas, self.vmas);
     }
@@ -145,7 +191,7 @@ impl Visitor for Lookup<'_> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<u64> {
-        self.pending.pick()
+        self.pending.ask()
     }
 
     #[inline(always)]
@@ -164,27 +210,28 @@ impl Visitor for Lookup<'_> {
     fn done(&mut self, outcome: Result<(Mapping<Name>, HeldBy), Raw>) {
         let (mapping, held_by) = match outcome {
             Ok(seen) => seen,
-            Err(reason) => return self.settle_raw(self.pending.picked().unwrap_or(0), 1, reason),
+            Err(reason) => {
+                let address = self.pending.ask().unwrap_or(0);
+                return self.answer_raw(address, 1, reason);
+            }
         };
         self.vmas = self.vmas.wrapping_add(1);
-        let (id, origin) = match mapping.content {
-            Ok(name) => name,
-            Err(reason) => return self.settle_raw(mapping.start, mapping.len, reason),
-        };
-        let (frames, label) = (self.frames, Label::valid(&id));
-        let bias = mapping.file_offset.wrapping_sub(mapping.start);
-        let count = self
-            .pending
-            .settle(mapping.start, mapping.len, |index, address| {
-                frames.set_valid(index, &label, address.wrapping_add(bias));
-            });
-        self.service.stats.add(held_by, count);
-        self.service.stats.add(origin, count);
+        match mapping.content {
+            Ok((id, origin)) => {
+                let answer = Answer {
+                    label: Label::valid(&id),
+                    bias: mapping.file_offset.wrapping_sub(mapping.start),
+                    counted_as: Ok((held_by, origin)),
+                };
+                self.pending.answer(mapping.start, mapping.len, answer);
+            }
+            Err(reason) => self.answer_raw(mapping.start, mapping.len, reason),
+        }
     }
 }
 
 #[cold]
-fn refuse(service: &Service, frames: &Frames, reason: Raw) {
+fn refuse(service: &Service, frames: Frames<'_>, reason: Raw) {
     frames.set_all_raw();
     service.stats.add(Event::Stacks, 1);
     service.stats.add(reason, frames.count());
@@ -192,7 +239,7 @@ fn refuse(service: &Service, frames: &Frames, reason: Raw) {
 
 /// Resolves `frames` without sleeping.
 #[inline(always)]
-pub(crate) fn resolve(service: &'static Service, mm: OwnMm<'_>, frames: &Frames) {
+pub(crate) fn resolve(service: &'static Service, mm: OwnMm<'_>, frames: Frames<'_>) {
     let mm = match mm {
         Ok(mm) => mm,
         Err(reason) => return refuse(service, frames, reason),
@@ -228,7 +275,7 @@ impl Visitor for PinFile {
 
 /// Resolves `frames`, reading from disk what is not in memory.
 #[inline(never)]
-pub(crate) fn resolve_sleepable(service: &'static Service, mm: OwnMm<'_>, frames: &Frames) {
+pub(crate) fn resolve_sleepable(service: &'static Service, mm: OwnMm<'_>, frames: Frames<'_>) {
     let mm = match mm {
         Ok(mm) => mm,
         Err(reason) => return refuse(service, frames, reason),

@@ -3,12 +3,6 @@
 #include <linux/fs.h>
 #include <linux/uio.h>
 
-__rust_helper struct inode *rust_helper_file_real_inode(struct file *file)
-{
-	/* D_REAL_DATA may have to look the file up, and so sleep. */
-	return d_inode(d_real(file->f_path.dentry, D_REAL_METADATA));
-}
-
 __rust_helper loff_t rust_helper_i_size_read_nowait(const struct inode *inode)
 {
 	/* On 32 bits, i_size_read() waits for a writer that an NMI may have interrupted. */

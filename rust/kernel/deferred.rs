@@ -171,9 +171,10 @@ impl<T: Deferred> PinnedDrop for Mailbox<T> {
 /// *reservation.value() = Some(Add(5));
 /// drop(reservation);
 ///
-/// slot.flush();
+/// while slot.is_busy() {
+///     slot.flush();
+/// }
 /// assert!(second_refused);
-/// assert!(!slot.is_busy());
 /// assert_eq!(TOTAL.load(Relaxed), 5);
 /// # Ok::<(), Error>(())
 /// ```
@@ -214,7 +215,7 @@ impl<T: Deferred> Slot<T> {
         self.irq_work.handler().state.load(Acquire) != FREE
     }
 
-    /// Waits for a value whose [`Reservation`] was dropped before this call. May sleep.
+    /// Sleeps while a value is being dealt with. It can return early: check [`Slot::is_busy`].
     ///
     /// As with [`IrqWork::sync`], only one task at a time may wait.
     pub fn flush(&self) {

@@ -8,6 +8,7 @@ use crate::{
     bindings,
     container_of,
     prelude::*,
+    sync::rcu,
     types::Opaque, //
 };
 
@@ -91,7 +92,9 @@ impl<T: Handler> IrqWork<T> {
         unsafe { bindings::irq_work_queue(self.work.get()) }
     }
 
-    /// Waits until the work is neither queued nor running. May sleep.
+    /// Waits until the work is not queued, and a run of it has ended. May sleep.
+    ///
+    /// If runs overlapped on several CPUs, the others may still be going on.
     ///
     /// C keeps room for one waiter: of several at once, some may never be woken.
     #[inline]
@@ -115,5 +118,7 @@ impl<T: Handler> IrqWork<T> {
 impl<T: Handler> PinnedDrop for IrqWork<T> {
     fn drop(self: Pin<&mut Self>) {
         self.sync();
+        // For overlapping runs: each has interrupts off or, on PREEMPT_RT, holds the RCU read lock.
+        rcu::synchronize_rcu();
     }
 }

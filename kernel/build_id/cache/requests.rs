@@ -117,7 +117,8 @@ impl Requests {
     /// Waits for the fills on a superblock that has no open file left. May sleep.
     pub(super) fn flush(&self, super_block: usize) {
         for request in self.0.iter() {
-            if request.super_block.load(Acquire) == super_block && request.fill.is_busy() {
+            // Only seeing the slot free, or in other hands, proves that the fill is over.
+            while request.super_block.load(Acquire) == super_block && request.fill.is_busy() {
                 let _only_waiter = request.waiter.lock();
                 request.fill.flush();
             }

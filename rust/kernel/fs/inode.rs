@@ -36,7 +36,6 @@ use crate::{
 /// # let file = kernel::fs::Inode::test_file(b"build id")?;
 /// assert!(file.inode().is_regular());
 /// assert_eq!(file.inode().size(), 8);
-/// assert_eq!(file.real_inode().as_ptr(), file.inode().as_ptr());
 /// assert_eq!(&read_tail(&file)?, b"d id");
 /// assert_eq!(file.read_exact_at(6, &mut [0; 4]), Err(ENODATA));
 /// # Ok::<(), Error>(())
@@ -128,14 +127,6 @@ impl LocalFile {
     pub fn inode(&self) -> &Inode {
         // SAFETY: `f_inode` never changes, and an open file keeps it and its mount alive.
         unsafe { Inode::from_raw((*self.as_ptr()).f_inode) }
-    }
-
-    /// Like [`LocalFile::inode`], but looks through overlayfs to the topmost layer with the file.
-    #[inline]
-    pub fn real_inode(&self) -> &Inode {
-        // SAFETY: An open file keeps its dentry alive, and an overlay keeps the dentries and
-        // mounts of its layers.
-        unsafe { Inode::from_raw(bindings::file_real_inode(self.as_ptr())) }
     }
 
     /// Fills `buf` from `offset` with a buffered read. May sleep.

@@ -244,6 +244,7 @@ impl Drop for PageCacheReader<'_> {
 
 #[inline]
 fn mapping(inode: &Inode) -> *mut bindings::address_space {
-    // SAFETY: The inode is valid, and only device nodes change their `i_mapping`.
-    unsafe { (*inode.as_ptr()).i_mapping }
+    // Not `i_mapping`, which a file system may point at another inode's pages for a while.
+    // SAFETY: The inode is valid.
+    unsafe { &raw mut (*inode.as_ptr()).i_data }
 }
