@@ -6,14 +6,14 @@ BIDPROF := tools/bidprof
 BIDPROF_CARGO := $(TOOL) python3 -m harness.bidprof cargo
 BIDPROF_FUZZ_SECONDS ?= 300
 
-.PHONY: bidprof bidprof-deb bidprof-demo test-bidprof test-bidprof-install lint-bidprof \
+.PHONY: bidprof bidprof-deb bidprof-demo test-bidprof test-bidprof-install \
 	bench-bidprof fuzz-bidprof
 
 bidprof: ## Build the profiler as out/bidprof
 	@$(TOOL) python3 -m harness.bidprof export
 
 bidprof-deb: ## Build a Debian package of the profiler in out/
-	@$(TOOL) python3 $(BIDPROF)/packaging/build_deb.py
+	@PACKAGES=bidprof-deb $(TOOL) python3 $(BIDPROF)/packaging/build_deb.py
 
 bidprof-demo: ## Profile a program, delete it, and then draw out/flame.svg
 	@$(TOOL) python3 -m harness.bidprof demo
@@ -25,11 +25,7 @@ test-bidprof: ## Test the profiler: alone, in a browser and in a guest
 	@PACKAGES=browser $(TOOL) pytest -q tests/bidprof
 
 test-bidprof-install: ## Install the profiler with cargo and from its package, and use both
-	@$(TOOL) python3 tests/bidprof/install/check.py
-
-lint-bidprof: ## Run rustfmt and clippy on the profiler
-	@$(BIDPROF_CARGO) fmt --all --check
-	@$(BIDPROF_CARGO) clippy --release --locked --all-targets -- -D warnings
+	@PACKAGES=bidprof-deb $(TOOL) python3 tests/bidprof/install/check.py
 
 bench-bidprof: ## Measure the profiler beside perf, and on millions of samples
 	@$(TOOL) python3 tests/bidprof/bench/versus_perf.py

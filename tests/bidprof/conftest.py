@@ -1,6 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
 import pytest
-
 from harness import bidprof, settings
 
 

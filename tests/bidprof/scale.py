@@ -7,10 +7,9 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from harness import bidprof, process, settings
 from recordings import SAMPLES, STACK, Recording, block, encode
 from support import BIDPROF, build_id, output, segments
-
-from harness import bidprof, process, settings
 
 FORMATS = ("top", "folded", "svg", "pprof")
 MILLION = 1_000_000

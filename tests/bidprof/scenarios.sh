@@ -1,7 +1,7 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# Usage: scenarios.sh [SCENARIO]...
+# Usage: scenarios.sh [FUNCTION]...
 #
 # Makes recordings in the guest, for test_record.py to judge outside it. That has
 # put the programs in /share/files.tar, and finds NAME.bid, NAME.log and NAME.status
@@ -16,8 +16,8 @@ mkdir -m 777 $out
 
 # capture NAME COMMAND...
 capture() {
-	echo "${SECONDS}s $1"
-	timeout --foreground --signal=KILL 300 "${@:2}" &>"$out/$1.log"
+	echo "# $1"
+	"${@:2}" &>"$out/$1.log"
 	echo $? >"$out/$1.status"
 }
 
@@ -25,8 +25,8 @@ capture() {
 record() { capture "$1" bidprof record -o "$out/$1.bid" "${@:2}"; }
 
 await() {
-	local deadline=$((SECONDS + 300))
-	until "$@" || ((SECONDS > deadline)); do sleep 0.2; done
+	local tries=100
+	until "$@" || ((--tries == 0)); do sleep 0.2; done
 }
 
 has_function() { bidprof report -f folded "$out/$1.bid" 2>/dev/null | grep -q ";$2"; }
@@ -48,25 +48,26 @@ stop() {
 }
 
 scenario_family() {
-	third 999000 &
-	record family -- bash -c 'spin 400 thread; (first 400; true); exit 7'
+	third -1 &
+	local bystander=$!
+	record family -- bash -c 'spin 30 thread; (first 30; true); exit 7'
 	record_until all hot_third INT -a
-	stop $!
+	stop $bystander
 }
 
 scenario_short_lived() {
 	# shellcheck disable=SC2016 # expanded by the inner shell
-	record short_lived -- bash -c 'for ((i = 0; i < 300; i++)); do static 2; done'
+	record short_lived -- bash -c 'for ((i = 0; i < 300; i++)); do static 1 rounds; done'
 }
 
 scenario_deleted() {
 	cp /tmp/bin/doomed .
-	record deleted -- bash -c './doomed 600; rm doomed'
+	record deleted -- bash -c './doomed 30; rm doomed'
 }
 
 scenario_deleted_before() {
 	cp /tmp/bin/doomed_early .
-	bash -c './doomed_early 999000 thread & echo $! >pid; wait' 2>/dev/null &
+	bash -c './doomed_early -1 thread & echo $! >pid; wait' 2>/dev/null &
 	await test -s pid
 	await has_mapped_libc "$(<pid)" doomed_early
 	rm doomed_early
@@ -77,10 +78,10 @@ scenario_deleted_before() {
 scenario_replaced() {
 	cp /tmp/bin/old app
 	# shellcheck disable=SC2016 # expanded by the inner shell
-	record replaced -- bash -c './app 999000 &
-		until [[ /proc/$!/exe -ef app ]]; do sleep 0.1; done
-		cp /tmp/bin/new next; mv next app; ./app 600; kill $!; wait
-		cp /tmp/bin/rewritten app; ./app 600'
+	record replaced -- bash -c './app -1 &
+		until [[ /proc/$!/exe -ef app ]]; do sleep 0.1; done; sleep 0.2
+		cp /tmp/bin/new next; mv next app; ./app 30; kill $!; wait
+		cp /tmp/bin/rewritten app; ./app 30'
 }
 
 # The path /tmp/app holds `host` outside the container.
@@ -88,10 +89,10 @@ scenario_container() {
 	cp /tmp/bin/host /tmp/app
 	# shellcheck disable=SC2016 # expanded by the inner shell
 	local enter='mount --bind "/tmp/bin/$0" /tmp/app && exec /tmp/app "$1"'
-	record container -- unshare --mount --pid --fork sh -c "$enter" boxed 600
-	record container_long_id -- unshare --mount --pid --fork sh -c "$enter" boxed_long_id 600
+	record container -- unshare --mount --pid --fork sh -c "$enter" boxed 30
+	record container_long_id -- unshare --mount --pid --fork sh -c "$enter" boxed_long_id 30
 
-	unshare --mount sh -c "$enter" boxed_early 999000 &
+	unshare --mount sh -c "$enter" boxed_early -1 &
 	await has_mapped_libc $! app
 	local pid=$!
 	capture id_pid bidprof id --pid $pid
@@ -105,12 +106,12 @@ scenario_overlay() {
 	cp /tmp/bin/layered lower/tmp/app
 	record overlay -- unshare --mount sh -c \
 		'mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=work x root &&
-		exec chroot root /tmp/app 600'
+		exec chroot root /tmp/app 30'
 }
 
 scenario_inside_container() {
 	capture inside unshare --pid --fork --mount-proc \
-		bidprof record -o $out/inside.bid -- bash -c 'first 400; unshare --pid --fork third 400'
+		bidprof record -o $out/inside.bid -- bash -c 'first 30; unshare --pid --fork third 30'
 }
 
 scenario_cold_ext4() {
@@ -119,41 +120,42 @@ scenario_cold_ext4() {
 	cp /tmp/bin/cold files
 	mkfs.ext4 -q -d files disk
 	mount -o loop disk mounted
-	record cold -- mounted/cold 600
+	record cold -- mounted/cold 30
 	umount mounted
 }
 
 scenario_stripped() {
-	record stripped --no-store -- stripped 400
+	record stripped --no-store -- stripped 30
 	capture system_debug unshare --mount sh -c \
 		"mount --bind /share/debug /usr/lib/debug && bidprof report -f folded $out/stripped.bid"
 }
 
 scenario_odd_programs() {
-	record odd -- bash -c 'no_id 400; short_id 400; compat 400; spin 400 jit'
-	record vdso --no-store -- spin 1500 clock
-	record deep -- spin 400 deep
-	record no_frame_pointers -- frameless 1000
-	record frame_pointers -F 499 -- static 1000
+	record odd -- bash -c 'no_id 30; short_id 30; compat 30; spin 30 jit'
+	record vdso --no-store -- spin 100 clock
+	record deep -- spin 30 deep
+	record no_frame_pointers -- frameless 100
+	record frame_pointers -F 499 -- static 100
 }
 
 scenario_kernel() {
-	record_until kernel read_zero INT -- dd if=/dev/zero of=/dev/null bs=1M
+	record kernel -- dd if=/dev/zero of=/dev/null bs=1M count=100
 	capture id_kernel bidprof id --kernel
 }
 
 scenario_endings() {
-	first 999000 &
+	first -1 &
 	local pid=$!
 	record_until killed hot_first KILL -p $pid
+	record_until interrupted hot_third INT -- third -1
 	record timed -d 0.5 -- sleep 999
 	capture live script -qec "bidprof record -o $out/live.bid -d 1 -p $pid" /dev/null
 
 	mkdir small
 	mount -t tmpfs -o size=8k tmpfs small
-	capture full bidprof record -o small/full.bid -- bash -c 'while true; do first 20; done'
+	capture full bidprof record -o small/full.bid -- bash -c 'while true; do first 2; done'
 	cp small/full.bid $out
-	record full_store --store small -- first 400
+	record full_store --store small -- first 30
 	umount small
 	stop $pid
 }
@@ -161,7 +163,7 @@ scenario_endings() {
 scenario_lost() {
 	# shellcheck disable=SC2016 # expanded by the inner shell
 	record lost --probe kprobe/read_zero -- bash -c \
-		'kill -STOP $PPID; dd if=/dev/zero of=/dev/null bs=1 count=30000; kill -CONT $PPID'
+		'kill -STOP $PPID; dd if=/dev/zero of=/dev/null bs=1 count=20000; kill -CONT $PPID'
 }
 
 scenario_probes() {
@@ -203,20 +205,27 @@ scenario_users() {
 	local nobody=(setpriv --reuid 65534 --regid 65534 --clear-groups) caps=+bpf,+perfmon
 	capture unprivileged "${nobody[@]}" bidprof record -o $out/unprivileged.bid -a
 	capture capable "${nobody[@]}" --inh-caps $caps --ambient-caps $caps \
-		bidprof record -o $out/capable.bid --no-store -- first 400
+		bidprof record -o $out/capable.bid --no-store -- first 30
 
 	install -d -o 65534 /tmp/home
 	echo 'user:x:65534:65534::/tmp/home:/bin/sh' >passwd
 	env -u BIDPROF_STORE SUDO_UID=65534 unshare --mount sh -c \
-		'mount --bind passwd /etc/passwd && bidprof record -q -o /tmp/sudo.bid -- first 400'
+		'mount --bind passwd /etc/passwd && bidprof record -q -o /tmp/sudo.bid -- first 30'
 	capture sudo "${nobody[@]}" env -u BIDPROF_STORE HOME=/tmp/home \
 		bidprof report -f folded /tmp/sudo.bid
 	find /tmp/home ! -uid 65534 >$out/owned_by_root
 }
 
+# Each fork and its child's mappings are in the rings of different CPUs.
+two_cpus() {
+	# shellcheck disable=SC2016 # expanded by the inner shell
+	record two_cpus --probe kprobe/vfs_write -- bash -c \
+		'for from in 1 2 1 2; do taskset $from bash -c "taskset $((3 - from)) layered 0 write; :"; done'
+}
+
 # shellcheck disable=SC2046 # one word for each scenario
 (($#)) || set -- $(compgen -A function scenario_)
 for scenario; do
-	(cd "$(mktemp -d)" && "scenario_${scenario#scenario_}")
+	(cd "$(mktemp -d)" && "$scenario")
 done
 tar -cf /share/out.tar -C /tmp out

@@ -10,10 +10,9 @@ import shutil
 from collections import Counter
 
 import pytest
-from support import BIDPROF, PROGRAMS, bidprof, build_id, compile_spin, folded, output, split_debug
-
 from harness import settings, vm
 from harness.bidprof import SOURCE
+from support import BIDPROF, PROGRAMS, bidprof, build_id, compile_spin, folded, output, split_debug
 
 LONG_ID = "-Wl,--build-id=0x"
 PLAIN = "first third doomed doomed_early old new rewritten host boxed boxed_early cold"
@@ -41,8 +40,8 @@ OBJECTS = {
 class Guest:
     """What the guest left behind."""
 
-    def __init__(self, share):
-        self.share, self.out = share, share / "out"
+    def __init__(self, share, out):
+        self.share, self.out = share, out
 
     def log(self, name, status=0):
         log = (self.out / f"{name}.log").read_bytes().decode()
@@ -82,8 +81,8 @@ def hits(stacks):
 
 
 @pytest.fixture(scope="module")
-def guest(tmp_path_factory):
-    share = tmp_path_factory.mktemp("share")
+def files(tmp_path_factory):
+    share = tmp_path_factory.mktemp("files")
     programs = share / "bin"
     compile_spin(programs / "spin")
     for name, flags in BINARIES.items():
@@ -98,20 +97,31 @@ def guest(tmp_path_factory):
     for name, arguments in OBJECTS.items():
         output(*clang, *includes, *arguments, "-o", programs / f"{name}.o")
 
-    tools = [BIDPROF, *map(shutil.which, "bash cp grep mktemp sleep timeout unshare mount".split())]
+    tools = [BIDPROF, *map(shutil.which, "bash cp grep mktemp sleep unshare mount dd taskset setpriv mv rm cat".split())]
     (share / "lib").mkdir()
     for tool in tools:
         shutil.copy(tool, programs)
         for library in re.findall(r"=> (/\S+)", output("ldd", tool)):
             shutil.copy(library, share / "lib")
     output("tar", "-cf", "files.tar", "bin", "lib", cwd=share)
+    return share
 
-    command = f"bash {PROGRAMS.parent / 'scenarios.sh'}"
-    chosen = dataclasses.replace(settings.load(), command=command, share=share)
+
+def boot(share, scenario, **options):
+    command = f"bash {PROGRAMS.parent / 'scenarios.sh'} {scenario}"
+    chosen = dataclasses.replace(settings.load(), command=command, share=share, **options)
     vm.build(chosen)
     assert vm.boot(chosen) == 0
-    output("tar", "-xf", "out.tar", "--no-same-owner", cwd=share)
-    return Guest(share)
+    out = share / f"out-{scenario}"
+    out.mkdir()
+    output("tar", "-xf", share / "out.tar", "--no-same-owner", "--strip-components=1", cwd=out)
+    return Guest(share, out)
+
+
+@pytest.fixture(scope="module")
+def guest(files):
+    """Its clock counts instructions, so the host's load does not change what is sampled."""
+    return boot(files, "", icount=True)
 
 
 def test_threads_and_children_are_followed_and_nothing_else(guest):
@@ -134,7 +144,7 @@ def test_all_processes(guest):
 
 def test_hundreds_of_short_lived_processes(guest):
     stacks = guest.stacks("short_lived")
-    assert samples(stacks, ";main;outer;hot_static") >= 20
+    assert samples(stacks, ";main;outer;hot_static") >= 60
     assert samples(stacks, rf"{guest.id_of('static')}\+") <= stacks.total() / 20
 
 
@@ -213,6 +223,11 @@ def test_kernel_frames_and_id(guest):
     assert bytes.fromhex(identity) in (guest.out / "kernel.bid").read_bytes()
 
 
+def test_ctrl_c_leaves_a_whole_file(guest):
+    assert spinners(guest.stacks("interrupted")) == {"third"}
+    assert "still runs" not in guest.log("interrupted")
+
+
 def test_a_kill_leaves_what_was_written(guest):
     stacks, summary = guest.report("killed", status=137)
     assert spinners(stacks) == {"first"} and "cut off" in summary
@@ -242,7 +257,7 @@ def test_live_line_only_on_a_terminal(guest):
 def test_every_sample_is_recorded_or_counted_as_lost(guest):
     stacks, summary = guest.report("lost")
     lost = int(re.search(r"(\d+) lost", summary)[1])
-    assert lost > 0 and stacks.total() + lost == 30000
+    assert lost > 0 and stacks.total() + lost == 20000
 
 
 def test_the_example(guest):
@@ -281,7 +296,10 @@ def test_probe_points_without_an_object(guest):
         ("not_bpf", "not a BPF object"),
         ("absent_tracepoint", "sched/nothing: the kernel has no such tracepoint"),
         ("absent_symbol", "spin:nothing: .*no such function"),
-        ("bad_offset", r"vfs_write\+0x7fffffff: the kernel has no such function, or it is not that long"),
+        (
+            "bad_offset",
+            r"vfs_write\+0x7fffffff: the kernel has no such function, or it is not that long",
+        ),
         ("absent_process", "there is no process 999999"),
         ("too_fast", "perf_event_max_sample_rate"),
         ("no_btf", "CONFIG_DEBUG_INFO_BTF=y"),
@@ -311,3 +329,8 @@ def test_two_capabilities_are_enough(guest):
 def test_the_user_behind_sudo_can_report(guest):
     assert ";main;outer;hot_first" in guest.log("sudo")
     assert (guest.out / "owned_by_root").read_text() == ""
+
+
+def test_raw_frames_are_named_when_events_come_from_two_cpus(files):
+    stacks = boot(files, "two_cpus", icount=False, cpus=2).stacks("two_cpus")
+    assert samples(stacks, r"^layered;.*main;write_(small|big|failing);") == 4 * 40

@@ -46,7 +46,7 @@ def test_go_reads_the_pprof_output():
     bidprof("report", recording.save(), "--symbols=symbols", "--format=pprof", "-o", "out.pb.gz")
 
     raw = output("go", "tool", "pprof", "-raw", "out.pb.gz")
-    assert re.search(rf"^1: \S+ /gone/program {build_id(binary)} ", raw, re.M)
+    assert re.search(rf"Mappings\n\d+: \S+ /gone/program {build_id(binary)} ", raw)
     assert f"/x.so {'ab' * 20}" in raw and f"[kernel] {'ee' * 20}" in raw
     assert re.search(r" hot \S+/spin\.c:\d+", raw)
     traces = output("go", "tool", "pprof", "-traces", "out.pb.gz")

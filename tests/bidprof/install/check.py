@@ -36,7 +36,7 @@ def main() -> int:
         subprocess.run(["gcc", "-fno-omit-frame-pointer", spin, "-o", share / "spin"], check=True)
         shutil.copy(HERE / "guest.sh", share)
         command = "unshare --mount bash guest.sh"
-        return vm.boot(dataclasses.replace(chosen, command=command, share=share))
+        return vm.boot(dataclasses.replace(chosen, command=command, share=share, icount=True))
 
 
 if __name__ == "__main__":

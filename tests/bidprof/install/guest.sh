@@ -2,6 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # The guest's half of check.py. Runs in a mount namespace of its own.
+# shellcheck disable=SC2317 # the functions are run through `check`
 set -eu
 
 cd /tmp
@@ -26,7 +27,7 @@ check() {
 }
 
 profiles() {
-	rm -rf "$HOME/.cache" && cp /share/spin . && "$1" record -o spin.bid -- ./spin 500 &&
+	rm -rf "$HOME/.cache" && cp /share/spin . && "$1" record -o spin.bid -- ./spin 50 &&
 		rm spin && "$1" report spin.bid --format folded | grep ';main;outer;hot '
 }
 

@@ -4,6 +4,7 @@
  *        spin ROUNDS rounds
  *
  * Uses that much CPU time, so that it is sampled however busy the machine is.
+ * With -1 it runs for ever, and naps most of the time.
  * `rounds` does a fixed amount of work instead, for benchmarks.
  * -DHOT=name names the function that spins.
  */
@@ -29,6 +30,8 @@ static int more(void)
 {
 	if (rounds)
 		return --rounds;
+	if (milliseconds < 0)
+		return !usleep(3333);
 	return (clock() - started) / (CLOCKS_PER_SEC / 1000) < milliseconds;
 }
 

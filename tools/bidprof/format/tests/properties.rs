@@ -104,10 +104,19 @@ fn what_is_written_is_read() {
     for seed in 0..100 {
         let written = write(seed, 100 * seed as usize);
         let read = read_checked(&written.file).unwrap();
-        let stacks = read.stacks.iter().map(|it| (read.frames_of(it).to_vec(), it.samples));
+        let stacks = read
+            .stacks
+            .iter()
+            .map(|it| (read.frames_of(it).to_vec(), it.samples));
         assert_eq!(stacks.collect::<Vec<_>>(), written.stacks);
-        assert_eq!((read.objects, read.frames), (written.objects, written.frames));
-        assert_eq!((read.progress, read.ending), (written.progress, Ending::Complete));
+        assert_eq!(
+            (read.objects, read.frames),
+            (written.objects, written.frames)
+        );
+        assert_eq!(
+            (read.progress, read.ending),
+            (written.progress, Ending::Complete)
+        );
     }
 }
 
@@ -150,7 +159,9 @@ fn random_records_keep_the_invariants() {
     for _ in 0..100_000 {
         let mut records = vec![2, 3, 0, 0, 0, 3, 1, 0, 8, 2, 0, 0];
         for _ in 0..random.below(6) {
-            let fields: Vec<_> = (0..random.below(6)).map(|_| random.below(3) as u8).collect();
+            let fields: Vec<_> = (0..random.below(6))
+                .map(|_| random.below(3) as u8)
+                .collect();
             records.push(random.below(12) as u8);
             put_bytes(&mut records, &fields);
         }
@@ -163,7 +174,9 @@ fn random_records_keep_the_invariants() {
 fn limits() {
     // A source, a string, an object and a frame; then a stack and its samples.
     let ending = |depth: usize, samples| {
-        let mut records = vec![2, 3, 0, 0, 0, 3, 1, 0, 4, 4, 0, 0, 0, 0, 7, 4, 0, 0, 0, 0, 8];
+        let mut records = vec![
+            2, 3, 0, 0, 0, 3, 1, 0, 4, 4, 0, 0, 0, 0, 7, 4, 0, 0, 0, 0, 8,
+        ];
         put_bytes(&mut records, &vec![0; 2 + depth]);
         let mut fields = vec![0];
         put_number(&mut fields, samples);

@@ -158,7 +158,7 @@ fn catch_signals() -> Result<Arc<AtomicBool>> {
 fn is_ignored(signal: i32) -> bool {
     procfs::status(std::process::id(), "SigIgn")
         .and_then(|mask| u64::from_str_radix(&mask, 16).ok())
-        .is_some_and(|mask| mask & 1 << (signal - 1) != 0)
+        .is_some_and(|mask| mask & (1 << (signal - 1)) != 0)
 }
 
 fn info(target: &Target) -> Info {

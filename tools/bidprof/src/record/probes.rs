@@ -258,7 +258,8 @@ fn attach_kprobe(program: &ProgramMut<'_>, site: &Site, cookie: u64) -> Result<L
     let Some(link) = NonNull::new(link) else {
         let error = io::Error::last_os_error();
         bail!(match error.raw_os_error() {
-            Some(libc::ENOENT) if site.offset > 0 => "the kernel has no such function, or it is not that long".into(),
+            Some(libc::ENOENT) if site.offset > 0 =>
+                "the kernel has no such function, or it is not that long".into(),
             Some(libc::ENOENT) =>
                 "the kernel has no such function; /proc/kallsyms lists them".into(),
             Some(libc::EILSEQ) => "the offset is not at the start of an instruction".into(),

@@ -190,7 +190,7 @@ fn print_gaps(profile: &Profile<'_>, tally: &Tally) {
             _ if object.id.is_none() => "its ID could not be read",
             (ObjectKind::HashedFile, Gap::NoFile) => "no build ID, and no file with this SHA-1",
             (_, Gap::NoFile) => "no file has this ID",
-            (_, Gap::NoSegments) => "found its debug file, but need the binary too",
+            (_, Gap::OnlyDebugFile) => "found its debug file, but need the binary too",
             (_, Gap::NoSymbol) => "stripped; need its debug file",
         };
         say!(

@@ -44,7 +44,7 @@ impl Symbol {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Gap {
     NoFile,
-    NoSegments,
+    OnlyDebugFile,
     NoSymbol,
 }
 
@@ -91,7 +91,7 @@ impl Names {
             return Err(Gap::NoFile);
         }
         if self.segments.is_empty() {
-            return Err(Gap::NoSegments);
+            return Err(Gap::OnlyDebugFile);
         }
         let address = self.segments.iter().find_map(|it| it.address_of(offset));
         let address = address.ok_or(Gap::NoSymbol)?;

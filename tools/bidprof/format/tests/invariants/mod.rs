@@ -17,7 +17,11 @@ pub fn read_checked(file: &[u8]) -> Option<Recording> {
         assert!((stack.thread as usize) < strings);
         let frames = recording.frames_of(stack);
         assert!(frames.len() <= MAX_DEPTH);
-        assert!(frames.iter().all(|&it| (it as usize) < recording.frames.len()));
+        assert!(
+            frames
+                .iter()
+                .all(|&it| (it as usize) < recording.frames.len())
+        );
     }
     let samples: u64 = recording.stacks.iter().map(|stack| stack.samples).sum();
     assert!(samples == recording.samples && samples <= MAX_SAMPLES);
