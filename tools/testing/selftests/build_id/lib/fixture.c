@@ -6,11 +6,19 @@
 
 #include "files.h"
 #include "fixture.h"
+#include "mounts.h"
 #include "util.h"
 
 char *fixture_path(const char *name)
 {
-	return installed(text("data/%s", name));
+	char *copy = text(SCRATCH "/%s", name);
+
+	if (access(copy, F_OK))
+		copy_file(installed(text("data/%s", name)), copy);
+	/* It looks for its library in its own directory. */
+	if (!strcmp(name, "workload-shared"))
+		fixture_path("libworkload.so");
+	return copy;
 }
 
 const struct fixture *fixture_load(const char *name)
@@ -22,7 +30,7 @@ const struct fixture *fixture_load(const char *name)
 
 	CHECK(fixture);
 	fixture->path = fixture_path(name);
-	truth = fopen(text("%s.truth", fixture->path), "re");
+	truth = fopen(fixture_path(text("%s.truth", name)), "re");
 	if (!truth)
 		fail("cannot open %s.truth: %m", fixture->path);
 	while (fgets(line, sizeof(line), truth)) {

@@ -18,6 +18,7 @@ struct fixture {
 	unsigned int function_count;
 };
 
+/* A copy in the scratch directory: the original may be on a slow network file system. */
 char *fixture_path(const char *name);
 const struct fixture *fixture_load(const char *name);
 

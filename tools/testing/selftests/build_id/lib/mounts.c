@@ -11,9 +11,6 @@
 #include "mounts.h"
 #include "util.h"
 
-/* Covered only in our namespace, so nothing is left to clean up. */
-#define SCRATCH "/dev/shm"
-
 /* The images are sparse. XFS wants 300 MB. */
 #define DISK_SIZE (320 << 20)
 

@@ -5,6 +5,9 @@
 
 #include <stdbool.h>
 
+/* Covered only in our namespace, so nothing is left to clean up. */
+#define SCRATCH "/dev/shm"
+
 /* Makes the namespace, with debugfs and tracefs, and moves to an empty tmpfs. Call it first. */
 void scratch_init(void);
 

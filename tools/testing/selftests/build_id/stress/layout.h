@@ -29,7 +29,7 @@
 #define FILE_SYSTEMS { "ext4", "tmpfs", "ramfs" }
 #define COUNTERS_FILE "counters"
 
-enum action { MAP, UNMAP, SPLIT, MERGE, MOVE, OVERLAY, FORK, EXEC, EXIT, NR_ACTIONS };
+enum action { MAP, UNMAP, SPLIT, MERGE, MOVE, OVERLAY, EVICT, FORK, EXEC, EXIT, NR_ACTIONS };
 
 /* Shared by all, through COUNTERS_FILE. */
 struct counters {

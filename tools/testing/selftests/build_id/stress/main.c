@@ -25,8 +25,8 @@
 #define NMIS_PER_ROUND 5
 
 static const char *const action_names[NR_ACTIONS] = {
-	"maps", "unmaps", "splits", "merges", "moves", "anonymous overlays", "forks", "execs",
-	"exits",
+	"maps", "unmaps", "splits", "merges", "moves", "anonymous overlays", "evictions",
+	"forks", "execs", "exits",
 };
 
 static struct counters *counters;

@@ -121,8 +121,11 @@ static bool is_right(const struct sample *sample, unsigned int i)
 		colour = sample->colour_before_exec;
 	if (ip - ARENA < LANES * LANE_SIZE)
 		return is_right_in_arena(sample, colour, ip, frame);
-	if (has_id(frame, vdso_id))
-		return ip - frame->offset == LOAD(counters->vdso);
+	if (has_id(frame, vdso_id)) {
+		/* If no worker has said yet where it is, the first will check this guess. */
+		__sync_val_compare_and_swap(&counters->vdso, 0, ip - frame->offset);
+		return ip - frame->offset == counters->vdso;
+	}
 	return is_right_in_program(&programs[colour], ip, frame);
 }
 

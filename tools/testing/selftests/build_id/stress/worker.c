@@ -42,6 +42,15 @@ static void map_slot(int lane, int slot)
 	close(fd);
 }
 
+static void evict_slot(int slot)
+{
+	int fd = TRY(open(paths[slot], O_RDONLY | O_CLOEXEC));
+
+	/* Dirty pages stay, and so does all of tmpfs and ramfs. */
+	count(EVICT, chain_syscall(&chain, SYS_fadvise64, fd, 0, 0, POSIX_FADV_DONTNEED));
+	close(fd);
+}
+
 static void change_mapping(unsigned int *seed)
 {
 	const int lane = rand_r(seed) % LANES, slot = rand_r(seed) % SLOTS;
@@ -50,7 +59,7 @@ static void change_mapping(unsigned int *seed)
 	const long whole = slot_address(lane, slot), part = whole + first * PAGE;
 	const long other_lane = slot_address(!lane, slot) + first * PAGE;
 
-	switch (rand_r(seed) % 10) {
+	switch (rand_r(seed) % 11) {
 	case 0:
 		count(UNMAP, chain_syscall(&chain, SYS_munmap, part, size));
 		break;
@@ -66,6 +75,9 @@ static void change_mapping(unsigned int *seed)
 		count(SPLIT, chain_syscall(&chain, SYS_mprotect, part, size, PROT_READ));
 		count(MERGE, chain_syscall(&chain, SYS_mprotect, whole, SLOT_SIZE,
 					   PROT_READ | PROT_EXEC));
+		break;
+	case 6:
+		evict_slot(slot);
 		break;
 	default:
 		map_slot(lane, slot);
