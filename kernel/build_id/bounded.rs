@@ -16,7 +16,7 @@ use core::{
 /// `len <= N`, and the first `len` items are initialized.
 pub(crate) struct Bounded<T: Copy, const N: usize> {
     len: usize,
-    items: [MaybeUninit<T>; N],
+    items: MaybeUninit<[T; N]>,
 }
 
 impl<T: Copy, const N: usize> Bounded<T, N> {
@@ -25,15 +25,22 @@ impl<T: Copy, const N: usize> Bounded<T, N> {
         // INVARIANT: There are no items.
         Self {
             len: 0,
-            items: [const { MaybeUninit::uninit() }; N],
+            items: MaybeUninit::uninit(),
         }
     }
 
     /// Does nothing if the list is full.
     #[inline(always)]
     pub(crate) fn push(&mut self, value: T) {
-        if let Some(place) = self.items.get_mut(self.len) {
-            place.write(value);
+        if self.len < N {
+            // SAFETY: The item at `len` is inside the array.
+            unsafe {
+                self.items
+                    .as_mut_ptr()
+                    .cast::<T>()
+                    .add(self.len)
+                    .write(value)
+            };
             // INVARIANT: `len` was below `N`, and that item is now initialized.
             self.len = self.len.wrapping_add(1);
         }

@@ -66,6 +66,7 @@ pub(crate) struct Found {
 
 /// Why a file's content yields no ID. The same content always has the same flaw.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
 pub(crate) enum Flaw {
     /// Not an executable or a shared object in this machine's byte order.
     NotElf,

@@ -13,10 +13,7 @@ use crate::{
     frames::Frames,
     hold,
     source::Budget,
-    stack::{
-        self,
-        OwnMm, //
-    },
+    stack,
     stats::{
         self,
         Origin,
@@ -28,7 +25,10 @@ use crate::{
 use kernel::{
     bindings,
     fs::LocalFile,
-    mm::virt::VmaRef,
+    mm::{
+        virt::VmaRef,
+        MmWithUser, //
+    },
     prelude::*,
     seq_file::SeqFile,
     sync::rcu,
@@ -37,9 +37,12 @@ use kernel::{
 
 static_assert!(ID_SIZE_MAX == bindings::BUILD_ID_SIZE_MAX as usize);
 
-/// Returns the mm in which the stack of `owner` makes sense. `owner` is compared, never followed.
+/// Returns the mm in which the stack of `owner` makes sense.
+///
+/// This is the crate's only way to an mm. `owner` is compared and never followed, so that is
+/// `current`'s or none.
 #[inline(always)]
-fn own_mm(current: &CurrentTask, owner: *const bindings::task_struct) -> OwnMm<'_> {
+fn own_mm(current: &CurrentTask, owner: *const bindings::task_struct) -> Result<&MmWithUser, Raw> {
     let task = current.as_ptr();
     if owner != task {
         return Err(if owner.is_null() {
@@ -74,12 +77,14 @@ pub(crate) unsafe extern "C" fn build_id_resolve_stack(
 ) {
     // SAFETY: By the safety requirement. `frames` does not outlive this call.
     let frames = unsafe { Frames::new(frames, nr as usize) };
-    let current = current!();
-    let mm = own_mm(current, owner);
-    match Service::get() {
-        None => frames.set_all_raw(),
-        Some(service) if may_fault => stack::resolve_sleepable(service, mm, frames),
-        Some(service) => stack::resolve(service, mm, frames),
+    let Some(service) = Service::get() else {
+        return frames.set_all_raw();
+    };
+    match (own_mm(current!(), owner), frames.aligned()) {
+        (Err(reason), _) => stack::refuse(service, frames, reason),
+        (Ok(mm), _) if may_fault => stack::resolve_sleepable(service, mm, frames),
+        (Ok(mm), Some(aligned)) => stack::resolve(service, mm, aligned),
+        (Ok(mm), None) => stack::resolve(service, mm, frames),
     }
 }
 

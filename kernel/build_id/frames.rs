@@ -66,15 +66,16 @@ impl Label {
 
 /// # Invariants
 ///
-/// `first` is valid for volatile reads and writes of `count` frames throughout `'a`.
+/// `first` is valid for volatile reads and writes of `count` frames throughout `'a`. If `ALIGNED`
+/// is set, it is aligned for a `u64`.
 #[derive(Clone, Copy)]
-pub(crate) struct Frames<'a> {
+pub(crate) struct Frames<'a, const ALIGNED: bool = false> {
     first: *mut Frame,
     count: usize,
     _buffer: PhantomData<&'a ()>,
 }
 
-impl Frames<'_> {
+impl<'a> Frames<'a> {
     /// # Safety
     ///
     /// `first` must be valid for reading and writing `count` frames for the result's lifetime, and
@@ -88,6 +89,19 @@ impl Frames<'_> {
         }
     }
 
+    /// Returns the same frames, for faster writes, if they are aligned. They nearly always are.
+    #[inline(always)]
+    pub(crate) fn aligned(self) -> Option<Frames<'a, true>> {
+        // INVARIANT: The alignment is checked here.
+        self.first.cast::<u64>().is_aligned().then_some(Frames {
+            first: self.first,
+            count: self.count,
+            _buffer: PhantomData,
+        })
+    }
+}
+
+impl<const ALIGNED: bool> Frames<'_, ALIGNED> {
     #[inline(always)]
     fn frame(self, index: usize) -> Option<*mut Word> {
         (index < self.count).then(|| self.first.wrapping_add(index).cast())
@@ -100,14 +114,11 @@ impl Frames<'_> {
         let Some(frame) = self.frame(index) else {
             return;
         };
-        // A volatile store of a packed type takes a detour over the stack.
-        if self.first.cast::<u64>().is_aligned() {
-            for (at, word) in words.into_iter().enumerate() {
-                // SAFETY: The word is inside the array, and as aligned as the array is.
+        for (at, word) in words.into_iter().enumerate() {
+            if ALIGNED {
+                // SAFETY: The word is inside the array, which by the type invariants is aligned.
                 unsafe { frame.add(at).cast::<u64>().write_volatile(word) };
-            }
-        } else {
-            for (at, word) in words.into_iter().enumerate() {
+            } else {
                 // SAFETY: The word is inside the array, and a `Word` needs no alignment.
                 unsafe { frame.add(at).write_volatile(Word(word)) };
             }

@@ -15,7 +15,7 @@ pub(crate) const RANGES: usize = 16;
 /// How far ahead a mapping settles frames. `kernel.perf_event_max_stack` is 127 by default.
 pub(crate) const WINDOW: usize = u128::BITS as usize;
 
-const HINTS: usize = 64;
+const HINTS: usize = 128;
 
 /// The frames of a stack. Their addresses may change at any time, which must not derail the work.
 pub(crate) trait Stack: Copy {
@@ -56,15 +56,16 @@ pub(crate) struct Pending<S: Stack> {
     settled: u128,
     /// The address of the frame at `cursor`, while it waits for an answer.
     asked: Option<u64>,
-    /// For a hash of an address, the range that is likely to contain it.
-    hints: [u8; HINTS],
+    /// For a hash of an address, the range that is likely to contain it. Made with the first range.
+    hints: Option<[u8; HINTS]>,
     ranges: Bounded<Range<S::Answer>, RANGES>,
 }
 
-/// Neighbouring frames of one mapping are often within a few pages of each other.
+/// One hint for each 16 KiB. Mappings are often evenly spaced, which a multiplicative hash handles
+/// worse than this does.
 #[inline(always)]
 fn hint_for(address: u64) -> usize {
-    (((address >> 14) as u32).wrapping_mul(0x9e37_79b9) >> (u32::BITS - HINTS.ilog2())) as usize
+    ((address ^ (address >> HINTS.ilog2())) >> 14) as usize % HINTS
 }
 
 impl<S: Stack> Pending<S> {
@@ -75,7 +76,7 @@ impl<S: Stack> Pending<S> {
             cursor: 0,
             settled: 0,
             asked: None,
-            hints: [0; HINTS],
+            hints: None,
             ranges: Bounded::new(),
         }
     }
@@ -85,8 +86,11 @@ impl<S: Stack> Pending<S> {
     /// It returns the same address until [`Self::answer`] is called.
     #[inline(always)]
     pub(crate) fn ask(&mut self) -> Option<u64> {
-        if self.asked.is_none() {
-            self.asked = self.advance();
+        if self.asked.is_none() && self.cursor < self.stack.count() {
+            self.asked = match self.cursor {
+                0 => Some(self.stack.address(0)),
+                _ => self.advance(),
+            };
         }
         self.asked
     }
@@ -124,7 +128,10 @@ impl<S: Stack> Pending<S> {
     /// Returns whether a known mapping had the frame's answer.
     #[inline(always)]
     fn settle(&mut self, stack: S, index: usize, address: u64) -> bool {
-        let hint = &mut self.hints[hint_for(address)];
+        let Some(hints) = &mut self.hints else {
+            return false;
+        };
+        let hint = &mut hints[hint_for(address)];
         let ranges = self.ranges.items();
         let range = match ranges.get_mut(usize::from(*hint)) {
             Some(range) if range.contains(address) => range,
@@ -148,18 +155,47 @@ impl<S: Stack> Pending<S> {
         let Some(address) = self.asked.take() else {
             return;
         };
-        self.stack.write(self.cursor, address, &answer);
-        self.step();
-        if self.ranges.items().len() == RANGES {
-            self.make_room();
-        }
-        self.hints[hint_for(address)] = self.ranges.items().len() as u8;
-        self.ranges.push(Range {
+        let mut range = Range {
             start,
             len,
             answer,
             frames: 1,
-        });
+        };
+        let stack = self.stack;
+        if self.settled == 0 {
+            self.settle_run(stack, address, &mut range);
+        } else {
+            stack.write(self.cursor, address, &answer);
+            self.step();
+        }
+        if self.cursor >= stack.count() {
+            return stack.tally(&answer, range.frames);
+        }
+        if self.ranges.items().len() == RANGES {
+            self.make_room();
+        }
+        let hints = self.hints.get_or_insert([0; HINTS]);
+        hints[hint_for(address)] = self.ranges.items().len() as u8;
+        self.ranges.push(range);
+    }
+
+    /// Settles the frame at the cursor, and those that directly follow in its mapping, as most do.
+    #[inline(always)]
+    fn settle_run(&mut self, stack: S, mut address: u64, range: &mut Range<S::Answer>) {
+        let mut index = self.cursor;
+        loop {
+            stack.write(index, address, &range.answer);
+            index = index.wrapping_add(1);
+            if index >= stack.count() {
+                break;
+            }
+            address = stack.address(index);
+            if !range.contains(address) {
+                break;
+            }
+        }
+        range.frames = index.wrapping_sub(self.cursor) as u32;
+        self.cursor = index;
     }
 
     #[cold]

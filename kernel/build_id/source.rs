@@ -15,19 +15,22 @@ use crate::{
     stats::Raw,
 };
 use kernel::{
-    fs::page_cache::{
-        PageCacheReader,
-        ReadError, //
+    fs::{
+        page_cache::{
+            PageCacheReader,
+            ReadError, //
+        },
+        ReadStamp,
     },
+    page::PAGE_SHIFT,
     prelude::*,
-    sync::barrier::{
-        smp_mb,
-        Read, //
-    },
 };
 
 /// The most reads that one stack gets. An ordinary file takes about a dozen.
 const READS_PER_STACK: u32 = 4096;
+
+/// The most times that one file's reads move to another page, which costs several reads' worth.
+const PAGE_TURNS_PER_FILE: u64 = 64;
 
 /// The reads that are left for a stack.
 pub(crate) struct Budget(u32);
@@ -48,21 +51,34 @@ struct FileSource<'a, 'p> {
     pages: &'a mut PageCacheReader<'p>,
     fetch: Option<Fetch<'a>>,
     budget: &'a mut Budget,
+    /// The page in which the last read ended.
+    page: u64,
+    turns_left: u64,
 }
 
 impl Source for FileSource<'_, '_> {
     type Error = Raw;
 
     fn size(&self) -> u64 {
-        self.pages.inode().size()
+        self.pages.size()
     }
 
+    #[inline(always)]
     fn read(&mut self, offset: u64, buf: &mut [u8]) -> Result<(), Raw> {
         self.budget.0 = self.budget.0.checked_sub(1).ok_or(Raw::StackBudget)?;
+        let first = offset >> PAGE_SHIFT;
+        let last = offset.wrapping_add(buf.len() as u64).wrapping_sub(1) >> PAGE_SHIFT;
+        if (first, last) != (self.page, self.page) {
+            let turns = last
+                .wrapping_sub(first)
+                .wrapping_add((first != self.page).into());
+            self.turns_left = self.turns_left.checked_sub(turns).ok_or(Raw::FileBudget)?;
+            self.page = last;
+        }
         match self.pages.read(offset, buf) {
             Ok(()) => Ok(()),
             Err(ReadError::Absent) => self.read_absent(offset, buf),
-            // The parser stays within the size that it saw at first.
+            // The parser stays within the first size, so the file has shrunk.
             Err(ReadError::PastEnd) => Err(Raw::Changed),
             Err(ReadError::SlotFull) => Err(Raw::SlotBusy),
         }
@@ -82,22 +98,14 @@ impl FileSource<'_, '_> {
         })
     }
 
-    /// Refuses an ID that a writer may have torn.
-    ///
-    /// If a `write()` overlapped the first read, it is either still going on, or has finished and
-    /// left other bytes than the torn ones.
-    fn confirm(&mut self, found: &elf::Found) -> Result<(), Raw> {
-        smp_mb(Read);
-        if self.pages.inode().is_being_written() {
-            return Err(Raw::Changed);
-        }
-        smp_mb(Read);
+    /// Refuses an ID that may be pieced together from two versions of the file.
+    fn confirm(&mut self, found: &elf::Found, stamp: ReadStamp) -> Result<(), Raw> {
+        // Only a second look can notice stores through a shared mapping.
         let mut again = [0; ID_SIZE_MAX];
         let part = again.get_mut(..found.id.bytes().len()).unwrap_or_default();
         self.read(found.offset, part)?;
-        (again == *found.id.padded())
-            .then_some(())
-            .ok_or(Raw::Changed)
+        let still = again == *found.id.padded() && self.pages.inode().unchanged_since(stamp);
+        still.then_some(()).ok_or(Raw::Changed)
     }
 }
 
@@ -107,14 +115,22 @@ pub(crate) fn parse(
     fetch: Option<Fetch<'_>>,
     budget: &mut Budget,
 ) -> Result<Verdict, Raw> {
+    let stamp = pages.inode().begin_read().ok_or(Raw::Changed)?;
     let mut source = FileSource {
         pages,
         fetch,
         budget,
+        page: 0,
+        turns_left: PAGE_TURNS_PER_FILE,
     };
-    match elf::find_build_id(&mut source) {
-        Ok(found) => source.confirm(&found).map(|()| Ok(found.id)),
+    let parsed = elf::find_build_id(&mut source).and_then(|found| {
+        source.confirm(&found, stamp).map_err(elf::Error::Read)?;
+        Ok(found.id)
+    });
+    match parsed {
+        Ok(id) => Ok(Ok(id)),
         Err(elf::Error::Flaw(flaw)) => Ok(Err(flaw)),
+        Err(elf::Error::Read(Raw::FileBudget)) => Ok(Err(Flaw::OverBudget)),
         Err(elf::Error::Read(reason)) => Err(reason),
     }
 }

@@ -46,11 +46,6 @@ use kernel::{
     },
 };
 
-/// The address space that a user stack's addresses belong to, or why there is none.
-///
-/// Only `ffi::own_mm` makes one, and only for `current`: no other task's mm can be reached here.
-pub(crate) type OwnMm<'a> = Result<&'a MmWithUser, Raw>;
-
 /// A VMA's place, and what is known about its content.
 struct Mapping<T> {
     start: u64,
@@ -104,12 +99,12 @@ struct Answer {
 
 /// The frames, and where they are counted.
 #[derive(Clone, Copy)]
-struct Output<'a> {
-    frames: Frames<'a>,
+struct Output<'a, const ALIGNED: bool> {
+    frames: Frames<'a, ALIGNED>,
     stats: &'a Stats,
 }
 
-impl Stack for Output<'_> {
+impl<const ALIGNED: bool> Stack for Output<'_, ALIGNED> {
     type Answer = Answer;
 
     #[inline(always)]
@@ -140,16 +135,16 @@ impl Stack for Output<'_> {
     }
 }
 
-struct Lookup<'a> {
+struct Lookup<'a, const ALIGNED: bool> {
     service: &'static Service,
-    pending: Pending<Output<'a>>,
+    pending: Pending<Output<'a, ALIGNED>>,
     budget: Budget,
     vmas: usize,
 }
 
-impl<'a> Lookup<'a> {
+impl<'a, const ALIGNED: bool> Lookup<'a, ALIGNED> {
     #[inline(always)]
-    fn new(service: &'static Service, frames: Frames<'a>) -> Self {
+    fn new(service: &'static Service, frames: Frames<'a, ALIGNED>) -> Self {
         let stats = &service.stats;
         Self {
             service,
@@ -186,7 +181,7 @@ impl<'a> Lookup<'a> {
     }
 }
 
-impl Visitor for Lookup<'_> {
+impl<const ALIGNED: bool> Visitor for Lookup<'_, ALIGNED> {
     type Seen = Mapping<Name>;
 
     #[inline(always)]
@@ -230,20 +225,22 @@ impl Visitor for Lookup<'_> {
     }
 }
 
+/// Leaves every frame raw.
 #[cold]
-fn refuse(service: &Service, frames: Frames<'_>, reason: Raw) {
+pub(crate) fn refuse(service: &Service, frames: Frames<'_>, reason: Raw) {
     frames.set_all_raw();
     service.stats.add(Event::Stacks, 1);
     service.stats.add(reason, frames.count());
 }
 
-/// Resolves `frames` without sleeping.
-#[inline(always)]
-pub(crate) fn resolve(service: &'static Service, mm: OwnMm<'_>, frames: Frames<'_>) {
-    let mm = match mm {
-        Ok(mm) => mm,
-        Err(reason) => return refuse(service, frames, reason),
-    };
+/// Resolves `frames`, which are `current`'s, without sleeping.
+// Apart, so that its stack frame is not also under a sleepable lookup's I/O.
+#[inline(never)]
+pub(crate) fn resolve<const ALIGNED: bool>(
+    service: &'static Service,
+    mm: &MmWithUser,
+    frames: Frames<'_, ALIGNED>,
+) {
     let mut lookup = Lookup::new(service, frames);
     if let Err(reason) = hold::visit(service, mm, &mut lookup) {
         lookup.give_up(reason);
@@ -273,13 +270,9 @@ impl Visitor for PinFile {
     }
 }
 
-/// Resolves `frames`, reading from disk what is not in memory.
+/// Resolves `frames`, which are `current`'s, reading from disk what is not in memory.
 #[inline(never)]
-pub(crate) fn resolve_sleepable(service: &'static Service, mm: OwnMm<'_>, frames: Frames<'_>) {
-    let mm = match mm {
-        Ok(mm) => mm,
-        Err(reason) => return refuse(service, frames, reason),
-    };
+pub(crate) fn resolve_sleepable(service: &'static Service, mm: &MmWithUser, frames: Frames<'_>) {
     let mut lookup = Lookup::new(service, frames);
     while let address @ Some(_) = lookup.next() {
         let mut pin = PinFile {

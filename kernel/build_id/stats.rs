@@ -24,6 +24,8 @@ macro_rules! counters {
     ) => {
         $(#[$meta])*
         #[derive(Clone, Copy, PartialEq, Eq)]
+        // As a byte, this would make the compiler take apart the ID that shares a `Result` with it.
+        #[repr(u32)]
         pub(crate) enum $name {
             $($(#[$doc])* $variant,)*
         }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
 #include <linux/fs.h>
+#include <linux/timekeeping.h>
 #include <linux/uio.h>
 
 __rust_helper loff_t rust_helper_i_size_read_nowait(const struct inode *inode)
@@ -9,11 +10,27 @@ __rust_helper loff_t rust_helper_i_size_read_nowait(const struct inode *inode)
 	return BITS_PER_LONG == 64 ? i_size_read(inode) : READ_ONCE(inode->i_size);
 }
 
+__rust_helper u64 rust_helper_inode_query_ctime_ns(struct inode *inode)
+{
+	u32 nsec = READ_ONCE(inode->i_ctime_nsec);
+
+	/* As stat() does, make the next change get a timestamp of its own. */
+	if (is_mgtime(inode) && !(nsec & I_CTIME_QUERIED))
+		nsec = atomic_fetch_or(I_CTIME_QUERIED, (atomic_t *)&inode->i_ctime_nsec);
+	return (u64)READ_ONCE(inode->i_ctime_sec) * NSEC_PER_SEC + (nsec & ~I_CTIME_QUERIED);
+}
+
 __rust_helper bool rust_helper_inode_is_being_written(struct inode *inode)
 {
 	/* Files on the kernel's own mounts, such as memfds, need no write access. */
-	return inode_is_locked(inode) &&
-	       (inode_is_open_for_write(inode) || inode->i_sb->s_flags & SB_KERNMOUNT);
+	if (!inode_is_open_for_write(inode) && !(inode->i_sb->s_flags & SB_KERNMOUNT))
+		return false;
+	if (inode_is_locked(inode))
+		return true;
+
+	/* With coarse timestamps, another write in the same tick would leave no trace. */
+	return !is_mgtime(inode) &&
+	       ktime_get_real_fast_ns() - rust_helper_inode_query_ctime_ns(inode) < 2 * TICK_NSEC;
 }
 
 /* Unlike kernel_read(), this never does direct I/O and raises no fsnotify event. */

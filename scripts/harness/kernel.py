@@ -95,7 +95,7 @@ def build(settings: Settings) -> None:
         image = Path(settings.arch.image)
         run(
             f"Building the {settings.kernel} kernel"
-            + (" (some 4,000 steps the first time)" if first else ""),
+            + (" (some 2,500 steps the first time)" if first else ""),
             [*kbuild(settings, settings.source, output), "olddefconfig", image.name],
             settings.log(settings.kernel),
         )

@@ -8,12 +8,21 @@ use crate::{
     bindings,
     fs::LocalFile,
     prelude::*,
-    sync::atomic::{
-        Acquire,
-        Atomic, //
+    sync::{
+        atomic::{
+            Acquire,
+            Atomic, //
+        },
+        barrier::{
+            smp_mb,
+            Read, //
+        },
     },
     types::Opaque,
 };
+
+/// When a file last changed: see [`Inode::begin_read`].
+pub struct ReadStamp(u64);
 
 /// A borrowed `struct inode`. Its methods are safe in any context, NMI included.
 ///
@@ -36,14 +45,16 @@ use crate::{
 /// # let file = kernel::fs::Inode::test_file(b"build id")?;
 /// assert!(file.inode().is_regular());
 /// assert_eq!(file.inode().size(), 8);
+/// let stamp = file.inode().begin_read().ok_or(EAGAIN)?;
 /// assert_eq!(&read_tail(&file)?, b"d id");
+/// assert!(file.inode().unchanged_since(stamp));
 /// assert_eq!(file.read_exact_at(6, &mut [0; 4]), Err(ENODATA));
 /// # Ok::<(), Error>(())
 /// ```
 #[repr(transparent)]
 pub struct Inode(Opaque<bindings::inode>);
 
-// SAFETY: Every method only reads, and allows for concurrent writers.
+// SAFETY: Every method allows for concurrent writers, and changes the inode only atomically.
 unsafe impl Sync for Inode {}
 
 impl Inode {
@@ -96,11 +107,34 @@ impl Inode {
         count.load(Acquire) > 0
     }
 
-    /// Returns whether a system call may be changing the content at this moment.
+    /// Starts an optimistic read of the content. Returns `None` if a write may be going on.
     #[inline]
-    pub fn is_being_written(&self) -> bool {
+    pub fn begin_read(&self) -> Option<ReadStamp> {
         // SAFETY: The inode is valid.
-        unsafe { bindings::inode_is_being_written(self.as_ptr()) }
+        let stamp = unsafe { bindings::inode_query_ctime_ns(self.as_ptr()) };
+        (!self.is_being_written()).then_some(ReadStamp(stamp))
+    }
+
+    /// Returns whether no system call has changed the content since [`Inode::begin_read`].
+    ///
+    /// Stores through a shared mapping go unnoticed. So does, where timestamps are coarse, a writer
+    /// that opened and closed the file meanwhile, in the same tick as the change before.
+    #[inline]
+    pub fn unchanged_since(&self, stamp: ReadStamp) -> bool {
+        // A writer sets the ctime at some time while it holds the inode's lock.
+        // SAFETY: The inode is valid.
+        !self.is_being_written()
+            && unsafe { bindings::inode_query_ctime_ns(self.as_ptr()) } == stamp.0
+    }
+
+    /// Also orders the caller's earlier reads before its later ones.
+    #[inline]
+    fn is_being_written(&self) -> bool {
+        smp_mb(Read);
+        // SAFETY: The inode is valid.
+        let written = unsafe { bindings::inode_is_being_written(self.as_ptr()) };
+        smp_mb(Read);
+        written
     }
 
     /// Returns an unlinked tmpfs file that holds `content`, for the examples.

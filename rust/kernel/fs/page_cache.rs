@@ -44,7 +44,7 @@ impl Deferred for DeferredPut {
 pub enum ReadError {
     /// A page is not in memory, not up to date, or being taken away.
     Absent,
-    /// The file ends before the range does.
+    /// The file ends before the range does, or a page is gone because the file has shrunk.
     PastEnd,
     /// The reader's slot holds a folio already.
     SlotFull,
@@ -59,7 +59,8 @@ struct Held {
 
 /// Copies bytes out of a regular file's page cache.
 ///
-/// Writers are not excluded, so two reads of one range can differ.
+/// Writers are not excluded, so two reads of one range can differ, and bytes that are being
+/// truncated can read as zeros.
 ///
 /// # Invariants
 ///
@@ -96,6 +97,7 @@ struct Held {
 /// ```
 pub struct PageCacheReader<'a> {
     inode: &'a Inode,
+    size: u64,
     held: Option<Held>,
     slot: Option<&'a mut Option<DeferredPut>>,
     saw_dma_pin: bool,
@@ -126,6 +128,7 @@ impl<'a> PageCacheReader<'a> {
         // INVARIANT: The mapping is readable, and nothing is held.
         readable.then(|| Self {
             inode,
+            size: inode.size(),
             held: None,
             slot,
             saw_dma_pin: false,
@@ -138,6 +141,12 @@ impl<'a> PageCacheReader<'a> {
         self.inode
     }
 
+    /// Returns the size that the file had when the reader was made. Reads stay within it.
+    #[inline]
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
     /// Returns whether a [`Self::sleepable`] reader met a page that a device may still write to.
     #[inline]
     pub fn saw_dma_pin(&self) -> bool {
@@ -145,38 +154,58 @@ impl<'a> PageCacheReader<'a> {
     }
 
     /// Fills `buf` from `offset`. After an error, `buf` may be partly filled.
+    #[inline(always)]
+    pub fn read(&mut self, offset: u64, buf: &mut [u8]) -> Result<(), ReadError> {
+        if offset.saturating_add(buf.len() as u64) > self.size {
+            return Err(ReadError::PastEnd);
+        }
+        let index = usize::try_from(offset >> PAGE_SHIFT).map_err(|_| ReadError::PastEnd)?;
+        let in_page = offset as usize % PAGE_SIZE;
+        if self.copy_from_held(index, in_page, buf) {
+            return Ok(());
+        }
+        self.read_pages(index, in_page, buf)
+    }
+
+    /// Returns `false` unless the range is within the page that is held.
+    #[inline(always)]
+    fn copy_from_held(&self, index: usize, in_page: usize, buf: &mut [u8]) -> bool {
+        let fits = in_page.saturating_add(buf.len()) <= PAGE_SIZE;
+        let Some(held) = self.held.filter(|held| fits && held.index == index) else {
+            return false;
+        };
+        let (folio, to) = (held.folio.as_ptr(), buf.as_mut_ptr().cast());
+        // SAFETY: By the type invariants `folio` is readable and has the page `index`. The range
+        // ends within that page, and `to` is valid for writing `buf.len()` bytes.
+        unsafe { bindings::folio_read_page(folio, index, in_page, to, buf.len()) };
+        true
+    }
+
     #[inline]
-    pub fn read(&mut self, mut offset: u64, mut buf: &mut [u8]) -> Result<(), ReadError> {
+    fn read_pages(
+        &mut self,
+        mut index: usize,
+        mut in_page: usize,
+        mut buf: &mut [u8],
+    ) -> Result<(), ReadError> {
         while !buf.is_empty() {
-            let in_page = offset as usize % PAGE_SIZE;
-            let len = buf.len().min(PAGE_SIZE - in_page);
+            let len = buf.len().min(PAGE_SIZE.saturating_sub(in_page));
             let (part, rest) = buf.split_at_mut_checked(len).unwrap_or_default();
-            let index = usize::try_from(offset >> PAGE_SHIFT).map_err(|_| ReadError::PastEnd)?;
-            let held = self.hold(index);
-            if let Ok(folio) = held {
-                let to = part.as_mut_ptr().cast();
-                // SAFETY: By the type invariants `folio` is readable and has the page `index`. The
-                // range ends within that page, and `to` is valid for writing `part.len()` bytes.
-                unsafe { bindings::folio_read_page(folio, index, in_page, to, part.len()) };
-            }
-            // After the copy, because truncation lowers the size before it zeroes a page's tail.
-            crate::sync::barrier::smp_mb(crate::sync::barrier::Read);
-            offset = offset.saturating_add(len as u64);
-            if offset > self.inode.size() {
-                part.fill(0);
-                return Err(ReadError::PastEnd);
-            }
-            held?;
-            buf = rest;
+            match self.hold(index) {
+                Err(ReadError::Absent) if self.inode.size() < self.size => Err(ReadError::PastEnd),
+                held => held,
+            }?;
+            self.copy_from_held(index, in_page, part);
+            (index, in_page, buf) = (index.saturating_add(1), 0, rest);
         }
         Ok(())
     }
 
     /// Makes `held` the folio with the page `index`.
     #[inline]
-    fn hold(&mut self, index: usize) -> Result<*mut bindings::folio, ReadError> {
-        if let Some(held) = self.held.filter(|held| held.index == index) {
-            return Ok(held.folio.as_ptr());
+    fn hold(&mut self, index: usize) -> Result<(), ReadError> {
+        if self.held.is_some_and(|held| held.index == index) {
+            return Ok(());
         }
         self.release();
 
@@ -205,7 +234,7 @@ impl<'a> PageCacheReader<'a> {
         }
         // INVARIANT: The reference moves to `held`. The folio and the slot were checked above.
         self.held = Some(Held { folio, index });
-        Ok(folio.as_ptr())
+        Ok(())
     }
 
     #[inline]

@@ -174,23 +174,28 @@ impl<V: Copy + Send + Sync> RcuTable<V> {
         &self.stripes[index % STRIPES]
     }
 
-    /// Returns the entries of a bucket, each with the link that led to it.
+    /// # Safety
+    ///
+    /// `link` must have been reached from a bucket under the RCU read lock or that bucket's stripe
+    /// lock, which must be held for as long as `link` is borrowed.
+    #[inline(always)]
+    unsafe fn follow(link: &Link<V>) -> Option<&Entry<V>> {
+        // SAFETY: By the type invariants the link is null or points to an entry, whose content the
+        // acquire makes visible. The caller's lock keeps it from being freed.
+        unsafe { link.load(Acquire).as_ref() }
+    }
+
+    /// Returns the entries of a bucket, each with the link that leads to it.
     ///
     /// # Safety
     ///
-    /// For `'a`, the caller must hold the RCU read lock or the bucket's stripe lock.
-    #[inline(always)]
-    unsafe fn chain<'a>(
-        &'a self,
-        index: usize,
-    ) -> impl Iterator<Item = (&'a Link<V>, &'a Entry<V>)> {
+    /// The caller must hold the bucket's stripe lock for as long as it uses the results.
+    unsafe fn chain(&self, index: usize) -> impl Iterator<Item = (&Link<V>, &Entry<V>)> {
         let mut next = self.buckets.get(index);
-        // Entries are added at the head, so a reader only meets those that were there before it.
-        (0..CHAIN_MAX).map_while(move |_| {
+        core::iter::from_fn(move || {
             let link = next?;
-            // SAFETY: By the type invariants the link is null or points to an entry, whose content
-            // the acquire makes visible. The caller's lock keeps it from being freed for `'a`.
-            let entry = unsafe { link.load(Acquire).as_ref() }?;
+            // SAFETY: By the safety requirement.
+            let entry = unsafe { Self::follow(link) }?;
             next = Some(&entry.next);
             Some((link, entry))
         })
@@ -199,9 +204,17 @@ impl<V: Copy + Send + Sync> RcuTable<V> {
     /// Returns the value for `key`. Safe in any context.
     #[inline(always)]
     pub fn get<'a>(&'a self, key: usize, _: &'a rcu::Guard) -> Option<&'a V> {
-        // SAFETY: The RCU read lock is held for `'a`.
-        let mut chain = unsafe { self.chain(self.index(key)) };
-        chain.find_map(|(_, entry)| (entry.key == key).then_some(&entry.value))
+        let mut link = self.buckets.get(self.index(key))?;
+        // Entries are added at the head, so a reader only meets those that were there before it.
+        for _ in 0..CHAIN_MAX {
+            // SAFETY: The RCU read lock is held for `'a`.
+            let entry = unsafe { Self::follow(link) }?;
+            if entry.key == key {
+                return Some(&entry.value);
+            }
+            link = &entry.next;
+        }
+        None
     }
 
     /// Returns a ticket for `key`. Task context only.

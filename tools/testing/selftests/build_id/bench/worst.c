@@ -10,9 +10,9 @@
 
 #define REPEATS 3
 
-/* More than the lookup reads of one file, and a little less. */
+/* More such notes than the lookup reads of one file, and a little fewer. */
 #define MANY 400
-#define NEARLY_ALL 310
+#define NEARLY_ALL 30
 
 /* So far out that the page cache's tree is at its deepest. */
 #define FAR (8ULL << 40)
@@ -111,7 +111,7 @@ static const struct {
 	{ "65,000 section headers", many_sections },
 	{ "400 notes, each across two new pages", straddling_notes },
 	{ "the same, 8 TiB into the file", far_straddling_notes },
-	{ "an ID after 310 such notes", id_comes_last, true },
+	{ "an ID after 30 such notes", id_comes_last, true },
 };
 
 static char *create(void (*write)(int fd))
