@@ -126,8 +126,10 @@ scenario_cold_ext4() {
 
 scenario_stripped() {
 	record stripped --no-store -- stripped 30
+	# /share/debug appears as /usr/lib/debug.
 	capture system_debug unshare --mount sh -c \
-		"mount --bind /share/debug /usr/lib/debug && bidprof report -f folded $out/stripped.bid"
+		"mount -t overlay -o lowerdir=/share:/usr/lib x /usr/lib &&
+		bidprof report -f folded $out/stripped.bid"
 }
 
 scenario_odd_programs() {
