@@ -97,7 +97,13 @@ def files(tmp_path_factory):
     for name, arguments in OBJECTS.items():
         output(*clang, *includes, *arguments, "-o", programs / f"{name}.o")
 
-    tools = [BIDPROF, *map(shutil.which, "bash cp grep mktemp sleep unshare mount dd taskset setpriv mv rm cat".split())]
+    tools = [
+        BIDPROF,
+        *map(
+            shutil.which,
+            "bash cp grep mktemp sleep unshare mount dd taskset setpriv mv rm cat".split(),
+        ),
+    ]
     (share / "lib").mkdir()
     for tool in tools:
         shutil.copy(tool, programs)
