@@ -59,13 +59,22 @@ pub(crate) struct Pending<S: Stack> {
     /// For a hash of an address, the range that is likely to contain it. Made with the first range.
     hints: Option<[u8; HINTS]>,
     ranges: Bounded<Range<S::Answer>, RANGES>,
+    last_hit: usize,
 }
 
-/// One hint for each 16 KiB. Mappings are often evenly spaced, which a multiplicative hash handles
-/// worse than this does.
+/// One hint for each 16 KiB.
 #[inline(always)]
 fn hint_for(address: u64) -> usize {
     ((address ^ (address >> HINTS.ilog2())) >> 14) as usize % HINTS
+}
+
+/// Searches from `first` on, and then the rest: a stack that returns to mappings, as recursion
+/// does, tends to do so in the order in which it first met them.
+#[inline(always)]
+fn search<A>(ranges: &[Range<A>], first: usize, address: u64) -> Option<usize> {
+    let (before, after) = ranges.split_at_checked(first).unwrap_or((ranges, &[]));
+    let find = |ranges: &[Range<A>]| ranges.iter().position(|range| range.contains(address));
+    find(after).map(|at| at.wrapping_add(first)).or_else(|| find(before))
 }
 
 impl<S: Stack> Pending<S> {
@@ -78,6 +87,7 @@ impl<S: Stack> Pending<S> {
             asked: None,
             hints: None,
             ranges: Bounded::new(),
+            last_hit: 0,
         }
     }
 
@@ -133,17 +143,17 @@ impl<S: Stack> Pending<S> {
         };
         let hint = &mut hints[hint_for(address)];
         let ranges = self.ranges.items();
-        let range = match ranges.get_mut(usize::from(*hint)) {
-            Some(range) if range.contains(address) => range,
-            _ => {
-                let mut known = ranges.iter_mut().enumerate();
-                let Some((at, range)) = known.find(|(_, range)| range.contains(address)) else {
-                    return false;
-                };
-                *hint = at as u8;
-                range
-            }
+        let mut at = usize::from(*hint);
+        if !ranges.get(at).is_some_and(|range| range.contains(address)) {
+            let Some(found) = search(ranges, self.last_hit, address) else {
+                return false;
+            };
+            (at, *hint) = (found, found as u8);
+        }
+        let Some(range) = ranges.get_mut(at) else {
+            return false;
         };
+        self.last_hit = at;
         range.frames = range.frames.wrapping_add(1);
         stack.write(index, address, &range.answer);
         true

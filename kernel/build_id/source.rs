@@ -89,7 +89,7 @@ impl FileSource<'_, '_> {
     #[cold]
     fn read_absent(&mut self, offset: u64, buf: &mut [u8]) -> Result<(), Raw> {
         let fetch = self.fetch.ok_or(Raw::NotResident)?;
-        // The range may end in a page that is present, and that the reader must see if it is pinned.
+        // The range may end in a page that is present, and the reader must learn if that is pinned.
         let last = offset.saturating_add(buf.len() as u64).saturating_sub(1);
         let _ = self.pages.read(last, &mut [0]);
         fetch(offset, buf).map_err(|error| match error == ENODATA {

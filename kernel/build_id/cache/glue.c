@@ -61,14 +61,15 @@ int build_id_cache_read(struct inode *inode, loff_t pos, u8 *buf, size_t len)
 
 		if (IS_ERR(folio))
 			return PTR_ERR(folio);
-		if (!folio) {
-			memset(buf, 0, part);
-		} else if (folio_contain_hwpoisoned_page(folio)) {
+		if (folio && folio_contain_hwpoisoned_page(folio)) {
 			folio_put(folio);
 			return -EHWPOISON;
-		} else {
+		}
+		if (folio) {
 			memcpy_from_folio(buf, folio, offset_in_folio(folio, pos), part);
 			folio_put(folio);
+		} else {
+			memset(buf, 0, part);
 		}
 		pos += part;
 		buf += part;

@@ -297,7 +297,7 @@ static void entries_go_with_inodes(const void *unused)
 	CHECK_EQUAL(stat_growth("cache_entries"), count - 1);
 	UNTIL(stat_growth("cache_entries") <= 0) {
 		TRY(syncfs(TRY(open(".", O_RDONLY))));
-		drop_caches();
+		drop_all_caches();
 	}
 	CHECK(stat_growth("cache_bytes") <= 0);
 }

@@ -55,6 +55,7 @@ static const struct bad_file {
 	{ "bad-segment-overflow", "a p_filesz that overflows", "raw_malformed" },
 	{ "bad-name-overflow", "an n_namesz that overflows", "raw_malformed" },
 	{ "bad-id-overflow", "an n_descsz that overflows", "raw_malformed" },
+	{ "bad-many-pages", "an ID after notes on 100 pages", "raw_file_budget" },
 	{ "bad-long-segments", "a file with 256 long note segments", "raw_file_budget" },
 };
 
@@ -148,7 +149,7 @@ static void large_folio(const void *unused)
 	int fd;
 
 	memcpy(content + note_offset, &note, sizeof(note));
-	fs_enter("xfs");
+	fs_enter(fs_supported("xfs") ? "xfs" : "ext4");
 	fd = TRY(open("file", O_WRONLY | O_CREAT, 0755));
 	write_at(fd, content, size, 0);
 	close(fd);

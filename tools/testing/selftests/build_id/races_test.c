@@ -17,7 +17,7 @@
 #define MIN_CHANGES 100
 
 /* Empty notes before the ID, which make a parse long enough to be overtaken. */
-#define FILLER_SIZE (250 * sizeof(Elf64_Nhdr))
+#define FILLER_SIZE (250 * sizeof(struct elf64_note))
 #define FILE_SIZE (2 * PAGE)
 /* The ID lies across two pages, so that a write can be caught half way. */
 #define NOTE_OFFSET (PAGE - 24)

@@ -125,7 +125,7 @@ static const struct stack *capture_child(const char *tracepoint, const struct ch
 static const struct stack *capture_exec(const char *tracepoint)
 {
 	/* With no argument, it ends at once. */
-	const char *const argv[] = { "./new", NULL };
+	static const char *const argv[] = { "./new", NULL };
 	const long call[7] = { SYS_execve, (long)argv[0], (long)argv };
 	struct chain chain = {};
 

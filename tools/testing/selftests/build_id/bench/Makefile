@@ -21,7 +21,8 @@ $(OUTPUT)/bench: $(OBJECTS) $(LIB_OBJECTS)
 # workload.c replaces this ID in each copy of the library.
 $(OUTPUT)/library.so: $(OUTPUT)/lib/chain_$(MACHINE).o
 	$(call msg,LINK,,$@)
-	$(Q)$(CC) $(LDFLAGS) -shared -Wl,--build-id=0x5a5a5a5a5a5a5a5a5a5a5a5a5a5a5a5a5a5a5a5a $< -o $@
+	$(Q)$(CC) $(LDFLAGS) -shared \
+		-Wl,--build-id=0x5a5a5a5a5a5a5a5a5a5a5a5a5a5a5a5a5a5a5a5a $< -o $@
 
 $(OUTPUT)/nothing: nothing.c
 	$(call msg,CC,,$@)

@@ -21,20 +21,20 @@
 
 static void write_header(int fd, unsigned int segments, unsigned int sections)
 {
-	Elf64_Ehdr header = image_from_seed(SEED).header;
+	struct elf64_hdr header = image_from_seed(SEED).header;
 
 	header.e_phnum = segments;
 	header.e_shoff = sizeof(header);
-	header.e_shentsize = sizeof(Elf64_Shdr);
+	header.e_shentsize = sizeof(struct elf64_shdr);
 	header.e_shnum = sections;
 	write_at(fd, &header, sizeof(header), 0);
 }
 
 static void write_note_segment(int fd, unsigned int index, off_t offset, size_t size)
 {
-	Elf64_Phdr segment = { .p_type = PT_NOTE, .p_offset = offset, .p_filesz = size };
+	struct elf64_phdr segment = { .p_type = PT_NOTE, .p_offset = offset, .p_filesz = size };
 
-	write_at(fd, &segment, sizeof(segment), sizeof(Elf64_Ehdr) + index * sizeof(segment));
+	write_at(fd, &segment, sizeof(segment), sizeof(struct elf64_hdr) + index * sizeof(segment));
 }
 
 /* Zeros are null headers, and empty notes. Written by the page, they lie in small folios. */
@@ -73,7 +73,7 @@ static void many_sections(int fd)
 /* Each note's header straddles two pages that hold no other. Returns where they end. */
 static off_t write_straddling_notes(int fd, off_t base, unsigned int count)
 {
-	Elf64_Nhdr note = { .n_descsz = 2 * PAGE - sizeof(note) };
+	struct elf64_note note = { .n_descsz = 2 * PAGE - sizeof(note) };
 	off_t first = base + PAGE - 4, end = first + count * 2 * PAGE;
 
 	write_zeros(fd, base, (count + 1) * 2 * PAGE);

@@ -156,7 +156,7 @@ void evict(const char *path)
 	close(fd);
 }
 
-void drop_caches(void)
+void drop_all_caches(void)
 {
 	write_text("/proc/sys/vm/drop_caches", "3");
 }

@@ -35,6 +35,6 @@ bool is_resident(const char *path, off_t offset);
 void evict(const char *path);
 
 /* Drops clean pages, and unused dentries and inodes, everywhere. */
-void drop_caches(void);
+void drop_all_caches(void);
 
 #endif

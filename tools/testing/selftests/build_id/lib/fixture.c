@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
 #include <fcntl.h>
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -38,7 +37,7 @@ const struct fixture *fixture_load(const char *name)
 			fixture->id = id_from_hex(digits);
 			continue;
 		}
-		CHECK_EQUAL(sscanf(line, "function %" SCNu64 " %" SCNu64 " %63s",
+		CHECK_EQUAL(sscanf(line, "function %llu %llu %63s",
 				   &function.start, &function.end, function.name), 3);
 		CHECK(fixture->function_count < ARRAY_SIZE(fixture->functions));
 		fixture->functions[fixture->function_count++] = function;

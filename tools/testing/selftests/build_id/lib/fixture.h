@@ -12,7 +12,7 @@ struct fixture {
 	struct id id;
 	/* Only main and workload_*, as offsets in the file. */
 	struct function {
-		uint64_t start, end;
+		unsigned long long start, end;
 		char name[64];
 	} functions[16];
 	unsigned int function_count;

@@ -51,8 +51,8 @@ struct image image_from_seed(uint64_t seed)
 			.e_type = ET_DYN,
 			.e_version = EV_CURRENT,
 			.e_phoff = offsetof(struct image, segment),
-			.e_ehsize = sizeof(Elf64_Ehdr),
-			.e_phentsize = sizeof(Elf64_Phdr),
+			.e_ehsize = sizeof(struct elf64_hdr),
+			.e_phentsize = sizeof(struct elf64_phdr),
 			.e_phnum = 1,
 		},
 		.segment = {

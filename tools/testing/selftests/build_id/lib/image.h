@@ -3,10 +3,11 @@
 #ifndef BUILD_ID_IMAGE_H
 #define BUILD_ID_IMAGE_H
 
-#include <elf.h>
+#include <linux/elf.h>
 #include <stdint.h>
 
 #define ID_MAX 20
+#define NT_GNU_BUILD_ID 3
 
 /* Zero past @size, as in a stack frame. */
 struct id {
@@ -20,14 +21,14 @@ struct id id_from_hex(const char *hex);
 char *hex(const void *bytes, unsigned int size);
 
 struct id_note {
-	Elf64_Nhdr header;
+	struct elf64_note header;
 	char name[4];
 	uint8_t id[ID_MAX];
 };
 
 struct image {
-	Elf64_Ehdr header;
-	Elf64_Phdr segment;
+	struct elf64_hdr header;
+	struct elf64_phdr segment;
 	struct id_note note;
 };
 

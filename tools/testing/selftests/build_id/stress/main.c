@@ -107,7 +107,7 @@ static void *keep_disturbing(void *unused)
 		if (round % 2 == 0)
 			turn_knobs();
 		if (round % 5 == 1) {
-			drop_caches();
+			drop_all_caches();
 			cache_drops++;
 		}
 		if (round % 7 == 3)

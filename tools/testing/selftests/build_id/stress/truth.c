@@ -12,8 +12,8 @@
 
 static struct program {
 	struct id id;
-	Elf64_Ehdr header;
-	Elf64_Phdr segments[MAX_SEGMENTS];
+	struct elf64_hdr header;
+	struct elf64_phdr segments[MAX_SEGMENTS];
 } programs[COLOURS];
 
 static struct counters *counters;
@@ -31,7 +31,7 @@ static void install_worker(int colour)
 	fd = TRY(open(worker_path(colour), O_RDONLY));
 	TRY(read(fd, &program->header, sizeof(program->header)));
 	CHECK(program->header.e_phnum <= MAX_SEGMENTS);
-	TRY(pread(fd, program->segments, program->header.e_phnum * sizeof(Elf64_Phdr),
+	TRY(pread(fd, program->segments, program->header.e_phnum * sizeof(struct elf64_phdr),
 		  program->header.e_phoff));
 	close(fd);
 }
@@ -95,7 +95,7 @@ static bool is_right_in_program(const struct program *program, uint64_t ip,
 				const struct bpf_stack_build_id *frame)
 {
 	for (int i = 0; i < program->header.e_phnum; i++) {
-		const Elf64_Phdr *segment = &program->segments[i];
+		const struct elf64_phdr *segment = &program->segments[i];
 		/* During exec, a segment may cover the part that is not in the file. */
 		uint64_t end = (segment->p_vaddr + segment->p_memsz + PAGE - 1) & -PAGE;
 
