@@ -57,6 +57,8 @@ def _prepare_job(settings: Settings, job: Path) -> None:
 
 def _virtme(settings: Settings, job: Path, image: Path) -> list[str]:
     options = ["loglevel=4", "oops=panic", "panic=-1", "log_buf_len=4M", "pty.legacy_count=0"]
+    # On a busy host, the check that the timer ticks can time out and panic.
+    options.append("no_timer_check")
     options += settings.kernel_options
     command = [
         "virtme-run",
