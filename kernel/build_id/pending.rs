@@ -74,7 +74,9 @@ fn hint_for(address: u64) -> usize {
 fn search<A>(ranges: &[Range<A>], first: usize, address: u64) -> Option<usize> {
     let (before, after) = ranges.split_at_checked(first).unwrap_or((ranges, &[]));
     let find = |ranges: &[Range<A>]| ranges.iter().position(|range| range.contains(address));
-    find(after).map(|at| at.wrapping_add(first)).or_else(|| find(before))
+    find(after)
+        .map(|at| at.wrapping_add(first))
+        .or_else(|| find(before))
 }
 
 impl<S: Stack> Pending<S> {

@@ -28,7 +28,7 @@ def _shellcheck(_: Settings) -> bool:
 
 
 def _python(_: Settings) -> bool:
-    sources = [
+    sources: list[str | Path] = [
         "scripts/harness",
         *REPO.glob("tools/bidprof/packaging/*.py"),
         *(name for name in patches.new_files() if name.endswith(".py")),
@@ -70,7 +70,7 @@ def _checkpatch(chosen: Settings) -> bool:
     def check(mail: Path) -> bool:
         script = chosen.patched / "scripts/checkpatch.pl"
         options = ["--strict", "--no-signoff", "--quiet", f"--root={chosen.patched}"]
-        command = [script, *options, "--terse", mail.name]
+        command: list[str | Path] = [script, *options, "--terse", mail.name]
         return subprocess.run(command, cwd=mail.parent, check=False).returncode == 0
 
     overlay.update(chosen)
@@ -90,7 +90,9 @@ def _parser(chosen: Settings) -> bool:
     return all(
         [
             _passes("rustfmt", "--check", "--edition=2021", *sources),
-            _passes(*cargo, "clippy", "-q", "--locked", manifest, "--all-targets", "--", "-Dwarnings"),
+            _passes(
+                *cargo, "clippy", "-q", "--locked", manifest, "--all-targets", "--", "-Dwarnings"
+            ),
         ]
     )
 

@@ -95,7 +95,9 @@ def run(
             except subprocess.TimeoutExpired:
                 lines = log.read_text(errors="replace").splitlines() or [""]
                 seconds = time.monotonic() - start
-                print(f"    {seconds:4.0f} s  {lines[-1].strip()[:80]}", file=sys.stderr, flush=True)
+                print(
+                    f"    {seconds:4.0f} s  {lines[-1].strip()[:80]}", file=sys.stderr, flush=True
+                )
     output = log.read_text(errors="replace")
     if process.returncode == 0:
         return output

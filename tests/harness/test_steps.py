@@ -96,7 +96,9 @@ def test_a_kselftest_that_dies_between_cases_counts_as_failed():
 
 
 def test_closing_lines_are_added_up():
-    output = "test result: ok. 3 passed; 0 failed; 1 ignored\n1 failed, 4 passed, 2 errors in 1.0s\n"
+    output = (
+        "test result: ok. 3 passed; 0 failed; 1 ignored\n1 failed, 4 passed, 2 errors in 1.0s\n"
+    )
     assert suites.count_summaries(output) == Tally(passed=7, failed=3, skipped=1)
 
 
@@ -113,7 +115,13 @@ def test_a_suite_that_ran_nothing_or_ended_badly_has_failed():
 def test_the_panic_check_sees_a_panic(tmp_path, body, panics):
     source = f"#![no_std]\n#[no_mangle] pub fn f(a: &[u8; 4], i: usize) -> u8 {{ {body} }}"
     (tmp_path / "f.rs").write_text(source)
-    options = ["-O", "-Coverflow-checks", "-Cpanic=abort", "-Csymbol-mangling-version=v0", "-Awarnings"]
+    options = [
+        "-O",
+        "-Coverflow-checks",
+        "-Cpanic=abort",
+        "-Csymbol-mangling-version=v0",
+        "-Awarnings",
+    ]
     command = ["rustc", "--crate-type=lib", "--emit=obj", *options, "f.rs"]
     subprocess.run(command, cwd=tmp_path, check=True)
     assert bool(no_panic.suspects(tmp_path / "f.o")) == panics
