@@ -59,24 +59,14 @@ pub(crate) struct Pending<S: Stack> {
     /// For a hash of an address, the range that is likely to contain it. Made with the first range.
     hints: Option<[u8; HINTS]>,
     ranges: Bounded<Range<S::Answer>, RANGES>,
-    last_hit: usize,
 }
 
-/// One hint for each 16 KiB.
+/// One hint for each 16 KiB. Mappings are often evenly spaced, and for some spacings either step
+/// alone makes most of them collide.
 #[inline(always)]
 fn hint_for(address: u64) -> usize {
-    ((address ^ (address >> HINTS.ilog2())) >> 14) as usize % HINTS
-}
-
-/// Searches from `first` on, and then the rest: a stack that returns to mappings, as recursion
-/// does, tends to do so in the order in which it first met them.
-#[inline(always)]
-fn search<A>(ranges: &[Range<A>], first: usize, address: u64) -> Option<usize> {
-    let (before, after) = ranges.split_at_checked(first).unwrap_or((ranges, &[]));
-    let find = |ranges: &[Range<A>]| ranges.iter().position(|range| range.contains(address));
-    find(after)
-        .map(|at| at.wrapping_add(first))
-        .or_else(|| find(before))
+    let folded = (address >> 14) ^ (address >> 21);
+    ((folded as u32).wrapping_mul(0x9e37_79b9) >> (u32::BITS - HINTS.ilog2())) as usize
 }
 
 impl<S: Stack> Pending<S> {
@@ -89,7 +79,6 @@ impl<S: Stack> Pending<S> {
             asked: None,
             hints: None,
             ranges: Bounded::new(),
-            last_hit: 0,
         }
     }
 
@@ -145,17 +134,17 @@ impl<S: Stack> Pending<S> {
         };
         let hint = &mut hints[hint_for(address)];
         let ranges = self.ranges.items();
-        let mut at = usize::from(*hint);
-        if !ranges.get(at).is_some_and(|range| range.contains(address)) {
-            let Some(found) = search(ranges, self.last_hit, address) else {
-                return false;
-            };
-            (at, *hint) = (found, found as u8);
-        }
-        let Some(range) = ranges.get_mut(at) else {
-            return false;
+        let range = match ranges.get_mut(usize::from(*hint)) {
+            Some(range) if range.contains(address) => range,
+            _ => {
+                let mut known = ranges.iter_mut().enumerate();
+                let Some((at, range)) = known.find(|(_, range)| range.contains(address)) else {
+                    return false;
+                };
+                *hint = at as u8;
+                range
+            }
         };
-        self.last_hit = at;
         range.frames = range.frames.wrapping_add(1);
         stack.write(index, address, &range.answer);
         true

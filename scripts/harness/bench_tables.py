@@ -133,7 +133,7 @@ def writer_sampled(c: Comparison) -> list[str]:
     return _losses(
         c,
         "Throughput that a mapping thread loses when it is itself sampled, once in 250,000 "
-        f"instructions ({c.unit}):",
+        f"instructions, between timer ticks ({c.unit}):",
     )
 
 

@@ -6,12 +6,13 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+#include <time.h>
 
 #include "bench.h"
 #include "sampler.h"
 
 #define HZ 4000
-#define SPELL_NS 2000000
+#define SPELL_NS 1000000
 #define ROUNDS_MAX 31
 
 static void map_and_unmap(const struct stack *stack)
@@ -35,17 +36,38 @@ struct tally {
 	double changes, ns;
 };
 
+/*
+ * Set where instructions are counted. The tick runs the RCU callbacks of thousands of
+ * earlier changes, which would swamp the few samples in its spell.
+ */
+static bool avoid_ticks;
+
+static long last_tick(void)
+{
+	struct timespec now;
+
+	TRY(clock_gettime(CLOCK_MONOTONIC_COARSE, &now));
+	return now.tv_nsec;
+}
+
 static void run_spell(struct tally *tally, void (*change)(const struct stack *), enum work work)
 {
 	const struct stack *stack = sampled_stack();
-	uint64_t start = clock_ns(), elapsed;
+	uint64_t start, elapsed, changes;
+	long tick;
 
 	sampling_set_work(work);
 	do {
-		for (int i = 0; i < 4; i++, tally->changes++)
-			change(stack);
-		elapsed = clock_ns() - start;
-	} while (elapsed < SPELL_NS);
+		tick = last_tick();
+		start = clock_ns();
+		changes = 0;
+		do {
+			for (int i = 0; i < 4; i++, changes++)
+				change(stack);
+			elapsed = clock_ns() - start;
+		} while (elapsed < SPELL_NS);
+	} while (avoid_ticks && tick != last_tick());
+	tally->changes += changes;
 	tally->ns += elapsed;
 }
 
@@ -93,12 +115,13 @@ static void measure(const char *row, void (*change)(const struct stack *), unsig
 void bench_writer(void)
 {
 	spinner_start();
-	measure("mmap and munmap", map_and_unmap, ROUNDS_MAX, 70);
-	measure("mprotect of a sampled mapping", protect_sampled_library, ROUNDS_MAX, 70);
+	measure("mmap and munmap", map_and_unmap, ROUNDS_MAX, 140);
+	measure("mprotect of a sampled mapping", protect_sampled_library, ROUNDS_MAX, 140);
 }
 
 /* The mapping thread is itself the one sampled, which one CPU can count exactly. */
 void bench_writer_sampled(void)
 {
+	avoid_ticks = true;
 	measure("mmap and munmap", map_and_unmap, 7, 20);
 }
