@@ -121,10 +121,12 @@ impl Inode {
     /// that opened and closed the file meanwhile, in the same tick as the change before.
     #[inline]
     pub fn unchanged_since(&self, stamp: ReadStamp) -> bool {
+        if self.is_being_written() {
+            return false;
+        }
         // A writer sets the ctime at some time while it holds the inode's lock.
         // SAFETY: The inode is valid.
-        !self.is_being_written()
-            && unsafe { bindings::inode_query_ctime_ns(self.as_ptr()) } == stamp.0
+        stamp.0 == unsafe { bindings::inode_query_ctime_ns(self.as_ptr()) }
     }
 
     /// Also orders the caller's earlier reads before its later ones.

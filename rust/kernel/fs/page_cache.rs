@@ -122,9 +122,9 @@ impl<'a> PageCacheReader<'a> {
 
     #[inline]
     fn new(inode: &'a Inode, slot: Option<&'a mut Option<DeferredPut>>) -> Option<Self> {
-        // SAFETY: The mapping of a live regular file is valid.
-        let readable =
-            inode.is_regular() && !unsafe { bindings::mapping_is_secret(mapping(inode)) };
+        // SAFETY: The mapping is a part of the inode.
+        let secret = unsafe { bindings::mapping_is_secret(mapping(inode)) };
+        let readable = inode.is_regular() && !secret;
         // INVARIANT: The mapping is readable, and nothing is held.
         readable.then(|| Self {
             inode,
