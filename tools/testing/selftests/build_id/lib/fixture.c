@@ -90,8 +90,8 @@ pid_t workload_start(const char *path, long seconds)
 
 struct id readelf_id(const char *path)
 {
-	const char *argv[] = { "readelf", "-n", path, NULL };
-	const char label[] = "Build ID: ";
+	const char *const argv[] = { "readelf", "-n", path, NULL };
+	static const char label[] = "Build ID: ";
 	struct id id = {};
 	char line[512];
 	pid_t child;
