@@ -47,10 +47,7 @@ PARTS = (
 
 def select(only: str) -> list[Part]:
     known = list(dict.fromkeys(part.section for part in PARTS))
-    wanted = only.replace(",", " ").split() or known
-    for name in wanted:
-        if name not in known:
-            raise Failure(f"ONLY={name}: expected some of {', '.join(known)}")
+    wanted = settings.only(only, known) or known
     return [part for part in PARTS if part.section in wanted]
 
 

@@ -117,9 +117,7 @@ LINTERS: dict[str, Callable[[Settings], bool]] = {
 def _run() -> int:
     parser = argparse.ArgumentParser(prog="harness.lint")
     parser.add_argument("--only", default="")
-    names = parser.parse_args().only.replace(",", " ").split() or list(LINTERS)
-    if unknown := [name for name in names if name not in LINTERS]:
-        raise Failure(f"ONLY={' '.join(unknown)}: expected some of {', '.join(LINTERS)}")
+    names = settings.only(parser.parse_args().only, LINTERS) or list(LINTERS)
     chosen = settings.load()
     failed = []
     for name in names:

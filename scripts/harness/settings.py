@@ -90,6 +90,14 @@ def _choice(name: str, value: str, choices: Collection[str]) -> str:
     return value
 
 
+def only(text: str, known: Collection[str]) -> list[str]:
+    """The names that ONLY= gives, which may be none."""
+    names = text.replace(",", " ").split()
+    if unknown := [name for name in names if name not in known]:
+        raise Failure(f"ONLY={' '.join(unknown)}: expected some of {', '.join(known)}")
+    return names
+
+
 def _count(name: str, value: str) -> int:
     if not (value.isascii() and value.isdigit() and int(value) > 0):
         raise Failure(f"{name}={value}: expected a whole number above 0")

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from . import kernel, no_panic, patches, selftests, settings, vm
-from .process import Failure, main, say
+from .process import main, say
 from .settings import REPO, Settings
 
 
@@ -152,9 +152,7 @@ def _run() -> int:
     chosen = settings.load()
     # The other kernels have no doc tests, and change nothing in the suites that boot none.
     default = list(SUITES) if chosen.kernel == "rust" else ["kselftests"]
-    names = parser.parse_args().only.replace(",", " ").split() or default
-    if unknown := [name for name in names if name not in SUITES]:
-        raise Failure(f"ONLY={' '.join(unknown)}: expected some of {', '.join(SUITES)}")
+    names = settings.only(parser.parse_args().only, SUITES) or default
     if "kernel" in chosen.parts:
         kernel.build(chosen)
     tallies = {}
