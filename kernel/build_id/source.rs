@@ -116,6 +116,10 @@ pub(crate) fn parse(
     budget: &mut Budget,
 ) -> Result<Verdict, Raw> {
     let stamp = pages.inode().begin_read().ok_or(Raw::Changed)?;
+    // The reader took the size before the stamp, and before any permit to cache the verdict.
+    if pages.inode().size() != pages.size() {
+        return Err(Raw::Changed);
+    }
     let mut source = FileSource {
         pages,
         fetch,

@@ -22,15 +22,20 @@ __rust_helper u64 rust_helper_inode_query_ctime_ns(struct inode *inode)
 
 __rust_helper bool rust_helper_inode_is_being_written(struct inode *inode)
 {
+	u32 grain = inode->i_sb->s_time_gran;
+
 	/* Files on the kernel's own mounts, such as memfds, need no write access. */
 	if (!inode_is_open_for_write(inode) && !(inode->i_sb->s_flags & SB_KERNMOUNT))
 		return false;
 	if (inode_is_locked(inode))
 		return true;
+	if (is_mgtime(inode) && grain == 1)
+		return false;
 
 	/* With coarse timestamps, another write in the same tick would leave no trace. */
-	return !is_mgtime(inode) &&
-	       ktime_get_real_fast_ns() - rust_helper_inode_query_ctime_ns(inode) < 2 * TICK_NSEC;
+	return IS_NOCMTIME(inode) ||
+	       ktime_get_real_fast_ns() - rust_helper_inode_query_ctime_ns(inode) <
+	       2 * TICK_NSEC + grain;
 }
 
 /* Unlike kernel_read(), this never does direct I/O and raises no fsnotify event. */
@@ -43,6 +48,11 @@ __rust_helper ssize_t rust_helper_file_read_buffered(struct file *file, void *bu
 
 	if (!(file->f_mode & FMODE_READ) || !file->f_op->read_iter || file->f_op->read)
 		return -EINVAL;
+
+	/* Some file systems lock the inode to read it, and a hook's caller may have that lock. */
+	if (!inode_trylock_shared(file_inode(file)))
+		return -EAGAIN;
+	inode_unlock_shared(file_inode(file));
 
 	init_sync_kiocb(&kiocb, file);
 	kiocb.ki_flags &= ~IOCB_DIRECT;

@@ -60,9 +60,14 @@ __rust_helper void rust_helper_folio_read_page(struct folio *folio, pgoff_t inde
  */
 __rust_helper bool rust_helper_folio_likely_dma_pinned(struct folio *folio)
 {
-	return folio_maybe_dma_pinned(folio) &&
-	       (folio_has_pincount(folio) ||
-		folio_ref_count(folio) - folio_mapcount(folio) >= (int)GUP_PIN_COUNTING_BIAS / 2);
+	bool pinned = folio_maybe_dma_pinned(folio) &&
+		      (folio_has_pincount(folio) ||
+		       folio_ref_count(folio) - folio_mapcount(folio) >=
+		       (int)GUP_PIN_COUNTING_BIAS / 2);
+
+	/* The content is read next, and must include what was stored before an unpin. */
+	smp_rmb();
+	return pinned;
 }
 
 __rust_helper bool rust_helper_folio_put_unless_last(struct folio *folio)

@@ -167,7 +167,8 @@ impl LocalFile {
 
     /// Fills `buf` from `offset` with a buffered read. May sleep.
     ///
-    /// Fails with [`ENODATA`] if the file ends first. No security hook is asked.
+    /// Fails with [`ENODATA`] if the file ends first, and with [`EAGAIN`] if a writer has the
+    /// inode's lock, since that may be the caller. No security hook is asked.
     #[inline]
     pub fn read_exact_at(&self, offset: u64, buf: &mut [u8]) -> Result {
         let (data, len) = (buf.as_mut_ptr().cast(), buf.len());

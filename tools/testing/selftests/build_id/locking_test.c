@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The slot, mmap_lock and VMA locks: lookups that meet writers, and each other. */
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
@@ -96,9 +97,9 @@ static void start_other(void)
 	WAIT_FOR(LOAD(other.tid));
 }
 
-static void hold_other_at(const char *tracepoint)
+static void hold_other_at(const char *place)
 {
-	hold_at(tracepoint, other.tid);
+	hold_at(place, other.tid);
 	STORE(other.go, true);
 	WAIT_FOR(is_held());
 }
@@ -192,6 +193,55 @@ static void sleepable_read_holds_no_lock(const void *unused)
 	expect_growth("frames_read", 1);
 }
 
+/* A hook's caller may have that lock itself, and XFS takes it to read. */
+static void sleepable_read_beside_inode_lock(const void *unused)
+{
+	const struct stack *stack;
+	char *map;
+
+	fs_enter("ext4");
+	image_create("file", 1);
+	evict("file");
+	map = map_file("file", PAGE, PAGE);
+	memcpy(other.call, (long[7]) { SYS_fchmodat, AT_FDCWD, (long)"file", 0700 },
+	       sizeof(other.call));
+	start_other();
+	/* Attaching the uprobe waits for every CPU, so it comes first. */
+	chain_push(&other.chain, map);
+	capture_arm(gettid(), &other.chain, HOW(IN_SLEEPABLE));
+	hold_other_at("ext4_mark_inode_dirty");
+	capture_provoke(&other.chain);
+	release_other();
+	stack = capture_collect();
+	expect_raw(stack, 0);
+	expect_growth("raw_read_failed", 1);
+	expect_valid(capture_address(map, HOW(IN_SLEEPABLE)), 0, id_from_seed(1), PAGE);
+}
+
+/* The lookup has the old size by then. Past the new one, the page holds zeros. */
+static void truncated_before_a_fill(const void *unused)
+{
+	char *map;
+	int fd;
+
+	image_create("file", 1);
+	/* With a writer, the mmap fills nothing. */
+	fd = TRY(open("file", O_RDWR));
+	map = map_file("file", PAGE, PAGE);
+	close(fd);
+	chain_push(&other.chain, map);
+	start_other();
+	/* So that the thread is not caught filling the entry of its own code. */
+	capture_address(truncated_before_a_fill, HOW(IN_SLEEPABLE));
+	capture_arm(other.tid, &other.chain, HOW(IN_SLEEPABLE));
+	hold_other_at("build_id_cache_watch()");
+	TRY(truncate("file", offsetof(struct image, note.id) + ID_MAX / 2));
+	release_other();
+	expect_raw(capture_collect(), 0);
+	expect_growth("raw_changed", 1);
+	expect_raw_at(map, "raw_truncated");
+}
+
 static void knob_takes_0_or_1(const void *knob)
 {
 	static const char *const refused[] = { "2", "-1", "x", "10" };
@@ -245,6 +295,10 @@ int main(int argc, char **argv)
 	test_add(find_vma, NULL, BOTH_WAYS, "bpf_find_vma works after a lookup in one interrupt");
 	test_add(sleepable_read_holds_no_lock, NULL, BOTH_WAYS,
 		 "a sleepable lookup reads the disk with no mm lock held");
+	test_add(sleepable_read_beside_inode_lock, NULL, BOTH_WAYS,
+		 "a sleepable lookup reads no disk while the inode is locked");
+	test_add(truncated_before_a_fill, NULL, WITH_CACHE,
+		 "a file cut inside its ID as a sleepable lookup starts is raw");
 	test_add(knob_takes_0_or_1, VMA_LOCK_KNOB, KNOBS_ON, "vma_lock takes only 0 and 1");
 	test_add(knob_takes_0_or_1, CACHE_KNOB, WITH_CACHE, "build_id_cache takes only 0 and 1");
 	test_run_all(argc, argv);

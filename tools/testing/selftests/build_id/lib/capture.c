@@ -298,11 +298,17 @@ const struct stack *capture_process(pid_t pid, struct how how)
 	return capture_collect();
 }
 
-void hold_at(const char *tracepoint, pid_t tid)
+void hold_at(const char *place, pid_t tid)
 {
+	const char *call = strstr(place, "()");
+
 	skeleton->bss->hold_state = HOLD_IDLE;
 	skeleton->bss->hold_tid = tid;
-	holder = attach_raw_tracepoint(skeleton->progs.hold, tracepoint);
+	if (call)
+		holder = attach_kprobe(skeleton->progs.hold_in_function,
+				       text("%.*s", (int)(call - place), place));
+	else
+		holder = attach_raw_tracepoint(skeleton->progs.hold_at_tracepoint, place);
 	STORE(skeleton->bss->hold_state, HOLD_ARMED);
 }
 

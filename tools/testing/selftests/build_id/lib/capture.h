@@ -69,8 +69,8 @@ bool capture_cancel(void);
 int capture_stack_map(void);
 void read_stack_map(long stack_id, struct stack *stack);
 
-/* Stops thread @tid the next time that it passes @tracepoint, for at most 15 s. */
-void hold_at(const char *tracepoint, pid_t tid);
+/* Stops thread @tid, for at most 15 s, when it next passes a "tracepoint" or a "function()". */
+void hold_at(const char *place, pid_t tid);
 bool is_held(void);
 /* Fails if the thread had to be let go already. */
 void hold_release(void);

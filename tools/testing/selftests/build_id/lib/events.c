@@ -63,6 +63,11 @@ struct bpf_link *attach_raw_tracepoint(struct bpf_program *program, const char *
 	return attached(bpf_program__attach_raw_tracepoint(program, name), name);
 }
 
+struct bpf_link *attach_kprobe(struct bpf_program *program, const char *function)
+{
+	return attached(bpf_program__attach_kprobe(program, false, function), function);
+}
+
 struct bpf_link *attach_chain_probe(struct bpf_program *program, pid_t pid)
 {
 	/* The program headers are in the first page. */

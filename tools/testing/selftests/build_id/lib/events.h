@@ -19,6 +19,7 @@ bool has_pmu(void);
 struct bpf_link *attach_perf(struct bpf_program *program, struct perf_event_attr attr,
 			     pid_t tid, int cpu);
 struct bpf_link *attach_raw_tracepoint(struct bpf_program *program, const char *name);
+struct bpf_link *attach_kprobe(struct bpf_program *program, const char *function);
 struct bpf_link *attach_chain_probe(struct bpf_program *program, pid_t pid);
 
 /* Returns a descriptor to read the iterator's output from. */

@@ -152,9 +152,8 @@ static long hold_a_while(__u64 index, __u64 *deadline)
 	return hold_is_over(0, deadline);
 }
 
-/* Keeps a task, and whatever locks it has, at a tracepoint until user space releases it. */
-SEC("raw_tp")
-int hold(void *ctx)
+/* Keeps a task, and whatever locks it has, where it is until user space releases it. */
+static __always_inline int hold(void)
 {
 	__u64 deadline;
 
@@ -165,6 +164,18 @@ int hold(void *ctx)
 	bpf_loop(MAX_LOOPS, hold_a_while, &deadline, 0);
 	__sync_val_compare_and_swap(&hold_state, HOLD_HELD, HOLD_EXPIRED);
 	return 0;
+}
+
+SEC("raw_tp")
+int hold_at_tracepoint(void *ctx)
+{
+	return hold();
+}
+
+SEC("kprobe")
+int hold_in_function(void *ctx)
+{
+	return hold();
 }
 
 char LICENSE[] SEC("license") = "GPL";
