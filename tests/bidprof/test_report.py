@@ -2,9 +2,11 @@
 """The formats of `bidprof report`, and what it makes of bad recordings."""
 
 import os
+import random
 import re
 import struct
 import subprocess
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -28,6 +30,17 @@ def test_top_counts_recursion_once():
 def test_folded_merges_and_sorts():
     bidprof("report", of_names(STACKS).save(), "--format", "folded", "-o", "out")
     assert Path("out").read_text() == "thread;a;b 4\nthread;a;b;a 5\nthread;a;c 1\n"
+
+
+def test_long_stacks_that_differ_anywhere_are_merged_and_sorted():
+    rng, recording, expected = random.Random(1), Recording(), Counter()
+    # Two frames for each name, so that distinct stacks have equal paths.
+    frames = {name: [recording.named(name), recording.named(name)] for name in "abc"}
+    for count in range(1, 2000):
+        names = ["b"] * rng.randrange(70) + rng.choices("abc", k=rng.randrange(3))
+        recording.sample([rng.choice(frames[name]) for name in names], count)
+        expected[";".join(["thread", *names])] += count
+    assert list(folded(recording.save())[0].items()) == sorted(expected.items())
 
 
 def test_names_cannot_break_lines_or_steer_a_terminal():
