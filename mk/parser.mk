@@ -3,19 +3,17 @@
 # Checks that need no guest: the parser on the host, and the protocol models.
 
 PARSER := tests/parser
-# $(call parser_cargo,SUBCOMMAND,ARGUMENTS)
-parser_cargo = $(TOOL) sh -c 'CARGO_TARGET_DIR="$$CACHE/build/parser" \
-	exec cargo $(1) --locked --manifest-path $(PARSER)/Cargo.toml $(2)'
+PARSER_CARGO := $(TOOL) python3 -m harness.parser
 
 FUZZ_SECONDS ?= 1200
 
 .PHONY: test-parser test-readelf test-models fuzz
 
 test-parser: ## Run the property tests of the ELF parser and of frame grouping
-	@$(call parser_cargo,test,--lib)
+	@$(PARSER_CARGO) test --lib
 
 test-readelf: ## Compare the parser with readelf on every ELF file in the toolchain
-	@$(call parser_cargo,run,--quiet --bin compare-readelf -- /etc /opt /usr /var/lib)
+	@$(PARSER_CARGO) run --quiet --bin compare-readelf -- /etc /opt /usr /var/lib
 
 test-models: ## Check the spin models, whole and with each step removed
 	@$(TOOL) pytest -q tests/models
@@ -25,7 +23,7 @@ test-models: ## Check the spin models, whole and with each step removed
 fuzz: ## Fuzz the parser for FUZZ_SECONDS=1200 (needs `cargo install cargo-fuzz`)
 	@cargo fuzz --version >/dev/null 2>&1 || \
 		{ echo 'error: cargo-fuzz is missing: run `cargo install cargo-fuzz`.' >&2; exit 1; }
-	@$(call parser_cargo,run,--quiet --bin seed-corpus -- out/fuzz/corpus)
+	@$(PARSER_CARGO) run --quiet --bin seed-corpus -- out/fuzz/corpus
 	cargo fuzz run --fuzz-dir $(PARSER)/fuzz --target-dir out/fuzz/target --sanitizer none \
 		--debug-assertions elf out/fuzz/corpus -- -max_total_time=$(FUZZ_SECONDS) \
 		-max_len=8192 -timeout=60 -print_final_stats=1 -artifact_prefix=out/fuzz/

@@ -1,11 +1,12 @@
 # SPDX-License-Identifier: GPL-2.0
 """Configuring and building one kernel."""
 
+import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from . import overlay, source
+from . import overlay, patches, pch, source
 from .process import Failure, holds, locked, need, need_space, run, write_if_changed
 from .settings import KERNELS, REPO, Settings
 
@@ -41,27 +42,49 @@ def kbuild(settings: Settings, tree: Path, output: Path) -> list[str]:
     ]
 
 
+def make(
+    settings: Settings, what: str, tree: Path, output: Path, *arguments: str, log: str = ""
+) -> str:
+    """Runs kbuild for targets that compile the kernel. Returns the output."""
+    command = [*kbuild(settings, tree, output), *arguments]
+    if settings.pch:
+        command.append(f"CC=python3 -IS {pch.__file__} clang")
+    ours = [*patches.new_files(), *(name for patch in patches.load() for name in patch.edits)]
+    environment = os.environ | {"PLAIN_FILES": " ".join(name for name in ours if name[-2:] == ".c")}
+    headers = output / pch.DIRECTORY
+    headers.mkdir(exist_ok=True)
+    for stale in (*headers.glob("*.pch"), *headers.glob("*.uses")):
+        stale.unlink()
+    return run(what, command, settings.log(log or output.name), env=environment)
+
+
+def tiny_config(settings: Settings) -> Config:
+    # Made apart, or the passing tiny config would make every object look out of date.
+    source.fetch(settings)
+    tiny = settings.build_dir("tinyconfig")
+    with locked(tiny):
+        if not (tiny / "done").is_file():
+            command = [*kbuild(settings, settings.pristine, tiny), "tinyconfig"]
+            run("Making a minimal config", command, settings.log("tinyconfig"))
+            (tiny / "done").touch()
+    return parse_config((tiny / ".config").read_text())
+
+
 def configure(
     settings: Settings, tree: Path, output: Path, wanted: Config, base: Config | None = None
 ) -> None:
     """Writes `wanted` over `base` (or tinyconfig), and checks that every option took."""
-    make = kbuild(settings, tree, output)
+    command = kbuild(settings, tree, output)
     log = settings.log(f"{output.name}-config")
     dot_config = output / ".config"
     need("clang", "ld.lld", "llvm-objcopy", "rustc", "bindgen", "flex", "bison", "bc")
-    run("Checking the Rust toolchain", [*make, "rustavailable"], log)
+    run("Checking the Rust toolchain", [*command, "rustavailable"], log)
     if base is None:
-        # Apart, or the passing tiny config would make every object look out of date.
-        tiny = settings.build_dir("tinyconfig")
-        with locked(tiny):
-            if not (tiny / "done").is_file():
-                run("Making a minimal config", [*kbuild(settings, tree, tiny), "tinyconfig"], log)
-                (tiny / "done").touch()
-        base = parse_config((tiny / ".config").read_text())
+        base = tiny_config(settings)
     # Of two members of a choice, Kconfig takes the later.
     rest = {name: value for name, value in base.items() if name not in wanted}
     dot_config.write_text(format_config(rest | wanted))
-    run("Configuring", [*make, "olddefconfig"], log)
+    run("Configuring", [*command, "olddefconfig"], log)
     got = parse_config(dot_config.read_text())
     lost = {name: value for name, value in wanted.items() if got.get(name, "n") != value}
     if lost:
@@ -93,11 +116,9 @@ def build(settings: Settings) -> None:
             configure(settings, settings.source, output, wanted)
             config_stamp.write_text(config)
         image = Path(settings.arch.image)
-        run(
-            f"Building the {settings.kernel} kernel"
-            + (" (some 2,500 steps the first time)" if first else ""),
-            [*kbuild(settings, settings.source, output), "olddefconfig", image.name],
-            settings.log(settings.kernel),
-        )
+        what = f"Building the {settings.kernel} kernel"
+        what += " (some 2,500 steps the first time)" if first else ""
+        targets = ("olddefconfig", image.name)
+        make(settings, what, settings.source, output, *targets, log=settings.kernel)
         write_if_changed(settings.image, (output / image).read_bytes())
         inputs_stamp.write_text(inputs)

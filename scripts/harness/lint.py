@@ -2,17 +2,20 @@
 """`make lint`: the linters, on everything that this repository adds."""
 
 import argparse
+import os
 import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from . import kernel, overlay, patches, series, settings
 from .process import Failure, locked, main, run, say
 from .settings import REPO, Settings
+
+RUST_WARNING = r"^warning.*\n(?:.+\n)+"
 
 
 def _passes(*command: str | Path) -> bool:
@@ -24,7 +27,7 @@ def _shellcheck(_: Settings) -> bool:
     names = subprocess.check_output(listing, cwd=REPO, text=True).splitlines()
     files = (REPO / name for name in names if (REPO / name).is_file())
     scripts = [path for path in files if re.match(rb"#!.*sh\n", path.read_bytes()[:40])]
-    return _passes("shellcheck", *scripts)
+    return _passes("shellcheck", "--external-sources", *scripts)
 
 
 def _python(_: Settings) -> bool:
@@ -48,22 +51,45 @@ def _rustfmt(chosen: Settings) -> bool:
     return _passes("rustfmt", "--check", f"--config-path={chosen.pristine}/.rustfmt.toml", *files)
 
 
-def _kernel_clippy(chosen: Settings) -> bool:
+def _kbuild(chosen: Settings, name: str, *arguments: str, stale: Iterable[str] = ()) -> str:
     """In a small kernel of its own, since CLIPPY=1 would rebuild the Rust of any other."""
     output = chosen.build_dir("lint")
     with locked(output):
         overlay.update(chosen)
         output.mkdir(exist_ok=True)
         kernel.configure(chosen, chosen.patched, output, kernel.fragments(["lint", "build_id"]))
-        # Warnings are printed only when a file is compiled.
-        targets = ["kernel/build_id/build_id.o", "rust/doctests_kernel_generated.o"]
-        for stale in ["rust/kernel.o", *targets]:
-            (output / stale).unlink(missing_ok=True)
-        make = [*kernel.kbuild(chosen, chosen.patched, output), "CLIPPY=1", *targets]
-        log = run("Running clippy on the kernel", make, chosen.log("clippy"))
-    warnings = re.findall(r"^warning.*\n(?:.+\n)+", log, re.MULTILINE)
+        # Warnings are printed only when a file is made.
+        subprocess.run(["rm", "-rf", "--", *stale], cwd=output, check=True)
+        make = [*kernel.kbuild(chosen, chosen.patched, output), "CLIPPY=1", *arguments]
+        return run(f"Running the kernel's {name}", make, chosen.log(name))
+
+
+def _has_none(pattern: str, log: str) -> bool:
+    warnings = re.findall(pattern, log, re.MULTILINE)
     print("\n".join(warnings), end="")
     return not warnings
+
+
+def _kernel_clippy(chosen: Settings) -> bool:
+    targets = ["kernel/build_id/build_id.o", "rust/doctests_kernel_generated.o"]
+    log = _kbuild(chosen, "clippy", *targets, stale=["rust/kernel.o", *targets])
+    return _has_none(RUST_WARNING, log)
+
+
+def _rustfmtcheck(chosen: Settings) -> bool:
+    return _has_none(r"^Diff in .*\n", _kbuild(chosen, "rustfmtcheck", "rustfmtcheck"))
+
+
+def _rustdoc(chosen: Settings) -> bool:
+    return _has_none(RUST_WARNING, _kbuild(chosen, "rustdoc", "rustdoc"))
+
+
+def _htmldocs(chosen: Settings) -> bool:
+    """The kernel's own pages have warnings when a part is built alone, so only ours count."""
+    # Sphinx belongs to the system's Python, not to virtme-ng's.
+    options = ["SPHINXDIRS=bpf admin-guide/sysctl", f"PATH={os.defpath}"]
+    log = _kbuild(chosen, "htmldocs", "htmldocs", *options, stale=["Documentation/output"])
+    return _has_none(r"^(?=.*(?:WARNING|ERROR|CRITICAL)).*build_id.*\n", log)
 
 
 def _checkpatch(chosen: Settings) -> bool:
@@ -79,9 +105,8 @@ def _checkpatch(chosen: Settings) -> bool:
         return all(list(pool.map(check, reversed(mails))))
 
 
-def _parser(chosen: Settings) -> bool:
-    cargo = ["env", f"CARGO_TARGET_DIR={chosen.cache}/build/parser", "cargo"]
-    manifest = "--manifest-path=tests/parser/Cargo.toml"
+def _parser(_: Settings) -> bool:
+    cargo = ["python3", "-m", "harness.parser"]
     sources = [
         path
         for path in REPO.glob("tests/parser/**/*.rs")
@@ -90,9 +115,7 @@ def _parser(chosen: Settings) -> bool:
     return all(
         [
             _passes("rustfmt", "--check", "--edition=2021", *sources),
-            _passes(
-                *cargo, "clippy", "-q", "--locked", manifest, "--all-targets", "--", "-Dwarnings"
-            ),
+            _passes(*cargo, "clippy", "-q", "--all-targets", "--", "-Dwarnings"),
         ]
     )
 
@@ -112,17 +135,20 @@ LINTERS: dict[str, Callable[[Settings], bool]] = {
     "parser": _parser,
     "bidprof": _bidprof,
 }
+# Run only when named.
+SLOW_LINTERS = {"rustfmtcheck": _rustfmtcheck, "rustdoc": _rustdoc, "htmldocs": _htmldocs}
 
 
 def _run() -> int:
     parser = argparse.ArgumentParser(prog="harness.lint")
     parser.add_argument("--only", default="")
-    names = settings.only(parser.parse_args().only, LINTERS) or list(LINTERS)
+    linters = LINTERS | SLOW_LINTERS
+    names = settings.only(parser.parse_args().only, linters) or list(LINTERS)
     chosen = settings.load()
     failed = []
     for name in names:
         say(f"Lint: {name}")
-        if not LINTERS[name](chosen):
+        if not linters[name](chosen):
             failed.append(name)
         sys.stdout.flush()
     if failed:

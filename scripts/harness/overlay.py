@@ -18,9 +18,10 @@ def read(path: Path) -> tuple[bytes, int]:
     return path.read_bytes(), 0o755 if path.stat().st_mode & 0o100 else 0o644
 
 
-def contents(pristine: Path, repo: Path = REPO) -> Files:
-    """Every file that the series adds or edits, as it ends up."""
-    series = patches.load(repo)
+def contents(pristine: Path, repo: Path = REPO, series: list[patches.Patch] | None = None) -> Files:
+    """Every file that the series (by default, the whole) adds or edits, as it ends up."""
+    added = [name for patch in series for name in patch.adds] if series else patches.new_files(repo)
+    series = series or patches.load(repo)
     edited = {name: patch.name for patch in series for name in patch.edits}
     with tempfile.TemporaryDirectory() as directory:
         scratch = Path(directory)
@@ -32,7 +33,7 @@ def contents(pristine: Path, repo: Path = REPO) -> Files:
         for patch in series:
             patch.apply_edits(scratch)
         files = {name: read(scratch / name) for name in edited}
-    for name in patches.new_files(repo):
+    for name in added:
         if (pristine / name).exists():
             raise Failure(f"this kernel already has {name}, which the series adds")
         files[name] = read(repo / name)

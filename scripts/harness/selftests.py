@@ -1,9 +1,16 @@
 # SPDX-License-Identifier: GPL-2.0
 """Building the kselftests with the kernel's own makefiles, and installing them for the guest."""
 
-from . import kernel, overlay
+from . import kernel, overlay, roots
 from .process import holds, locked, run
 from .settings import Settings
+
+
+def _cross_compiler(settings: Settings) -> list[str]:
+    if not settings.arch.foreign:
+        return []
+    target = f"--target={settings.arch.qemu}-linux-gnu --sysroot={roots.for_guest(settings)}"
+    return [f"CC=clang {target} -fuse-ld=lld -Wno-unused-command-line-argument"]
 
 
 def build(settings: Settings) -> None:
@@ -24,6 +31,7 @@ def build(settings: Settings) -> None:
             "Building the selftests",
             [
                 *kernel.kbuild(settings, settings.patched / "tools/testing/selftests", output),
+                *_cross_compiler(settings),
                 "TARGETS=build_id",
                 "FORCE_TARGETS=1",
                 f"INSTALL_PATH={settings.guest_dir}/kselftest",

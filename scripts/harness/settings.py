@@ -27,11 +27,25 @@ class Arch:
     name: str
     image: str
     qemu: str
+    debian: str
+    # For a guest that cannot run the toolchain's own programs.
+    foreign: bool = False
+    qemu_options: tuple[str, ...] = ()
+    kernel_options: tuple[str, ...] = ()
 
 
 ARCHES = {
-    "x86_64": Arch("x86_64", "arch/x86/boot/bzImage", "x86_64"),
-    "arm64": Arch("arm64", "arch/arm64/boot/Image", "aarch64"),
+    "x86_64": Arch("x86_64", "arch/x86/boot/bzImage", "x86_64", "amd64"),
+    "arm64": Arch(
+        "arm64",
+        "arch/arm64/boot/Image",
+        "aarch64",
+        "arm64",
+        foreign=True,
+        # Pseudo-NMIs are interrupts of a higher priority, which takes a GICv3.
+        qemu_options=("-machine", "gic-version=3"),
+        kernel_options=("irqchip.gicv3_pseudo_nmi=1",),
+    ),
 }
 
 
@@ -44,8 +58,10 @@ class Settings:
     kernel: str
     parts: tuple[str, ...]
     ksrc: Path | None
+    config: Path | None
     host_toolchain: bool
     jobs: int
+    pch: bool
     command: str
     share: Path | None
     icount: bool
@@ -54,6 +70,8 @@ class Settings:
     memory: str
     timeout: int | None
     kernel_options: tuple[str, ...]
+    # Booted in place of the one that was built.
+    given_image: Path | None = None
 
     @property
     def pristine(self) -> Path:
@@ -73,7 +91,7 @@ class Settings:
     @property
     def image(self) -> Path:
         """The last kernel that built to the end."""
-        return self.build_dir(self.kernel) / "boot-image"
+        return self.given_image or self.build_dir(self.kernel) / "boot-image"
 
     @property
     def guest_dir(self) -> Path:
@@ -108,8 +126,8 @@ def load(environment: Mapping[str, str] = os.environ) -> Settings:
     def get(name: str, default: str = "") -> str:
         return environment.get(name) or default
 
-    def flag(name: str) -> bool:
-        return _choice(name, get(name, "0"), ("0", "1")) == "1"
+    def flag(name: str, default: str = "0") -> bool:
+        return _choice(name, get(name, default), ("0", "1")) == "1"
 
     cache = Path(environment["CACHE"])
     host_toolchain = get("TOOLCHAIN") == "host"
@@ -117,20 +135,25 @@ def load(environment: Mapping[str, str] = os.environ) -> Settings:
     if host_toolchain or get("KSRC"):
         key = f"{host_toolchain} {get('KSRC_NAME', get('KSRC'))}"
         work = cache / f"custom-{hashlib.sha256(os.fsencode(key)).hexdigest()[:12]}"
-    parts = get("BUILD", " ".join(PARTS)).replace(",", " ").split()
+    arch = ARCHES[_choice("ARCH", get("ARCH", "x86_64"), ARCHES)]
+    # bidprof is not cross-built.
+    buildable = [part for part in PARTS if part != "bidprof" or not arch.foreign]
+    parts = get("BUILD", " ".join(buildable)).replace(",", " ").split()
     return Settings(
         cache=cache,
         work=work,
-        arch=ARCHES[_choice("ARCH", get("ARCH", "x86_64"), ARCHES)],
+        arch=arch,
         kernel=_choice("KERNEL", get("KERNEL", "rust"), KERNELS),
-        parts=tuple(_choice("BUILD", part, (*PARTS, "none")) for part in parts),
+        parts=tuple(_choice("BUILD", part, (*buildable, "none")) for part in parts),
         ksrc=Path(get("KSRC")) if get("KSRC") else None,
+        config=Path(get("CONFIG")) if get("CONFIG") else None,
         host_toolchain=host_toolchain,
         jobs=_count("JOBS", get("JOBS", str(len(os.sched_getaffinity(0))))),
+        pch=flag("PCH", "1"),
         command=get("CMD"),
         share=Path(get("SHARE")) if get("SHARE") else None,
         icount=flag("ICOUNT"),
-        kvm=flag("KVM"),
+        kvm=flag("KVM") and not arch.foreign,
         cpus=_count("CPUS", get("CPUS", "2")),
         memory=get("MEMORY", "2G"),
         timeout=_count("TIMEOUT", get("TIMEOUT")) if get("TIMEOUT") else None,

@@ -68,7 +68,9 @@ def _copy(settings: Settings, ksrc: Path) -> None:
     copy = ["rsync", "-rlpt", "--delete", "--out-format=%n", *excludes, f"{ksrc}/"]
     if run("Copying KSRC", [*copy, settings.pristine], settings.log("source")):
         # Nothing built from the former copy can be taken as up to date.
-        shutil.rmtree(settings.patched, ignore_errors=True)
+        for tree in settings.pristine.parent.iterdir():
+            if tree.is_dir() and tree != settings.pristine:
+                shutil.rmtree(tree)
         for stamp in settings.work.glob("build/*/inputs.stamp"):
             stamp.unlink()
 

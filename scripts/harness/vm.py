@@ -13,7 +13,7 @@ from io import BufferedReader
 from pathlib import Path
 from typing import BinaryIO
 
-from . import bidprof, kernel, selftests
+from . import bidprof, kernel, roots, selftests
 from .process import Failure, need, say
 from .settings import REPO, Settings
 
@@ -59,7 +59,7 @@ def _virtme(settings: Settings, job: Path, image: Path) -> list[str]:
     options = ["loglevel=4", "oops=panic", "panic=-1", "log_buf_len=4M", "pty.legacy_count=0"]
     # On a busy host, the check that the timer ticks can time out and panic.
     options.append("no_timer_check")
-    options += settings.kernel_options
+    options += [*settings.arch.kernel_options, *settings.kernel_options]
     command = [
         "virtme-run",
         f"--kimg={image}",
@@ -72,7 +72,10 @@ def _virtme(settings: Settings, job: Path, image: Path) -> list[str]:
         f"--rwdir=/run/job={job}",
         *(f"--kopt={option}" for option in options),
     ]
-    qemu = ["-no-reboot"]
+    qemu = ["-no-reboot", *settings.arch.qemu_options]
+    if settings.arch.foreign:
+        command.append(f"--root={roots.for_guest(settings)}")
+        command += [f"--rodir={path}={path}" for path in (REPO, settings.cache)]
     if settings.share:
         command.append(f"--rwdir=/run/share={job}/share")
     if settings.icount or not settings.kvm:
@@ -151,11 +154,10 @@ def _verdict(job: Path, in_time: bool, timeout: int) -> int:
     return int(status)
 
 
-def boot(settings: Settings, stdout: BinaryIO | None = None, image: Path | None = None) -> int:
+def boot(settings: Settings, stdout: BinaryIO | None = None) -> int:
     """Runs `settings.command`, or a shell, in a guest. Returns its exit status."""
     need("virtme-run", f"qemu-system-{settings.arch.qemu}")
-    image = image or settings.image
-    if not image.is_file():
+    if not settings.image.is_file():
         raise Failure(f"the {settings.kernel} kernel is not built, and BUILD= leaves it out")
     timeout = settings.timeout or (COMMAND_TIMEOUT if settings.command else SHELL_TIMEOUT)
     how = "KVM" if settings.kvm and not settings.icount else "emulated"
@@ -164,7 +166,7 @@ def boot(settings: Settings, stdout: BinaryIO | None = None, image: Path | None 
         job = Path(directory)
         _prepare_job(settings, job)
         # A copy, since another run may rebuild the kernel while QEMU starts.
-        command = _virtme(settings, job, Path(shutil.copy(image, job / "kernel")))
+        command = _virtme(settings, job, Path(shutil.copy(settings.image, job / "kernel")))
         if settings.command:
             in_time = _run_command(command, timeout, stdout or sys.stdout.buffer)
         else:

@@ -6,9 +6,9 @@ import shutil
 import subprocess
 
 import pytest
-from harness import no_panic, overlay, process, settings, suites
+from harness import no_panic, overlay, process, settings, tally
 from harness.process import Failure
-from harness.suites import Tally
+from harness.tally import Tally
 
 PATCH = "subject\n---\nAdds: kernel/new.rs\n--- a/old.c\n+++ b/old.c\n@@ -1 +1 @@\n-one\n+two\n"
 
@@ -92,14 +92,14 @@ def test_a_kselftest_that_dies_between_cases_counts_as_failed():
         "# selftests: a\n# ok 1 x\n# ok 2 # SKIP y\n# not ok 3 z\nnot ok 1 selftests: a\n"
         "# selftests: b\n# ok 1 x\nnot ok 2 selftests: b # TIMEOUT\n"
     )
-    assert suites.count_kselftests(output) == Tally(passed=2, failed=2, skipped=1)
+    assert tally.count_kselftests(output) == Tally(passed=2, failed=2, skipped=1)
 
 
 def test_closing_lines_are_added_up():
     output = (
         "test result: ok. 3 passed; 0 failed; 1 ignored\n1 failed, 4 passed, 2 errors in 1.0s\n"
     )
-    assert suites.count_summaries(output) == Tally(passed=7, failed=3, skipped=1)
+    assert tally.count_summaries(output) == Tally(passed=7, failed=3, skipped=1)
 
 
 def test_a_suite_that_ran_nothing_or_ended_badly_has_failed():

@@ -1,0 +1,60 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# Usage: guest.sh UPSTREAM_SELFTESTS BPFTRACE_ROOT
+#
+# The guest's half of `make compat`. Every result is a line in test_progs's form.
+# shellcheck disable=SC2317 # the functions are run through `report`
+set -eu
+exec 2>&1
+upstream=$1 bpftrace_root=$2
+cache_switch=/proc/sys/kernel/build_id_cache
+
+# report NAME COMMAND...
+report() {
+	if "${@:2}"; then echo "#0 $1:OK"; else echo "#0 $1:FAIL"; fi
+}
+
+id_of() { readelf -n "$1" | sed -n 's/^ *Build ID: //p' | grep .; }
+
+bpf_selftests() {
+	./test_progs -v -d bpf_iter,build_id/nofault-paged-out || true
+	./test_progs -v -a 'bpf_iter/task_stack,bpf_iter/task_sleepable' \
+		-a 'bpf_iter/task_vma*,bpf_iter/vma_offset' || true
+	[[ ! -e $cache_switch ]] || echo 0 >$cache_switch
+	./test_progs -v -a build_id/nofault-paged-out || true
+	[[ ! -e $cache_switch ]] || echo 1 >$cache_switch
+}
+
+perf_ids_match() {
+	local id path
+	perf record -e cpu-clock --buildid-mmap --no-buildid-cache -g -- ./workload-shared 2 &&
+		perf buildid-list | tee ids || return
+	# The IDs must have come from the kernel's records, not from perf's own reading.
+	perf script --show-mmap-events | grep -F "<$(id_of libworkload.so)>" &&
+		grep -q /libworkload.so ids || return
+	while read -r id path; do
+		[[ $path != /* || $id == "$(id_of "$path")" ]] || return
+	done <ids
+}
+
+bpftrace_ids_match() {
+	local libraries=$bpftrace_root/usr/lib/x86_64-linux-gnu file
+	"$libraries/ld-linux-x86-64.so.2" --library-path "$libraries" \
+		"$bpftrace_root/usr/bin/bpftrace" -c './workload-shared 3' \
+		-e 'profile:hz:49 /pid == cpid/ { @[ustack(build_id)] = count(); }' | tee stacks
+	for file in libworkload.so workload-shared /usr/lib/x86_64-linux-gnu/libc.so.6; do
+		id_of $file && grep -qw "$(id_of $file)" stacks || return
+	done
+}
+
+# On ext4, where pages can be evicted and IDs are cached.
+truncate -s 512M disk && mkfs.ext4 -q disk && mkdir work && mount -o loop disk work && cd work
+cp "$upstream"/bpf/{test_progs,urandom_read,liburandom_read.so,uprobe_multi,*.bpf.o} \
+	"$KSELFTEST"/build_id/data/{workload-shared,libworkload.so} .
+sync
+
+bpf_selftests
+report proc-pid-vm "$upstream/proc/proc-pid-vm"
+report perf-buildid-mmap perf_ids_match
+report bpftrace-ustack-build_id bpftrace_ids_match

@@ -1,0 +1,34 @@
+# SPDX-License-Identifier: GPL-2.0
+"""`make test-deb`: packages a kernel, boots the image in the package, and runs the kselftests."""
+
+import dataclasses
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from harness import deb, kernel, process, selftests, settings, suites, tally
+
+
+def check():
+    chosen = settings.load()
+    if chosen.config:
+        theirs = deb.read_config(chosen.config)
+    else:
+        # A user's config has none of our options, and need not have Rust.
+        theirs = kernel.tiny_config(chosen) | kernel.fragments(["base", chosen.arch.name])
+        del theirs["CONFIG_RUST"]
+    package, *_ = deb.build(chosen, theirs)
+    selftests.build(chosen)
+    with tempfile.TemporaryDirectory() as directory:
+        share = Path(directory)
+        shutil.copy(package, share / "kernel.deb")
+        subprocess.run(["dpkg-deb", "--extract", package, share / "files"], check=True)
+        (image,) = share.glob("files/boot/vmlinuz-*")
+        run = dataclasses.replace(chosen, share=share, given_image=image)
+        status, output = suites.in_guest(run, 'unshare --mount "$REPO"/tests/deb/guest.sh')
+        installed = tally.count_tap(output.splitlines()).given(status)
+        return (installed + suites.SUITES["kselftests"](run)).finish()
+
+
+process.main(check)
