@@ -4,27 +4,14 @@
 # The guest's half of check.py. Runs in a mount namespace of its own.
 # shellcheck disable=SC2317 # the functions are run through `check`
 set -eu
+# shellcheck source=tests/guest-checks.sh
+. "$REPO/tests/guest-checks.sh"
 
 cd /tmp
 PATH=/usr/bin:/usr/sbin
 mount -t tmpfs hidden "$REPO"
 mount -t tmpfs hidden "$CACHE"
-for dir in /usr /var; do
-	mkdir -p "layers$dir"/{upper,work}
-	mount -t overlay -o "lowerdir=$dir,upperdir=layers$dir/upper,workdir=layers$dir/work" x "$dir"
-done
-
-number=0 status=0
-# check NAME COMMAND...
-check() {
-	if "${@:2}" >log 2>&1; then
-		echo "ok $((++number)) $1"
-	else
-		echo "not ok $((++number)) $1"
-		sed 's/^/# /' log
-		status=1
-	fi
-}
+make_writable /usr /var
 
 profiles() {
 	rm -rf "$HOME/.cache" && cp /share/spin . && "$1" record -o spin.bid -- ./spin 50 &&
@@ -46,11 +33,10 @@ completes() {
 
 removes() { dpkg --remove bidprof && [[ ! -e /usr/bin/bidprof ]]; }
 
-echo 1..6
 check "cargo install: records and reports" profiles /share/cargo/bin/bidprof
 check "package: installs" dpkg --install /share/bidprof.deb
 check "package: records and reports" profiles bidprof
 check "package: man page" has_man_page
 check "package: completions" completes
 check "package: removes" removes
-exit $status
+finish

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* bpf_file_build_id(), from an iterator over every mapping and from a program on exec. */
+/* bpf_file_build_id(), from an iterator over every mapping and from programs on exec. */
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
@@ -144,12 +144,12 @@ static void every_mapping(const void *unused)
 	stop_child(workload);
 }
 
-static const struct file_record *exec_program(void)
+static const struct file_record *exec_program(struct bpf_program *watcher)
 {
 	pid_t child;
 
 	copy_file(fixture_path("workload-static"), "program");
-	CHECK(bpf_program__attach(skeleton->progs.on_exec));
+	CHECK(bpf_program__attach(watcher));
 	memset(&skeleton->bss->last_exec, 0, sizeof(skeleton->bss->last_exec));
 	child = spawn();
 	if (!child) {
@@ -163,7 +163,21 @@ static const struct file_record *exec_program(void)
 
 static void on_exec(const void *unused)
 {
-	expect_id(exec_program(), fixture_load("workload-static")->id);
+	expect_id(exec_program(skeleton->progs.on_exec), fixture_load("workload-static")->id);
+}
+
+static void in_lsm_hooks(const void *unused)
+{
+	if (libbpf_find_vmlinux_btf_id("file_open", BPF_LSM_MAC) < 0)
+		skip("CONFIG_BPF_LSM is off");
+	skeleton = kfunc__open();
+	CHECK(skeleton);
+	bpf_program__set_autoload(skeleton->progs.lsm_exec, true);
+	bpf_program__set_autoload(skeleton->progs.lsm_open, true);
+	TRY(kfunc__load(skeleton));
+	CHECK(bpf_program__attach(skeleton->progs.lsm_open));
+	expect_id(exec_program(skeleton->progs.lsm_exec), fixture_load("workload-static")->id);
+	expect_error(&skeleton->bss->last_open, EBADF);
 }
 
 static const struct answer {
@@ -224,7 +238,7 @@ static void overlayfs(const void *unused)
 	overlay_prepare();
 	overlay_mount();
 	TRY(chdir("merged"));
-	expect_error(exec_program(), EOPNOTSUPP);
+	expect_error(exec_program(skeleton->progs.on_exec), EOPNOTSUPP);
 	expect_id(describe(map_file("program", 0, PAGE)), fixture_load("workload-static")->id);
 }
 
@@ -246,6 +260,8 @@ int main(int argc, char **argv)
 	test_add(every_mapping, NULL, BOTH_WAYS,
 		 "an iterator lists every executable mapping of every process with its ID");
 	test_add(on_exec, NULL, BOTH_WAYS, "a tracing program gets the ID on exec");
+	test_add(in_lsm_hooks, NULL, KNOBS_ON,
+		 "an LSM program gets the ID on exec, and EBADF for a file that is being opened");
 	test_add(overlayfs, NULL, BOTH_WAYS,
 		 "on overlayfs, the mapped file has an ID and the opened one gives EOPNOTSUPP");
 	test_add(old_iterator, NULL, KNOBS_ON, "iterators that do not check vm_file still load");

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Calls bpf_file_build_id() for every executable mapping, and at exec. */
+/* Calls bpf_file_build_id() for every executable mapping, at exec, and in LSM hooks. */
 #include <linux/bpf.h>
 #include <bpf/bpf_core_read.h>
 #include <bpf/bpf_helpers.h>
@@ -15,7 +15,7 @@ int bpf_file_build_id(struct file *file, void *buf, __u32 buf__sz) __ksym __weak
 __u64 also_list;
 
 __s32 exec_pid;
-struct file_record last_exec;
+struct file_record last_exec, last_open;
 
 static __always_inline void describe(struct file *file, struct file_record *record)
 {
@@ -47,14 +47,29 @@ int each_mapping(struct bpf_iter__task_vma *ctx)
 	return 0;
 }
 
+static __always_inline int describe_watched(struct file *file, struct file_record *record)
+{
+	if (bpf_get_current_pid_tgid() >> 32 == exec_pid && file)
+		describe(file, record);
+	return 0;
+}
+
 SEC("tp_btf/sched_process_exec")
 int BPF_PROG(on_exec, struct task_struct *task, int old_pid, struct linux_binprm *bprm)
 {
-	struct file *file = bprm->file;
+	return describe_watched(bprm->file, &last_exec);
+}
 
-	if (task->tgid == exec_pid && file)
-		describe(file, &last_exec);
-	return 0;
+SEC("?lsm/bprm_check_security")
+int BPF_PROG(lsm_exec, struct linux_binprm *bprm)
+{
+	return describe_watched(bprm->file, &last_exec);
+}
+
+SEC("?lsm/file_open")
+int BPF_PROG(lsm_open, struct file *file)
+{
+	return describe_watched(file, &last_open);
 }
 
 char LICENSE[] SEC("license") = "GPL";
