@@ -140,6 +140,16 @@ scenario_odd_programs() {
 	record frame_pointers -F 499 -- static 100
 }
 
+# One process, and three programs at the same addresses. Only the last gets IDs from the kernel.
+scenario_same_addresses() {
+	record same_addresses -- layered 100 exec twin 100 exec static 200
+}
+
+# Three times what a ring holds, within the time between two writes of the file.
+scenario_flood() {
+	record flood --probe tracepoint/syscalls/sys_enter_write -- spin 4500 deep_writes
+}
+
 scenario_kernel() {
 	record kernel -- dd if=/dev/zero of=/dev/null bs=1M count=100
 	capture id_kernel bidprof id --kernel
@@ -165,7 +175,7 @@ scenario_endings() {
 scenario_lost() {
 	# shellcheck disable=SC2016 # expanded by the inner shell
 	record lost --probe kprobe/read_zero -- bash -c \
-		'kill -STOP $PPID; dd if=/dev/zero of=/dev/null bs=1 count=20000; kill -CONT $PPID'
+		'kill -STOP $PPID; dd if=/dev/zero of=/dev/null bs=1 count=30000; kill -CONT $PPID'
 }
 
 scenario_probes() {

@@ -21,6 +21,7 @@ BINARIES = {name: [] for name in PLAIN.split()} | {
     "static": ["-static"],
     "boxed_long_id": [LONG_ID + "b0" * 32],
     "layered": ["-static", LONG_ID + "1a" * 32],
+    "twin": ["-static", LONG_ID + "2b" * 32],
     "stripped": ["-fuse-ld=lld"],
     "no_id": ["-Wl,--build-id=none"],
     "short_id": ["-Wl,--build-id=md5"],
@@ -208,6 +209,23 @@ def test_no_id_a_short_id_32_bits_and_generated_code(guest):
     assert samples(stacks, r";run_generated;0x[0-9a-f]+$") > 0
 
 
+def test_lookups_pause_and_resume_and_no_frame_outlives_an_exec(guest):
+    stacks, summary = guest.report("same_addresses")
+    for name, expected in (("layered", 100), ("twin", 100), ("static", 200)):
+        own = samples(stacks, rf"^{name};.*;main;outer;hot_{name}\b")
+        assert own == samples(stacks, rf"^{name};.*hot_") == pytest.approx(expected, rel=0.1)
+    assert 45 < float(re.search(r"([\d.]+)% raw frames", summary)[1]) < 62
+
+
+def test_a_flood_of_stacks_of_changing_depth_is_recorded_whole(guest):
+    stacks, summary = guest.report("flood")
+    depths = Counter()
+    for stack, count in stacks.items():
+        assert ";main;deep_writes;" in stack
+        depths[stack.count("write_at_depth")] += count
+    assert depths == {41: 4350, 111: 150} and " 0 lost" in summary
+
+
 def test_vdso_is_named_from_the_recording_alone(guest):
     guest.log("vdso")
     table = bidprof("report", guest.out / "vdso.bid").stdout
@@ -263,7 +281,7 @@ def test_live_line_only_on_a_terminal(guest):
 def test_every_sample_is_recorded_or_counted_as_lost(guest):
     stacks, summary = guest.report("lost")
     lost = int(re.search(r"(\d+) lost", summary)[1])
-    assert lost > 0 and stacks.total() + lost == 20000
+    assert lost > 0 and stacks.total() + lost == 30000
 
 
 def test_the_example(guest):

@@ -22,6 +22,7 @@ fn main() {
     let status = Command::new(&clang)
         .args(["-O2", "-g", "-Wall", "-mcpu=v3", "-target", target])
         .args(["-fdebug-compilation-dir=.", "-idirafter", &multiarch])
+        .arg(format!("-DTARGET_{}", setting("CARGO_CFG_TARGET_ARCH")))
         .args(["-isystem", &setting("DEP_BPF_INCLUDE"), "-c", SOURCE, "-o"])
         .arg(format!("{}/recorder.bpf.o", setting("OUT_DIR")))
         .status();

@@ -1,6 +1,8 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
+# Usage: guest.sh ROUNDS
+#
 # Runs each workload bare, under perf and under bidprof. versus_perf.py has put
 # all programs in /share/root, and reads /share/results.
 set -eu
@@ -13,31 +15,48 @@ if [[ ! -d /results ]]; then
 	for dir in proc sys dev; do
 		mount --rbind "/$dir" "/tmp/root/$dir"
 	done
-	PATH=/usr/bin HOME=/tmp/home "$(command -v chroot)" /tmp/root bash /guest.sh
+	PATH=/usr/bin HOME=/tmp/home "$(command -v chroot)" /tmp/root bash /guest.sh "$@"
 	exec cp -r /tmp/root/results /share
 fi
 
+rounds=$1
+tools=(bare perf bidprof)
+
+# run TOOL OUT HZ COMMAND
+run() {
+	local work=(timed "$2.work" bash -c "$4")
+	# The kernel frees a profiler's memory after its exit, at the next run's cost.
+	sleep 1
+	case $1 in
+	bare) timed "$2.all" "${work[@]}" ;;
+	perf)
+		timed "$2.all" perf record -q -g -F "$3" -o "$2.data" -- "${work[@]}"
+		perf script -G -F ip,sym -i "$2.data" >"$2.leaves"
+		;;
+	bidprof)
+		timed "$2.all" bidprof record -q -F "$3" -o "$2.data" -- "${work[@]}"
+		bidprof report -f folded "$2.data" >"$2.folded" 2>/dev/null
+		;;
+	esac
+}
+
 # measure NAME HZ COMMAND
 measure() {
-	local out=/results/$1 hz=$2 work=(bash -c "$3") run
+	local out=/results/$1 round turn tool
 	rm -rf "$HOME"
 	mkdir "$HOME"
-	"${work[@]}"
+	bash -c "$3"
 
-	# The first run fills each tool's store, and the second finds it filled.
-	for run in first second; do
-		timed "$out.bare.$run" timed "$out.bare.$run-work" "${work[@]}"
-		rm -f "$out".*.data
-		timed "$out.perf.$run" perf record -q -g -F "$hz" -o "$out.perf.data" -- \
-			timed "$out.perf.$run-work" "${work[@]}"
-		timed "$out.bidprof.$run" bidprof record -q -F "$hz" -o "$out.bidprof.data" -- \
-			timed "$out.bidprof.$run-work" "${work[@]}"
+	# Round 0 fills each tool's store. The tools take turns at going first.
+	for ((round = 0; round <= rounds; round++)); do
+		for turn in 0 1 2; do
+			tool=${tools[(round + turn) % 3]}
+			run "$tool" "$out.$tool.$round" "$2" "$3"
+		done
 	done
 
-	timed "$out.perf.report" perf report --stdio -i "$out.perf.data" >/dev/null
-	perf script -G -F ip,sym -i "$out.perf.data" >"$out.perf.leaves"
-	timed "$out.bidprof.report" bidprof report "$out.bidprof.data" &>/dev/null
-	bidprof report -f folded "$out.bidprof.data" >"$out.bidprof.folded" 2>/dev/null
+	timed "$out.perf.report" perf report --stdio -i "$out.perf.1.data" >/dev/null
+	timed "$out.bidprof.report" bidprof report "$out.bidprof.1.data" &>/dev/null
 }
 
 cd /tmp

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
  * Usage: spin MILLISECONDS [loop|thread|clock|deep|jit|write]
- *        spin ROUNDS rounds
+ *        spin MILLISECONDS exec PROGRAM [ARG]...
+ *        spin ROUNDS rounds|deep_writes
  *
  * Uses that much CPU time, so that it is sampled however busy the machine is.
  * With -1 it runs for ever, and naps most of the time.
@@ -118,6 +119,21 @@ NOINLINE void write_failing(int fd)
 		write_once(fd, 1);
 }
 
+NOINLINE void write_at_depth(int fd, int levels)
+{
+	if (levels)
+		write_at_depth(fd, levels - 1);
+	else
+		write_once(fd, 1);
+}
+
+/* Stacks of very different lengths, in turn. */
+NOINLINE void deep_writes(int fd, long count)
+{
+	for (long i = 0; i < count; i++)
+		write_at_depth(fd, i % 30 ? 40 : 110);
+}
+
 int main(int argc, char **argv)
 {
 	const char *mode = argc > 2 ? argv[2] : "loop";
@@ -136,6 +152,8 @@ int main(int argc, char **argv)
 		descend(200);
 	} else if (!strcmp(mode, "jit")) {
 		run_generated();
+	} else if (!strcmp(mode, "deep_writes")) {
+		deep_writes(open("/dev/null", O_WRONLY), milliseconds);
 	} else if (!strcmp(mode, "write")) {
 		write_small(open("/dev/null", O_WRONLY));
 		write_big(open("/dev/null", O_WRONLY));
@@ -143,5 +161,7 @@ int main(int argc, char **argv)
 	} else {
 		outer();
 	}
+	if (!strcmp(mode, "exec"))
+		return execvp(argv[3], argv + 3);
 	return 0;
 }

@@ -3,21 +3,26 @@
  * Takes the stacks, and keeps the set of processes that are followed.
  *
  * Runs in any context, NMI included. src/record/bpf.rs shares the layout of the
- * settings and the counters, and src/record/events.rs that of a sample.
+ * settings and the counters, sample_rings.rs that of a ring, and events.rs that
+ * of a sample.
  */
 #include <stdbool.h>
 #include <linux/bpf.h>
+#ifdef TARGET_x86_64
+#include <linux/bpf_perf_event.h>
+#endif
 #include <bpf/bpf_helpers.h>
 #include <bpf/bpf_core_read.h>
 
 char LICENSE[] SEC("license") = "GPL";
 
 #define MAX_FRAMES		127
-#define KERNEL_BYTES		(MAX_FRAMES * sizeof(__u64))
+#define ADDRESS_BYTES		sizeof(__u64)
 #define FRAME_BYTES		sizeof(struct bpf_stack_build_id)
-#define USER_BYTES		(MAX_FRAMES * FRAME_BYTES)
-#define SPARE_BYTES		(12 * FRAME_BYTES)
-#define SLOTS			4
+#define SPARE_BYTES		256
+#define RING_BYTES		(2 << 20)
+#define SPARE_RINGS		3
+#define PATIENCE		32
 #define MAX_PID_NS_LEVEL	32
 
 /* Only the fields that are read. libbpf finds their offsets in the kernel's BTF. */
@@ -65,6 +70,7 @@ const volatile struct {
 	__u32 pid_namespace;
 	__u32 own_pid;
 	__u32 follow_all;
+	__u32 rings;
 } settings;
 
 struct {
@@ -73,29 +79,50 @@ struct {
 } counters;
 
 struct sample {
+	__u64 time;
+	__u32 length;
 	__u32 pid;
 	__u16 source;
-	__u8 kernel_frames;
-	__u8 user_frames;
+	__u16 kernel_bytes;
+	__u16 user_bytes;
+	/* If 0, the user frames are plain addresses. */
+	__u16 looked_up;
 	char thread[16];
 	/* Kernel addresses, then at once the user frames. */
-	__u8 frames[KERNEL_BYTES + USER_BYTES];
+	__u8 frames[MAX_FRAMES * (ADDRESS_BYTES + FRAME_BYTES)];
 };
 
-struct slot {
+/*
+ * Stacks are taken straight into memory that bidprof has mapped, since sending
+ * them through a perf or BPF ring buffer costs about as much as taking them.
+ *
+ * head and tail count bytes. A sample never wraps: it runs on past RING_BYTES,
+ * and as many bytes at the start stay unused. Only bidprof writes tail, and
+ * only the holder of busy writes the rest.
+ */
+struct ring {
+	__u64 head;
 	__u64 busy;
-	/* Room for the user frames of recent samples. */
-	__u64 user_room;
-	struct sample sample;
+	/* The bytes that recent stacks needed. */
+	__u32 kernel_room, address_room, frame_room;
+	/* The last process, and its samples since a lookup last gave an ID. */
+	__u32 pid, fruitless;
+	__u64 tail __attribute__((aligned(64)));
+	__u8 data[RING_BYTES + sizeof(struct sample)] __attribute__((aligned(64)));
 };
 
-/* A uprobe's program can be preempted, so one buffer for each CPU is too few. */
+/* One for each CPU, and spares: a uprobe's program can be preempted in its ring. */
 struct {
-	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
-	__uint(max_entries, SLOTS);
-	__type(key, __u32);
-	__type(value, struct slot);
-} slots SEC(".maps");
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(map_flags, BPF_F_MMAPABLE);
+	__uint(key_size, 4);
+	__uint(value_size, sizeof(struct ring));
+} rings SEC(".maps");
+
+/* Wakes bidprof when a quarter of a ring has been written. bidprof sets its size. */
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+} doorbell SEC(".maps");
 
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
@@ -103,12 +130,6 @@ struct {
 	__type(key, __u32);
 	__type(value, __u8);
 } followed SEC(".maps");
-
-struct {
-	__uint(type, BPF_MAP_TYPE_PERF_EVENT_ARRAY);
-	__uint(key_size, 4);
-	__uint(value_size, 4);
-} samples SEC(".maps");
 
 static struct task_struct *current_task(void)
 {
@@ -154,14 +175,16 @@ static void follow(__u32 pid)
 		__sync_fetch_and_add(&counters.unfollowed, 1);
 }
 
-static __always_inline struct slot *claim_slot(void)
+static __always_inline struct ring *claim_ring(void)
 {
-	for (__u32 i = 0; i < SLOTS; i++) {
-		__u32 key = i;
-		struct slot *slot = bpf_map_lookup_elem(&slots, &key);
+	__u32 cpu = bpf_get_smp_processor_id();
 
-		if (slot && !__sync_lock_test_and_set(&slot->busy, 1))
-			return slot;
+	for (__u32 i = 0; i <= SPARE_RINGS; i++) {
+		__u32 key = (cpu + i) % settings.rings;
+		struct ring *ring = bpf_map_lookup_elem(&rings, &key);
+
+		if (ring && !__sync_lock_test_and_set(&ring->busy, 1))
+			return ring;
 	}
 	return NULL;
 }
@@ -179,45 +202,91 @@ static __always_inline bool has_user_stack(void)
  * shorter than the longest. So offer what recent ones needed, and all only if
  * that fills up.
  */
-static __always_inline __u64 get_user_stack(void *ctx, struct slot *slot, void *frames)
+static __always_inline __u64 get_stack(void *ctx, void *frames, __u32 *room, __u64 flags)
 {
-	const __u64 flags = BPF_F_USER_STACK | BPF_F_USER_BUILD_ID;
-	__u64 room = slot->user_room, size = room;
+	const __u64 unit = flags & BPF_F_USER_BUILD_ID ? FRAME_BYTES : ADDRESS_BYTES;
+	const __u64 most = MAX_FRAMES * unit;
+	__u64 offer = *room, size = offer;
 
-	if (room > 0 && room < USER_BYTES)
-		size = bpf_get_stack(ctx, frames, room, flags);
-	if (size == room)
-		size = bpf_get_stack(ctx, frames, USER_BYTES, flags);
-	if (size > USER_BYTES)
+	if (offer > 0 && offer < most)
+		size = bpf_get_stack(ctx, frames, offer, flags);
+	if (size == offer)
+		size = bpf_get_stack(ctx, frames, most, flags);
+	barrier_var(size);
+	if (size > most)
 		return 0;
-	slot->user_room = size + SPARE_BYTES >= room ? size + SPARE_BYTES : room - FRAME_BYTES;
+	*room = size + SPARE_BYTES >= offer ? size + SPARE_BYTES : offer - unit;
 	return size;
 }
 
-static __always_inline long send(void *ctx, struct slot *slot)
+static __always_inline bool has_id(const struct bpf_stack_build_id *frames, __u64 size)
 {
-	struct sample *sample = &slot->sample;
-	__u64 kernel, user = 0;
-
-	bpf_get_current_comm(sample->thread, sizeof(sample->thread));
-
-	kernel = bpf_get_stack(ctx, sample->frames, KERNEL_BYTES, 0);
-	if (kernel > KERNEL_BYTES)
-		kernel = 0;
-	if (!kernel || has_user_stack())
-		user = get_user_stack(ctx, slot, sample->frames + kernel);
-
-	sample->kernel_frames = kernel / sizeof(__u64);
-	sample->user_frames = user / FRAME_BYTES;
-	return bpf_perf_event_output(ctx, &samples, BPF_F_CURRENT_CPU, sample,
-				     offsetof(struct sample, frames) + kernel + user);
+	for (__u32 i = 0; i < MAX_FRAMES && i * FRAME_BYTES < size; i++) {
+		if (frames[i].status == BPF_STACK_BUILD_ID_VALID)
+			return true;
+	}
+	return false;
 }
 
-static __always_inline int record(void *ctx, bool is_probe)
+/*
+ * Some processes never get an ID, as Go programs on a stock kernel, and a lookup
+ * that fails is the dearest. After PATIENCE such samples in a row, only one in
+ * PATIENCE tries. The others have the same raw frames as they would have had.
+ */
+static __always_inline __u64 get_user_stack(void *ctx, struct ring *ring, struct sample *sample,
+					    void *frames)
+{
+	__u32 fruitless = ring->pid == sample->pid ? ring->fruitless : 0;
+	__u64 size;
+
+	ring->pid = sample->pid;
+	ring->fruitless = fruitless + 1;
+	sample->looked_up = fruitless < PATIENCE || fruitless % PATIENCE == 0;
+	if (!sample->looked_up)
+		return get_stack(ctx, frames, &ring->address_room, BPF_F_USER_STACK);
+
+	size = get_stack(ctx, frames, &ring->frame_room, BPF_F_USER_STACK | BPF_F_USER_BUILD_ID);
+	if (has_id(frames, size))
+		ring->fruitless = 0;
+	return size;
+}
+
+/* Returns false if the ring is full. */
+static __always_inline bool send(void *ctx, struct ring *ring, __u32 pid, __u16 source,
+				 bool in_user_mode)
+{
+	__u64 head = ring->head, kernel = 0, user = 0, length;
+	struct sample *sample = (void *)ring->data + (head & (RING_BYTES - 8));
+
+	if (head - *(volatile __u64 *)&ring->tail > RING_BYTES - sizeof(*sample))
+		return false;
+
+	sample->pid = pid;
+	sample->source = source;
+	bpf_get_current_comm(sample->thread, sizeof(sample->thread));
+	if (!in_user_mode)
+		kernel = get_stack(ctx, sample->frames, &ring->kernel_room, 0);
+	if (!kernel || has_user_stack())
+		user = get_user_stack(ctx, ring, sample, sample->frames + kernel);
+
+	length = offsetof(struct sample, frames) + kernel + user;
+	sample->kernel_bytes = kernel;
+	sample->user_bytes = user;
+	sample->length = length;
+	sample->time = bpf_ktime_get_ns();
+	/* A full barrier: after the sample, and before the release of busy. */
+	__sync_lock_test_and_set(&ring->head, head + length);
+
+	if ((head ^ (head + length)) >= RING_BYTES / 4)
+		bpf_ringbuf_output(&doorbell, &ring->head, sizeof(ring->head), BPF_RB_FORCE_WAKEUP);
+	return true;
+}
+
+static __always_inline int record(void *ctx, bool is_probe, bool in_user_mode)
 {
 	__u32 pid = current_pid();
-	struct slot *slot;
-	long error = -1;
+	struct ring *ring;
+	bool sent = false;
 
 	/* A probe on bidprof's own work would feed itself. */
 	if (!pid || (is_probe && pid == settings.own_pid))
@@ -225,34 +294,42 @@ static __always_inline int record(void *ctx, bool is_probe)
 	if (!settings.follow_all && !is_followed(pid))
 		return 0;
 
-	slot = claim_slot();
-	if (slot) {
-		slot->sample.pid = pid;
-		slot->sample.source = is_probe ? bpf_get_attach_cookie(ctx) : 0;
-		error = send(ctx, slot);
-		slot->busy = 0;
+	ring = claim_ring();
+	if (ring) {
+		sent = send(ctx, ring, pid, is_probe ? bpf_get_attach_cookie(ctx) : 0, in_user_mode);
+		ring->busy = 0;
 	}
-	if (error)
+	if (!sent)
 		__sync_fetch_and_add(&counters.lost_samples, 1);
 	return 0;
+}
+
+/* False where it is not known, which only costs a walk that finds nothing. */
+static __always_inline bool interrupted_user_mode(void *ctx)
+{
+#ifdef TARGET_x86_64
+	return ((struct bpf_perf_event_data *)ctx)->regs.cs & 3;
+#else
+	return false;
+#endif
 }
 
 SEC("perf_event")
 int on_tick(void *ctx)
 {
-	return record(ctx, false);
+	return record(ctx, false, interrupted_user_mode(ctx));
 }
 
 SEC("kprobe")
 int on_probe(void *ctx)
 {
-	return record(ctx, true);
+	return record(ctx, true, false);
 }
 
 SEC("tracepoint")
 int on_tracepoint(void *ctx)
 {
-	return record(ctx, true);
+	return record(ctx, true, false);
 }
 
 /* Follows bidprof's command from its exec, not while it is still a copy of bidprof. */

@@ -2,6 +2,7 @@
 
 //! Numbers as unsigned LEB128, and byte strings after their length.
 
+#[inline]
 pub fn put_number(out: &mut Vec<u8>, mut value: u64) {
     while value >= 0x80 {
         out.push(value as u8 | 0x80);

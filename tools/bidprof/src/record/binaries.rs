@@ -209,6 +209,12 @@ impl Binaries {
         index
     }
 
+    /// Whether a binary was sampled without its file, which has turned up since.
+    pub fn has_late_file(&self, index: BinaryIndex) -> bool {
+        let binary = &self.list[index];
+        binary.written.is_some() && !binary.settled && !binary.wants_file()
+    }
+
     /// Notes a sample in a binary. Returns the binary's index in the recording.
     pub fn sampled(&mut self, index: BinaryIndex, writer: &mut Writer<impl Write>) -> u32 {
         let binary = &mut self.list[index];

@@ -4,7 +4,7 @@
 
 use std::fs;
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, IntoRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::sync::Mutex;
 
@@ -19,6 +19,7 @@ use super::perf;
 use super::probe_point::ProgramKind;
 use super::probes::Probes;
 use super::requirements::DENIED;
+use super::sample_rings;
 use super::target::Target;
 use crate::{procfs, text};
 
@@ -73,15 +74,24 @@ fn configure(object: &mut OpenObject, target: &Target) -> Result<()> {
     // A kernel without PID namespaces has no such file.
     let namespace = fs::metadata("/proc/self/ns/pid").map(|namespace| namespace.ino());
     let namespace = namespace.ok().filter(|&ns| ns != INITIAL_PID_NAMESPACE);
+    let rings = sample_rings::count();
     let settings = [
         namespace.unwrap_or(0) as u32,
         std::process::id(),
         matches!(target, Target::All).into(),
+        rings,
     ];
-    let mut maps = object.maps_mut();
-    let map = maps.find(|map| map.name().as_encoded_bytes().ends_with(b".rodata"));
-    let mut map = map.context("the recorder has no settings")?;
-    Ok(map.set_initial_value(settings.map(u32::to_ne_bytes).as_flattened())?)
+    for mut map in object.maps_mut() {
+        match map.name().as_encoded_bytes() {
+            b"rings" => map.set_max_entries(rings)?,
+            b"doorbell" => map.set_max_entries(rustix::param::page_size() as u32)?,
+            name if name.ends_with(b".rodata") => {
+                map.set_initial_value(settings.map(u32::to_ne_bytes).as_flattened())?;
+            }
+            _ => {}
+        }
+    }
+    Ok(())
 }
 
 impl Recorder {
@@ -123,15 +133,10 @@ impl Recorder {
         program.expect("the recorder has the programs that bidprof names")
     }
 
-    fn map(&self, suffix: &str) -> Map<'_> {
+    pub fn map(&self, suffix: &str) -> Map<'_> {
         let mut maps = self.object.maps();
         let map = maps.find(|map| map.name().as_encoded_bytes().ends_with(suffix.as_bytes()));
         map.expect("the recorder has the maps that bidprof names")
-    }
-
-    pub fn send_samples_to(&self, cpu: u32, event: BorrowedFd<'_>) -> Result<()> {
-        let (cpu, event) = (cpu.to_ne_bytes(), event.as_raw_fd().to_ne_bytes());
-        Ok(self.map("samples").update(&cpu, &event, MapFlags::ANY)?)
     }
 
     /// Follows a running process and its descendants, and returns them.

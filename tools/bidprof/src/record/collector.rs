@@ -8,27 +8,18 @@ use std::rc::Rc;
 use bidprof_format::{Frame, Object, ObjectKind, Source, Writer};
 use foldhash::HashMap;
 
-use super::binaries::{ANONYMOUS, Binaries, BinaryIndex, Held};
-use super::events::{Event, Sample, UserFrame};
+use super::binaries::{ANONYMOUS, Binaries, Held};
+use super::events::{self, Event, Sample};
 use super::kallsyms::KernelSymbols;
 use super::processes::Process;
+use super::user_frames::UserFrames;
 use crate::elf;
 use crate::procfs::{self, Mapping};
-
-/// Where a user frame points.
-#[derive(Clone, Copy)]
-struct Place {
-    binary: BinaryIndex,
-    offset: u64,
-    raw: bool,
-    is_code: bool,
-}
 
 pub struct Collector {
     pub writer: Writer<File>,
     pub samples: u64,
-    pub user_frames: u64,
-    pub raw_frames: u64,
+    pub user_frames: UserFrames,
     pub lost_events: u64,
 
     follow_all: bool,
@@ -40,12 +31,12 @@ pub struct Collector {
     strings: HashMap<Vec<u8>, u32>,
     /// By address, and whether it is a return address.
     kernel_frames: HashMap<(u64, bool), u32>,
-    frames: HashMap<Frame, u32>,
+    /// The last sample's thread name, and its string.
+    thread: Option<([u8; 16], u32)>,
     /// By source, thread name and frames.
     stacks: HashMap<Box<[u32]>, u32>,
 
-    // Kept between samples only for their memory.
-    places: Vec<Place>,
+    /// Kept between samples only for its memory.
     stack: Vec<u32>,
 }
 
@@ -61,8 +52,7 @@ impl Collector {
             kernel: writer.object(&kernel),
             writer,
             samples: 0,
-            user_frames: 0,
-            raw_frames: 0,
+            user_frames: UserFrames::new(),
             lost_events: 0,
             follow_all,
             processes: HashMap::default(),
@@ -70,9 +60,8 @@ impl Collector {
             kernel_symbols,
             strings: HashMap::default(),
             kernel_frames: HashMap::default(),
-            frames: HashMap::default(),
+            thread: None,
             stacks: HashMap::default(),
-            places: Vec::new(),
             stack: Vec::new(),
         }
     }
@@ -159,6 +148,9 @@ impl Collector {
             return;
         };
         let held = self.binaries.of_mapping(pid, process.parent, mapping);
+        if self.binaries.has_late_file(held.binary) {
+            self.user_frames.forget_recent();
+        }
         let addresses = mapping.addresses.clone();
         let offset = match held.binary {
             ANONYMOUS => addresses.start,
@@ -171,23 +163,17 @@ impl Collector {
     fn sample(&mut self, sample: &Sample<'_>) {
         let mut stack = std::mem::take(&mut self.stack);
         stack.clear();
-        stack.extend([sample.source.into(), self.string(sample.thread)]);
+        stack.extend([sample.source.into(), self.thread(sample.thread)]);
         for (depth, address) in sample.kernel_frames().enumerate() {
             stack.push(self.kernel_frame(address, depth > 0));
         }
-        self.place_user_frames(sample);
-        for (depth, place) in self.places.iter().enumerate() {
-            let frame = Frame {
-                object: self.binaries.sampled(place.binary, &mut self.writer),
-                offset: place.offset,
-                raw: place.raw,
-                return_address: depth > 0,
-                symbol: None,
-            };
-            let known = self.frames.entry(frame);
-            stack.push(*known.or_insert_with(|| self.writer.frame(&frame)));
-            self.user_frames += 1;
-            self.raw_frames += u64::from(place.raw);
+        if !sample.user.is_empty() {
+            if !self.processes.contains_key(&sample.pid) {
+                self.scan(&[sample.pid]);
+            }
+            let space = &self.processes[&sample.pid].space;
+            let (binaries, writer) = (&mut self.binaries, &mut self.writer);
+            (self.user_frames).append(sample.user, space, binaries, writer, &mut stack);
         }
 
         let index = self.stacks.get(&stack[..]).copied().unwrap_or_else(|| {
@@ -200,39 +186,13 @@ impl Collector {
         self.stack = stack;
     }
 
-    fn place_user_frames(&mut self, sample: &Sample<'_>) {
-        self.places.clear();
-        if sample.user_frames().next().is_none() {
-            return;
-        }
-        if !self.processes.contains_key(&sample.pid) {
-            self.scan(&[sample.pid]);
-        }
-        let space = &self.processes[&sample.pid].space;
-        for frame in sample.user_frames() {
-            let (binary, offset, raw, is_code) = match frame {
-                UserFrame::Valid { id, offset } => {
-                    let binary = self.binaries.of_frame(&id);
-                    match self.binaries.may_have_code_at(binary, offset) {
-                        true => (binary, offset, false, true),
-                        false => (ANONYMOUS, 0, true, false),
-                    }
-                }
-                UserFrame::Raw { address } => match space.find(address) {
-                    Some((held, offset)) => (held.binary, offset, true, true),
-                    None => (ANONYMOUS, address, true, false),
-                },
-            };
-            self.places.push(Place {
-                binary,
-                offset,
-                raw,
-                is_code,
-            });
-        }
-        // Past code without frame pointers, the kernel reads data as return addresses.
-        let last_code = self.places.iter().rposition(|place| place.is_code);
-        self.places.truncate(last_code.unwrap_or(0) + 1);
+    fn thread(&mut self, name: [u8; 16]) -> u32 {
+        let index = match self.thread {
+            Some((last, index)) if last == name => index,
+            _ => self.string(events::until_nul(&name)),
+        };
+        self.thread = Some((name, index));
+        index
     }
 
     fn kernel_frame(&mut self, address: u64, return_address: bool) -> u32 {
@@ -259,5 +219,83 @@ impl Collector {
             self.strings.insert(text.to_vec(), index);
             index
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Seek;
+
+    use bidprof_format::{BuildId, Info, Progress, Recording, SourceKind};
+
+    use super::*;
+    use crate::elf::Elf;
+    use crate::procfs::Backing;
+
+    /// No process has it, so files are found by their path.
+    const PID: u32 = u32::MAX;
+
+    fn record(events: impl FnOnce(&mut Collector)) -> Recording {
+        let mut file = tempfile::tempfile().unwrap();
+        let writer = Writer::new(file.try_clone().unwrap(), &Info::default());
+        let symbols = KernelSymbols::load();
+        let mut collector = Collector::new(writer, Binaries::new(None), symbols, false);
+        collector.begin(&[Source {
+            kind: SourceKind::CpuClock,
+            frequency: 1,
+            name: Vec::new(),
+        }]);
+        collector.expect(PID);
+        events(&mut collector);
+        collector.writer.finish(&Progress::default()).unwrap();
+        file.rewind().unwrap();
+        bidprof_format::read(file).unwrap()
+    }
+
+    fn map(collector: &mut Collector, id: &BuildId, path: &str) {
+        let mapping = Mapping {
+            addresses: 0x1000..0x2000,
+            offset: 0,
+            backing: Backing::Id(id.clone()),
+            path: path.into(),
+        };
+        collector.handle(Event::Map { pid: PID, mapping });
+    }
+
+    fn sample(collector: &mut Collector, user: events::UserStack<'_>) {
+        collector.handle(Event::Sample(Sample {
+            pid: PID,
+            source: 0,
+            thread: [0; 16],
+            kernel: &[],
+            user,
+        }));
+    }
+
+    #[test]
+    fn a_raw_frame_follows_what_is_mapped_at_its_address() {
+        let ids = [b"old", b"new"].map(|id| BuildId::new(id).unwrap());
+        let address = 0x1234u64.to_ne_bytes();
+        let recording = record(|collector| {
+            for id in &ids {
+                map(collector, id, "/gone");
+                sample(collector, events::UserStack::Addresses(&address));
+            }
+        });
+        let found = [0, 1].map(|frame| recording.object_of(frame).id.clone());
+        assert_eq!(found, ids.map(Some));
+    }
+
+    #[test]
+    fn a_file_that_turns_up_late_is_noticed_at_a_known_frame() {
+        let elf = Elf::read(&File::open("/bin/true").unwrap()).unwrap();
+        let (id, offset) = (elf.id.unwrap(), elf.segments[0].offset);
+        let frame = [&1u32.to_ne_bytes(), id.as_bytes(), &offset.to_ne_bytes()].concat();
+        let recording = record(|collector| {
+            sample(collector, events::UserStack::LookedUp(&frame));
+            map(collector, &id, "/bin/true");
+            sample(collector, events::UserStack::LookedUp(&frame));
+        });
+        assert_eq!(recording.object_of(0).segments, elf.segments);
     }
 }

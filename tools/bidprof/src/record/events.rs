@@ -11,7 +11,8 @@ use crate::procfs::{Backing, Inode, Mapping};
 pub type PaddedId = [u8; 20];
 
 /// The size of `struct bpf_stack_build_id`.
-const USER_FRAME_SIZE: usize = 32;
+pub const LOOKED_UP_SIZE: usize = 32;
+pub const ADDRESS_SIZE: usize = 8;
 const STATUS_VALID: u32 = 1;
 
 pub enum Event<'a> {
@@ -43,34 +44,72 @@ pub enum Event<'a> {
 pub struct Sample<'a> {
     pub pid: u32,
     pub source: u16,
-    pub thread: &'a [u8],
-    kernel: &'a [u8],
-    user: &'a [u8],
+    /// Filled up with zeros.
+    pub thread: [u8; 16],
+    pub kernel: &'a [u8],
+    pub user: UserStack<'a>,
 }
 
-pub enum UserFrame {
-    Valid { id: PaddedId, offset: u64 },
-    Raw { address: u64 },
+#[derive(Clone, Copy)]
+pub enum UserStack<'a> {
+    /// Each frame is a `struct bpf_stack_build_id`.
+    LookedUp(&'a [u8]),
+    Addresses(&'a [u8]),
+}
+
+/// In words, which are quick to compare.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct UserFrame {
+    status_and_id: (u64, u64, u64),
+    /// In the file if there is an ID, and otherwise the address.
+    pub offset: u64,
+}
+
+#[inline]
+fn word(bytes: &[u8]) -> u64 {
+    Fields(bytes).u64().unwrap_or(0)
+}
+
+impl UserFrame {
+    #[inline]
+    pub fn looked_up(bytes: &[u8]) -> Self {
+        Self {
+            status_and_id: (word(bytes), word(&bytes[8..]), word(&bytes[16..])),
+            offset: word(&bytes[24..]),
+        }
+    }
+
+    #[inline]
+    pub fn address(bytes: &[u8]) -> Self {
+        Self {
+            offset: word(bytes),
+            ..Self::default()
+        }
+    }
+
+    #[inline]
+    pub fn is_raw(&self) -> bool {
+        Fields(&self.status_and_id.0.to_ne_bytes()).u32() != Some(STATUS_VALID)
+    }
+
+    pub fn id(&self) -> Option<PaddedId> {
+        let bytes = <[u64; 3]>::from(self.status_and_id).map(u64::to_ne_bytes);
+        let id = bytes.as_flattened().last_chunk().copied();
+        id.filter(|_| !self.is_raw())
+    }
 }
 
 impl Sample<'_> {
-    /// Innermost first.
+    /// Innermost first, as are the user frames.
     pub fn kernel_frames(&self) -> impl Iterator<Item = u64> {
-        self.kernel
-            .chunks(8)
-            .filter_map(|frame| Fields(frame).u64())
+        self.kernel.chunks_exact(ADDRESS_SIZE).map(word)
     }
+}
 
-    /// Innermost first.
-    pub fn user_frames(&self) -> impl Iterator<Item = UserFrame> {
-        self.user.chunks(USER_FRAME_SIZE).filter_map(|frame| {
-            let mut fields = Fields(frame);
-            let (status, id, offset) = (fields.u32()?, fields.array()?, fields.u64()?);
-            Some(match status {
-                STATUS_VALID => UserFrame::Valid { id, offset },
-                _ => UserFrame::Raw { address: offset },
-            })
-        })
+impl UserStack<'_> {
+    pub fn is_empty(self) -> bool {
+        let (Self::LookedUp(bytes) | Self::Addresses(bytes)) = self;
+        bytes.is_empty()
     }
 }
 
@@ -100,25 +139,23 @@ impl<'a> Fields<'a> {
     }
 }
 
-fn until_nul(bytes: &[u8]) -> &[u8] {
+pub fn until_nul(bytes: &[u8]) -> &[u8] {
     bytes.split(|&byte| byte == 0).next().unwrap_or(bytes)
 }
 
-/// A sample has its time first, and every other record has it last.
-pub fn time(record: &[u8]) -> u64 {
-    let field = match Fields(record).u32() {
-        Some(sys::PERF_RECORD_SAMPLE) => record.get(8..),
-        _ => record.get(record.len().saturating_sub(8)..),
-    };
-    field.and_then(|field| Fields(field).u64()).unwrap_or(0)
+pub fn sample_time(record: &[u8]) -> u64 {
+    word(record)
+}
+
+pub fn sideband_time(record: &[u8]) -> u64 {
+    word(&record[record.len().saturating_sub(8)..])
 }
 
 /// `None` for a record of no interest.
-pub fn parse(record: &[u8]) -> Option<Event<'_>> {
+pub fn sideband(record: &[u8]) -> Option<Event<'_>> {
     let mut fields = Fields(record);
     let (kind, misc, _length) = (fields.u32()?, u32::from(fields.u16()?), fields.u16()?);
     Some(match kind {
-        sys::PERF_RECORD_SAMPLE => Event::Sample(sample(fields)?),
         sys::PERF_RECORD_MMAP2 => {
             let (pid, _tid) = (fields.u32()?, fields.u32()?);
             let mapping = mapping(fields, misc)?;
@@ -153,16 +190,20 @@ pub fn parse(record: &[u8]) -> Option<Event<'_>> {
     })
 }
 
-fn sample(mut fields: Fields<'_>) -> Option<Sample<'_>> {
+pub fn sample(record: &[u8]) -> Option<Sample<'_>> {
+    let mut fields = Fields(record);
     let (_time, _length) = (fields.u64()?, fields.u32()?);
     let (pid, source) = (fields.u32()?, fields.u16()?);
-    let [kernel_frames, user_frames] = fields.array()?.map(usize::from);
+    let (kernel_bytes, user_bytes, looked_up) = (fields.u16()?, fields.u16()?, fields.u16()?);
     Some(Sample {
         pid,
         source,
-        thread: until_nul(fields.bytes(16)?),
-        kernel: fields.bytes(kernel_frames * 8)?,
-        user: fields.bytes(user_frames * USER_FRAME_SIZE)?,
+        thread: fields.array()?,
+        kernel: fields.bytes(kernel_bytes.into())?,
+        user: match (looked_up, fields.bytes(user_bytes.into())?) {
+            (0, bytes) => UserStack::Addresses(bytes),
+            (_, bytes) => UserStack::LookedUp(bytes),
+        },
     })
 }
 

@@ -2,8 +2,8 @@
 
 //! `bidprof record`.
 //!
-//! A BPF program sends each stack to a perf ring, and the kernel sends mappings, forks and
-//! exits to another. `rings` merges them by time, and `collector` writes the recording.
+//! A BPF program sends each stack to a ring, and the kernel sends mappings, forks and exits
+//! to another. `rings` merges them by time, and `collector` writes the recording.
 
 mod binaries;
 mod bpf;
@@ -17,8 +17,10 @@ mod probes;
 mod processes;
 mod requirements;
 mod rings;
+mod sample_rings;
 mod status;
 mod target;
+mod user_frames;
 
 use std::process::ExitCode;
 use std::sync::Arc;

@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use foldhash::HashSet;
 
@@ -12,6 +13,7 @@ use foldhash::HashSet;
 #[derive(Clone)]
 pub struct AddressSpace<T> {
     by_start: BTreeMap<u64, Region<T>>,
+    version: u64,
 }
 
 #[derive(Clone)]
@@ -26,12 +28,15 @@ impl<T> Default for AddressSpace<T> {
     fn default() -> Self {
         Self {
             by_start: BTreeMap::new(),
+            version: 0,
         }
     }
 }
 
 impl<T: Clone> AddressSpace<T> {
     pub fn map(&mut self, addresses: Range<u64>, offset: u64, content: T) {
+        static NEXT_VERSION: AtomicU64 = AtomicU64::new(1);
+        self.version = NEXT_VERSION.fetch_add(1, Ordering::Relaxed);
         let Range { start, end } = addresses;
         while let Some((&old_start, old)) = self.by_start.range_mut(..end).next_back() {
             if old.end <= start {
@@ -47,6 +52,11 @@ impl<T: Clone> AddressSpace<T> {
         }
         let bias = offset.wrapping_sub(start);
         self.by_start.insert(start, Region { end, bias, content });
+    }
+
+    /// Spaces with the same version have the same mappings.
+    pub fn version(&self) -> u64 {
+        self.version
     }
 
     /// What is mapped at `address`, and the offset in it.

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Two rings for each CPU, read as one stream in the order of time.
-//!
-//! Samples have a ring of their own, so that a flood of them costs no mapping.
+//! The rings of samples and the perf rings of mappings, forks and exits, read as one stream in
+//! the order of time. They are apart so that a flood of samples costs no mapping.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::collections::binary_heap::PeekMut;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
@@ -20,43 +20,40 @@ use super::bpf::Recorder;
 use super::events::{self, Event};
 use super::perf::{self, Ring};
 use super::requirements::DENIED;
+use super::sample_rings::SampleRings;
 
-const SAMPLE_RING_SIZE: usize = 2 << 20;
-const SMALLEST_SAMPLE_RING: usize = 128 << 10;
-/// How many times smaller the ring of mappings, forks and exits is.
-const SIDEBAND_RATIO: usize = 4;
+const SIDEBAND_SIZE: usize = 512 << 10;
+const SMALLEST_SIDEBAND: usize = 32 << 10;
 
 /// A new mapping wakes bidprof at once, since its file may soon be gone, but at most this often.
 const SIDEBAND_PAUSE: Duration = Duration::from_millis(10);
 
 pub struct Rings {
     cpus: Vec<u32>,
-    /// The sample rings, then as many sideband rings.
-    rings: Vec<Ring>,
+    /// One for each of `cpus`.
+    sidebands: Vec<Ring>,
+    samples: SampleRings,
     /// The last wait ended with a sideband record.
     pausing: bool,
 }
 
-fn timed_event(config: u32, wake_at_bytes: usize) -> perf_event_attr {
-    let mut event = perf::attributes(libbpf_sys::PERF_TYPE_SOFTWARE, config);
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Which {
+    Sideband(usize),
+    Samples(usize),
+}
+
+fn sideband_event() -> perf_event_attr {
+    let mut event = perf::attributes(
+        libbpf_sys::PERF_TYPE_SOFTWARE,
+        libbpf_sys::PERF_COUNT_SW_DUMMY,
+    );
     event.sample_type = libbpf_sys::PERF_SAMPLE_TIME.into();
     event.set_sample_id_all(1);
     event.set_use_clockid(1);
     event.clockid = libc::CLOCK_MONOTONIC;
     event.set_watermark(1);
-    event.__bindgen_anon_2.wakeup_watermark = wake_at_bytes as u32;
-    event
-}
-
-fn sample_event(ring_size: usize) -> perf_event_attr {
-    let mut event = timed_event(libbpf_sys::PERF_COUNT_SW_BPF_OUTPUT, ring_size / 4);
-    event.sample_type |= u64::from(libbpf_sys::PERF_SAMPLE_RAW);
-    event.__bindgen_anon_1.sample_period = 1;
-    event
-}
-
-fn sideband_event() -> perf_event_attr {
-    let mut event = timed_event(libbpf_sys::PERF_COUNT_SW_DUMMY, 1);
+    event.__bindgen_anon_2.wakeup_watermark = 1;
     event.set_mmap(1);
     event.set_mmap2(1);
     event.set_build_id(1);
@@ -67,45 +64,42 @@ fn sideband_event() -> perf_event_attr {
     event
 }
 
+/// Returns the CPUs that are online, and their rings.
+fn open_sidebands(possible: u32, size: usize) -> io::Result<(Vec<u32>, Vec<Ring>)> {
+    let (mut cpus, mut rings) = (Vec::new(), Vec::new());
+    for cpu in 0..possible {
+        let event = match perf::open(&sideband_event(), cpu) {
+            Err(offline) if offline.raw_os_error() == Some(libc::ENODEV) => continue,
+            event => event?,
+        };
+        cpus.push(cpu);
+        rings.push(Ring::map(event, size)?);
+    }
+    Ok((cpus, rings))
+}
+
 impl Rings {
     pub fn open(recorder: &Recorder) -> Result<Self> {
+        let samples = SampleRings::map(recorder).context("cannot map the rings of samples")?;
         let possible = libbpf_rs::num_possible_cpus()? as u32;
-        let mut size = SAMPLE_RING_SIZE;
-        let rings = loop {
-            match Self::open_sized(possible, size) {
-                Ok(rings) => break rings,
+        let mut size = SIDEBAND_SIZE;
+        let (cpus, sidebands) = loop {
+            match open_sidebands(possible, size) {
+                Ok(opened) => break opened,
                 Err(error) if error.kind() != io::ErrorKind::PermissionDenied => {
                     return Err(error).context("cannot open perf events; they need Linux 5.15");
                 }
                 // Without CAP_IPC_LOCK, rings count against the limit on locked memory.
-                Err(_) if size > SMALLEST_SAMPLE_RING => size /= 2,
+                Err(_) if size > SMALLEST_SIDEBAND => size /= 2,
                 Err(error) => {
                     bail!("cannot open perf events: {error}; raise `ulimit -l`, or {DENIED}")
                 }
             }
         };
-        for (&cpu, ring) in rings.cpus.iter().zip(&rings.rings) {
-            recorder.send_samples_to(cpu, ring.as_fd())?;
-        }
-        Ok(rings)
-    }
-
-    fn open_sized(possible: u32, size: usize) -> io::Result<Self> {
-        let (mut cpus, mut rings, mut sidebands) = (Vec::new(), Vec::new(), Vec::new());
-        for cpu in 0..possible {
-            let samples = match perf::open(&sample_event(size), cpu) {
-                Err(offline) if offline.raw_os_error() == Some(libc::ENODEV) => continue,
-                event => event?,
-            };
-            let sideband = perf::open(&sideband_event(), cpu)?;
-            cpus.push(cpu);
-            rings.push(Ring::map(samples, size)?);
-            sidebands.push(Ring::map(sideband, size / SIDEBAND_RATIO)?);
-        }
-        rings.append(&mut sidebands);
         Ok(Self {
             cpus,
-            rings,
+            sidebands,
+            samples,
             pausing: false,
         })
     }
@@ -117,12 +111,12 @@ impl Rings {
 
     /// Waits for work, a signal or `limit`. Returns whether `exit_fd` is readable.
     pub fn wait(&mut self, limit: Duration, exit_fd: Option<BorrowedFd<'_>>) -> io::Result<bool> {
-        let (watched, limit) = match self.pausing {
-            true => (self.cpus.len(), limit.min(SIDEBAND_PAUSE)),
-            false => (self.rings.len(), limit),
+        let (sidebands, limit) = match self.pausing {
+            true => (&[][..], limit.min(SIDEBAND_PAUSE)),
+            false => (&self.sidebands[..], limit),
         };
-        let fds = self.rings[..watched].iter().map(Ring::as_fd).chain(exit_fd);
-        let mut fds: Vec<_> = fds
+        let fds = sidebands.iter().map(Ring::as_fd);
+        let mut fds: Vec<_> = (fds.chain([self.samples.doorbell()]).chain(exit_fd))
             .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
             .collect();
         let limit = Timespec {
@@ -134,8 +128,9 @@ impl Rings {
             Err(error) => return Err(error.into()),
         }
         let any_ready = |fds: &[PollFd<'_>]| fds.iter().any(|fd| !fd.revents().is_empty());
-        self.pausing = any_ready(&fds[self.cpus.len()..watched]);
-        Ok(any_ready(&fds[watched..]))
+        self.pausing = any_ready(&fds[..sidebands.len()]);
+        self.samples.silence_doorbell();
+        Ok(any_ready(&fds[sidebands.len() + 1..]))
     }
 
     /// Takes only what is older than the call: whatever led up to such a record is in its ring
@@ -143,25 +138,42 @@ impl Rings {
     pub fn drain(&mut self, mut handle: impl FnMut(Event<'_>)) {
         let now = clock_gettime(ClockId::Monotonic);
         let now = now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64;
-        let next = |index, ring: &Ring| {
-            let time = ring.peek(events::time).filter(|&time| time <= now)?;
-            Some(Reverse((time, index)))
+        let next = |rings: &Self, which| {
+            let time = rings.oldest_time(which).filter(|&time| time <= now)?;
+            Some(Reverse((time, which)))
         };
-        let rings = self.rings.iter().enumerate();
-        let mut queue: BinaryHeap<_> = rings
-            .filter_map(|(index, ring)| next(index, ring))
-            .collect();
-        while let Some(Reverse((_, index))) = queue.pop() {
-            let is_sideband = index >= self.cpus.len();
-            let ring = &mut self.rings[index];
-            ring.peek(|record| match events::parse(record) {
-                // The BPF program counts lost samples itself, and sooner.
-                Some(Event::Lost(_)) if !is_sideband => {}
-                Some(event) => handle(event),
-                None => {}
-            });
-            ring.discard_oldest();
-            queue.extend(next(index, ring));
+        let sidebands = (0..self.sidebands.len()).map(Which::Sideband);
+        let all = sidebands.chain((0..self.samples.len()).map(Which::Samples));
+        let mut queue: BinaryHeap<_> = all.filter_map(|which| next(self, which)).collect();
+        while let Some(mut first) = queue.peek_mut() {
+            let Reverse((_, which)) = *first;
+            self.take_oldest(which, &mut handle);
+            match next(self, which) {
+                Some(next) => *first = next,
+                None => _ = PeekMut::pop(first),
+            }
+        }
+    }
+
+    fn oldest_time(&self, which: Which) -> Option<u64> {
+        match which {
+            Which::Sideband(index) => self.sidebands[index].peek(events::sideband_time),
+            Which::Samples(index) => self.samples.oldest(index).map(events::sample_time),
+        }
+    }
+
+    fn take_oldest(&mut self, which: Which, handle: impl FnOnce(Event<'_>)) {
+        match which {
+            Which::Sideband(index) => {
+                let ring = &mut self.sidebands[index];
+                ring.peek(|record| events::sideband(record).map(handle));
+                ring.discard_oldest();
+            }
+            Which::Samples(index) => self.samples.take_oldest(index, |record| {
+                if let Some(sample) = events::sample(record) {
+                    handle(Event::Sample(sample));
+                }
+            }),
         }
     }
 }

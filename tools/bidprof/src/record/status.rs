@@ -25,7 +25,7 @@ fn totals(collector: &Collector, progress: &Progress) -> String {
         text::count(collector.samples, "sample"),
         progress.duration as f64 / 1e9,
         progress.lost_samples,
-        text::percent(collector.raw_frames, collector.user_frames),
+        text::percent(collector.user_frames.raw, collector.user_frames.total),
         collector.writer.bytes_written().div_ceil(1024),
     )
 }
