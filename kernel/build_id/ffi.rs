@@ -9,7 +9,10 @@ use crate::{
         BuildId,
         ID_SIZE_MAX, //
     },
-    file,
+    file::{
+        self,
+        Caller, //
+    },
     frames::Frames,
     hold,
     source::Budget,
@@ -128,7 +131,9 @@ unsafe fn answer(
 /// `file` must be open throughout the call, and `id` valid for writing `BUILD_ID_SIZE_MAX` bytes.
 #[export]
 pub(crate) unsafe extern "C" fn build_id_of_file(file: *mut bindings::file, id: *mut u8) -> c_int {
-    let name = |service, file: &_| file::name_sleepable(service, file, &mut Budget::for_stack());
+    let name = |service, file: &_| {
+        file::name_sleepable(service, file, Caller::Syscall, &mut Budget::for_stack())
+    };
     // SAFETY: By the safety requirement.
     unsafe { answer(file, id, name) }
 }

@@ -26,6 +26,7 @@ use kernel::{
         Inode,
         LocalFile, //
     },
+    prelude::EAGAIN,
     sync::rcu,
 };
 
@@ -73,10 +74,20 @@ fn parse_resident(
     from(parsed?, Origin::PageCache)
 }
 
+/// Who asks for a file to be read.
+#[derive(Clone, Copy)]
+pub(crate) enum Caller {
+    /// Holds no lock.
+    Syscall,
+    /// May have been called with the inode's lock held, which some file systems take to read.
+    Program,
+}
+
 /// Returns a file's ID, reading it if need be, and caches it.
 pub(crate) fn name_sleepable(
     service: &Service,
     file: &LocalFile,
+    caller: Caller,
     budget: &mut Budget,
 ) -> Result<(BuildId, Origin), Raw> {
     let inode = file.inode();
@@ -84,7 +95,10 @@ pub(crate) fn name_sleepable(
         return from(*verdict, Origin::Cache);
     }
     let mut pages = PageCacheReader::sleepable(inode).ok_or(Raw::SpecialFile)?;
-    let fetch = |offset, buf: &mut [u8]| file.read_exact_at(offset, buf);
+    let fetch = |offset, buf: &mut [u8]| match caller {
+        Caller::Program if file.lock_has_writer() => Err(EAGAIN),
+        _ => file.read_exact_at(offset, buf),
+    };
 
     let permit = service.cache.begin_fill(inode);
     let verdict = source::parse(&mut pages, Some(&fetch), budget)?;

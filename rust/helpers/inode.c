@@ -38,6 +38,14 @@ __rust_helper bool rust_helper_inode_is_being_written(struct inode *inode)
 	       2 * TICK_NSEC + grain;
 }
 
+__rust_helper bool rust_helper_inode_lock_has_writer(struct inode *inode)
+{
+	if (!inode_trylock_shared(inode))
+		return true;
+	inode_unlock_shared(inode);
+	return false;
+}
+
 /* Unlike kernel_read(), this never does direct I/O and raises no fsnotify event. */
 __rust_helper ssize_t rust_helper_file_read_buffered(struct file *file, void *buf, size_t len,
 						     loff_t pos)
@@ -48,11 +56,6 @@ __rust_helper ssize_t rust_helper_file_read_buffered(struct file *file, void *bu
 
 	if (!(file->f_mode & FMODE_READ) || !file->f_op->read_iter || file->f_op->read)
 		return -EINVAL;
-
-	/* Some file systems lock the inode to read it, and a hook's caller may have that lock. */
-	if (!inode_trylock_shared(file_inode(file)))
-		return -EAGAIN;
-	inode_unlock_shared(file_inode(file));
 
 	init_sync_kiocb(&kiocb, file);
 	kiocb.ki_flags &= ~IOCB_DIRECT;

@@ -45,6 +45,7 @@ pub struct ReadStamp(u64);
 /// # let file = kernel::fs::Inode::test_file(b"build id")?;
 /// assert!(file.inode().is_regular());
 /// assert_eq!(file.inode().size(), 8);
+/// assert!(!file.lock_has_writer());
 /// let stamp = file.inode().begin_read().ok_or(EAGAIN)?;
 /// assert_eq!(&read_tail(&file)?, b"d id");
 /// assert!(file.inode().unchanged_since(stamp));
@@ -165,10 +166,17 @@ impl LocalFile {
         unsafe { Inode::from_raw((*self.as_ptr()).f_inode) }
     }
 
+    /// Returns whether a writer has the inode's lock, or waits for it. Needs task context.
+    #[inline]
+    pub fn lock_has_writer(&self) -> bool {
+        // SAFETY: The inode is valid.
+        unsafe { bindings::inode_lock_has_writer(self.inode().as_ptr()) }
+    }
+
     /// Fills `buf` from `offset` with a buffered read. May sleep.
     ///
-    /// Fails with [`ENODATA`] if the file ends first, and with [`EAGAIN`] if a writer has the
-    /// inode's lock, since that may be the caller. No security hook is asked.
+    /// Fails with [`ENODATA`] if the file ends first, and with [`EIO`] if the read fails. Some file
+    /// systems take the inode's lock to read. No security hook is asked.
     #[inline]
     pub fn read_exact_at(&self, offset: u64, buf: &mut [u8]) -> Result {
         let (data, len) = (buf.as_mut_ptr().cast(), buf.len());

@@ -6,6 +6,7 @@
 
 #include "lib/capture.h"
 #include "lib/files.h"
+#include "lib/fixture.h"
 #include "lib/kernel.h"
 #include "lib/mounts.h"
 #include "lib/runner.h"
@@ -193,10 +194,9 @@ static void sleepable_read_holds_no_lock(const void *unused)
 	expect_growth("frames_read", 1);
 }
 
-/* A hook's caller may have that lock itself, and XFS takes it to read. */
-static void sleepable_read_beside_inode_lock(const void *unused)
+/* Maps a file that is not in memory. The other thread is to chmod it. */
+static char *map_and_prepare_chmod(void)
 {
-	const struct stack *stack;
 	char *map;
 
 	fs_enter("ext4");
@@ -206,6 +206,26 @@ static void sleepable_read_beside_inode_lock(const void *unused)
 	memcpy(other.call, (long[7]) { SYS_fchmodat, AT_FDCWD, (long)"file", 0700 },
 	       sizeof(other.call));
 	start_other();
+	return map;
+}
+
+static void query_beside_inode_lock(const void *unused)
+{
+	struct id got, want = id_from_seed(1);
+	char *map = map_and_prepare_chmod();
+
+	hold_other_at("ext4_mark_inode_dirty");
+	got = procmap_id(map);
+	release_other();
+	CHECK(!memcmp(&got, &want, sizeof(got)));
+}
+
+/* A hook's caller may have that lock itself, and XFS takes it to read. */
+static void sleepable_read_beside_inode_lock(const void *unused)
+{
+	char *map = map_and_prepare_chmod();
+	const struct stack *stack;
+
 	/* Attaching the uprobe waits for every CPU, so it comes first. */
 	chain_push(&other.chain, map);
 	capture_arm(gettid(), &other.chain, HOW(IN_SLEEPABLE));
@@ -297,6 +317,8 @@ int main(int argc, char **argv)
 		 "a sleepable lookup reads the disk with no mm lock held");
 	test_add(sleepable_read_beside_inode_lock, NULL, BOTH_WAYS,
 		 "a sleepable lookup reads no disk while the inode is locked");
+	test_add(query_beside_inode_lock, NULL, BOTH_WAYS,
+		 "PROCMAP_QUERY reads the disk while the inode is locked");
 	test_add(truncated_before_a_fill, NULL, WITH_CACHE,
 		 "a file cut inside its ID as a sleepable lookup starts is raw");
 	test_add(knob_takes_0_or_1, VMA_LOCK_KNOB, KNOBS_ON, "vma_lock takes only 0 and 1");

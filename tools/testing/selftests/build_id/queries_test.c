@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The two users of build IDs outside BPF: perf's MMAP2 records and PROCMAP_QUERY. */
 #include <fcntl.h>
-#include <linux/fs.h>
-#include <sys/ioctl.h>
 #include <sys/mman.h>
 
 #include "lib/events.h"
@@ -50,19 +48,7 @@ static struct id ask_perf(const char *path)
 
 static struct id ask_procmap(const char *path)
 {
-	int maps = TRY(open("/proc/self/maps", O_RDONLY));
-	struct id id = {};
-	struct procmap_query query = {
-		.size = sizeof(query),
-		.query_addr = (uintptr_t)map_file(path, PAGE, PAGE),
-		.build_id_addr = (uintptr_t)id.bytes,
-		.build_id_size = sizeof(id.bytes),
-	};
-
-	TRY(ioctl(maps, PROCMAP_QUERY, &query));
-	close(maps);
-	id.size = query.build_id_size;
-	return id;
+	return procmap_id(map_file(path, PAGE, PAGE));
 }
 
 struct query {

@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 #include <fcntl.h>
+#include <linux/fs.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 
 #include "files.h"
 #include "fixture.h"
@@ -103,6 +105,23 @@ struct id readelf_id(const char *path)
 			id = id_from_hex(strstr(line, label) + strlen(label));
 	fclose(output);
 	wait_for_success(child);
+	return id;
+}
+
+struct id procmap_id(const void *address)
+{
+	int maps = TRY(open("/proc/self/maps", O_RDONLY));
+	struct id id = {};
+	struct procmap_query query = {
+		.size = sizeof(query),
+		.query_addr = (uintptr_t)address,
+		.build_id_addr = (uintptr_t)id.bytes,
+		.build_id_size = sizeof(id.bytes),
+	};
+
+	TRY(ioctl(maps, PROCMAP_QUERY, &query));
+	close(maps);
+	id.size = query.build_id_size;
 	return id;
 }
 

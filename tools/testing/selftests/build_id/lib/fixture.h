@@ -31,6 +31,9 @@ pid_t workload_start(const char *path, long seconds);
 /* Runs `readelf -n`, which is slow under emulation. The size is 0 if it shows no ID. */
 struct id readelf_id(const char *path);
 
+/* What PROCMAP_QUERY says. The size is 0 if the kernel gives no ID. */
+struct id procmap_id(const void *address);
+
 /* Copies that process's vDSO to a file. Returns its address. */
 uintptr_t dump_vdso(pid_t pid, const char *path);
 
