@@ -233,6 +233,8 @@ two_cpus() {
 	# shellcheck disable=SC2016 # expanded by the inner shell
 	record two_cpus --probe kprobe/vfs_write -- bash -c \
 		'for from in 1 2 1 2; do taskset $from bash -c "taskset $((3 - from)) layered 0 write; :"; done'
+	echo 0 >/sys/devices/system/cpu/cpu1/online
+	record new_cpu -F 99 -- bash -c 'echo 1 >/sys/devices/system/cpu/cpu1/online'
 }
 
 # shellcheck disable=SC2046 # one word for each scenario

@@ -355,6 +355,16 @@ def test_the_user_behind_sudo_can_report(guest):
     assert (guest.out / "owned_by_root").read_text() == ""
 
 
-def test_raw_frames_are_named_when_events_come_from_two_cpus(files):
-    stacks = boot(files, "two_cpus", icount=False, cpus=2).stacks("two_cpus")
+@pytest.fixture(scope="module")
+def two_cpus(files):
+    return boot(files, "two_cpus", icount=False, cpus=2)
+
+
+def test_a_cpu_that_comes_online_is_reported(two_cpus):
+    assert "a CPU came online" in two_cpus.log("new_cpu")
+    assert "a CPU came online" not in two_cpus.log("two_cpus")
+
+
+def test_raw_frames_are_named_when_events_come_from_two_cpus(two_cpus):
+    stacks = two_cpus.stacks("two_cpus")
     assert samples(stacks, r"^layered;.*main;write_(small|big|failing);") == 4 * 40

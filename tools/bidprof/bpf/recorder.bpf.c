@@ -20,7 +20,6 @@ char LICENSE[] SEC("license") = "GPL";
 #define ADDRESS_BYTES		sizeof(__u64)
 #define FRAME_BYTES		sizeof(struct bpf_stack_build_id)
 #define SPARE_BYTES		256
-#define RING_BYTES		(2 << 20)
 #define SPARE_RINGS		3
 #define PATIENCE		32
 #define MAX_PID_NS_LEVEL	32
@@ -70,7 +69,9 @@ const volatile struct {
 	__u32 pid_namespace;
 	__u32 own_pid;
 	__u32 follow_all;
-	__u32 rings;
+	__u32 rings, rings_per_cpu;
+	/* A power of two. */
+	__u32 ring_bytes;
 } settings;
 
 struct {
@@ -96,7 +97,7 @@ struct sample {
  * Stacks are taken straight into memory that bidprof has mapped, since sending
  * them through a perf or BPF ring buffer costs about as much as taking them.
  *
- * head and tail count bytes. A sample never wraps: it runs on past RING_BYTES,
+ * head and tail count bytes. A sample never wraps: it runs on past ring_bytes,
  * and as many bytes at the start stay unused. Only bidprof writes tail, and
  * only the holder of busy writes the rest.
  */
@@ -108,15 +109,15 @@ struct ring {
 	/* The last process, and its samples since a lookup last gave an ID. */
 	__u32 pid, fruitless;
 	__u64 tail __attribute__((aligned(64)));
-	__u8 data[RING_BYTES + sizeof(struct sample)] __attribute__((aligned(64)));
+	/* ring_bytes, and room for one more sample. */
+	__u8 data[] __attribute__((aligned(64)));
 };
 
-/* One for each CPU, and spares: a uprobe's program can be preempted in its ring. */
+/* bidprof sets their number and size. A uprobe's program can be preempted in its ring. */
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
 	__uint(map_flags, BPF_F_MMAPABLE);
 	__uint(key_size, 4);
-	__uint(value_size, sizeof(struct ring));
 } rings SEC(".maps");
 
 /* Wakes bidprof when a quarter of a ring has been written. bidprof sets its size. */
@@ -180,7 +181,7 @@ static __always_inline struct ring *claim_ring(void)
 	__u32 cpu = bpf_get_smp_processor_id();
 
 	for (__u32 i = 0; i <= SPARE_RINGS; i++) {
-		__u32 key = (cpu + i) % settings.rings;
+		__u32 key = (cpu * settings.rings_per_cpu + i) % settings.rings;
 		struct ring *ring = bpf_map_lookup_elem(&rings, &key);
 
 		if (ring && !__sync_lock_test_and_set(&ring->busy, 1))
@@ -256,9 +257,9 @@ static __always_inline bool send(void *ctx, struct ring *ring, __u32 pid, __u16 
 				 bool in_user_mode)
 {
 	__u64 head = ring->head, kernel = 0, user = 0, length;
-	struct sample *sample = (void *)ring->data + (head & (RING_BYTES - 8));
+	struct sample *sample = (void *)ring->data + (head & (settings.ring_bytes - 8));
 
-	if (head - *(volatile __u64 *)&ring->tail > RING_BYTES - sizeof(*sample))
+	if (head - *(volatile __u64 *)&ring->tail > settings.ring_bytes - sizeof(*sample))
 		return false;
 
 	sample->pid = pid;
@@ -277,7 +278,7 @@ static __always_inline bool send(void *ctx, struct ring *ring, __u32 pid, __u16 
 	/* A full barrier: after the sample, and before the release of busy. */
 	__sync_lock_test_and_set(&ring->head, head + length);
 
-	if ((head ^ (head + length)) >= RING_BYTES / 4)
+	if ((head ^ (head + length)) >= settings.ring_bytes / 4)
 		bpf_ringbuf_output(&doorbell, &ring->head, sizeof(ring->head), BPF_RB_FORCE_WAKEUP);
 	return true;
 }

@@ -19,7 +19,7 @@ use super::perf;
 use super::probe_point::ProgramKind;
 use super::probes::Probes;
 use super::requirements::DENIED;
-use super::sample_rings;
+use super::sample_rings::{Layout, online_cpus};
 use super::target::Target;
 use crate::{procfs, text};
 
@@ -70,20 +70,24 @@ pub struct Recorder {
     object: Object,
 }
 
-fn configure(object: &mut OpenObject, target: &Target) -> Result<()> {
+fn configure(object: &mut OpenObject, target: &Target, rings: &Layout) -> Result<()> {
     // A kernel without PID namespaces has no such file.
     let namespace = fs::metadata("/proc/self/ns/pid").map(|namespace| namespace.ino());
     let namespace = namespace.ok().filter(|&ns| ns != INITIAL_PID_NAMESPACE);
-    let rings = sample_rings::count();
     let settings = [
         namespace.unwrap_or(0) as u32,
         std::process::id(),
         matches!(target, Target::All).into(),
-        rings,
+        rings.count,
+        rings.per_cpu,
+        rings.bytes,
     ];
     for mut map in object.maps_mut() {
         match map.name().as_encoded_bytes() {
-            b"rings" => map.set_max_entries(rings)?,
+            b"rings" => {
+                map.set_max_entries(rings.count)?;
+                map.set_value_size(rings.stride())?;
+            }
             b"doorbell" => map.set_max_entries(rustix::param::page_size() as u32)?,
             name if name.ends_with(b".rodata") => {
                 map.set_initial_value(settings.map(u32::to_ne_bytes).as_flattened())?;
@@ -106,7 +110,8 @@ impl Recorder {
         wanted.extend(probes.is_empty().then_some("on_tick"));
 
         let mut object = explained(|| ObjectBuilder::default().open_memory(OBJECT))?;
-        configure(&mut object, target)?;
+        let rings = Layout::new(online_cpus(), !probes.is_empty());
+        configure(&mut object, target, &rings)?;
         for mut program in object.progs_mut() {
             let is_wanted = wanted.iter().any(|&name| program.name() == name);
             program.set_autoload(is_wanted);

@@ -122,6 +122,9 @@ pub fn run(options: &cli::Record) -> Result<ExitCode> {
         .and_then(|()| collector.writer.finish(&progress))
         .and_then(|()| output.sync());
     status.end(&collector, &progress, recorder.counters().unfollowed);
+    if sample_rings::online_cpus() as usize > rings.cpus().len() {
+        say!("warning: a CPU came online meanwhile; what ran on it is missing, or may lack names");
+    }
     let exit_code = target.end(interrupted.load(Ordering::Relaxed));
     for failure in collector.close() {
         say!("warning: {failure:#}");

@@ -13,7 +13,12 @@ use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 
 use super::bpf::Recorder;
 
-const RING_BYTES: usize = 2 << 20;
+const LARGEST_RING: u32 = 2 << 20;
+const SMALLEST_RING: u32 = 128 << 10;
+/// The rings are pinned, so they shrink on a machine with many CPUs.
+const MEMORY_GOAL: u32 = 64 << 20;
+/// At least the size of `struct sample`. The verifier refuses the program otherwise.
+const OVERHANG: u32 = 5 << 10;
 const SPARE_RINGS: u32 = 3;
 // Offsets in `struct ring`, and in `struct sample`.
 const HEAD: usize = 0;
@@ -21,22 +26,49 @@ const TAIL: usize = 64;
 const DATA: usize = 128;
 const LENGTH: usize = 8;
 
-/// How many rings this machine needs. Any CPU may use any ring, so their numbers do not matter.
-pub fn count() -> u32 {
+pub fn online_cpus() -> u32 {
     // SAFETY: `sysconf` has no preconditions.
-    let online = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) };
-    online.max(1) as u32 + SPARE_RINGS
+    unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }.max(1) as u32
+}
+
+/// The rings that a recording needs. Any CPU may use any ring, so CPU numbers may have gaps.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Layout {
+    pub count: u32,
+    pub per_cpu: u32,
+    pub bytes: u32,
+}
+
+impl Layout {
+    /// A probe's program may be preempted or interrupted in a ring, so each CPU gets spares.
+    pub fn new(cpus: u32, has_probes: bool) -> Self {
+        let (per_cpu, count) = match has_probes {
+            true => (1 + SPARE_RINGS, cpus * (1 + SPARE_RINGS)),
+            false => (1, cpus + SPARE_RINGS),
+        };
+        let share = (MEMORY_GOAL / count).clamp(SMALLEST_RING, LARGEST_RING);
+        Self {
+            count,
+            per_cpu,
+            bytes: 1 << share.ilog2(),
+        }
+    }
+
+    pub fn stride(&self) -> u32 {
+        DATA as u32 + self.bytes + OVERHANG
+    }
 }
 
 /// # Invariants
 ///
-/// `base` is a shared mapping of `count` rings of `stride` bytes, a multiple of 8. Between a
-/// ring's tail and its head lie whole samples, each aligned to 8 bytes and in one piece, and the
-/// BPF program leaves them alone until the tail has passed.
+/// `base` is a shared mapping of `count` rings of `stride` bytes, as a [`Layout`] with
+/// `ring_bytes` gives them. Between a ring's tail and its head lie whole samples, each aligned to
+/// 8 bytes and in one piece, and the BPF program leaves them alone until the tail has passed.
 pub struct SampleRings {
     base: *mut c_void,
     count: usize,
     stride: usize,
+    ring_bytes: usize,
     doorbell: OwnedFd,
     calls: RingBuffer<'static>,
 }
@@ -65,6 +97,7 @@ impl SampleRings {
             base,
             count,
             stride,
+            ring_bytes: stride - DATA - OVERHANG as usize,
             doorbell,
             calls,
         })
@@ -109,7 +142,7 @@ impl SampleRings {
         // SAFETY: A whole sample is at the tail, aligned and in one piece, and states its length.
         // The tail moves only through `&mut self`, so it stays unchanged while it is borrowed.
         unsafe {
-            let sample = self.ring(index).add(DATA + tail as usize % RING_BYTES);
+            let sample = self.ring(index).add(DATA + (tail as usize & (self.ring_bytes - 1)));
             let length = sample.add(LENGTH).cast::<u32>().read();
             Some(slice::from_raw_parts(sample, length as usize))
         }
@@ -129,5 +162,23 @@ impl Drop for SampleRings {
     fn drop(&mut self) {
         // SAFETY: This is the whole mapping, and no borrow of it outlives `self`.
         let _ = unsafe { munmap(self.base, self.count * self.stride) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rings_shrink_with_many_cpus() {
+        let sizes = |cpus, has_probes| {
+            let layout = Layout::new(cpus, has_probes);
+            (layout.count, layout.bytes >> 10)
+        };
+        assert_eq!(sizes(2, false), (5, 2048));
+        assert_eq!(sizes(2, true), (8, 2048));
+        assert_eq!(sizes(64, false), (67, 512));
+        assert_eq!(sizes(256, false), (259, 128));
+        assert_eq!(sizes(256, true), (1024, 128));
     }
 }
