@@ -150,6 +150,14 @@ scenario_flood() {
 	record flood --probe tracepoint/syscalls/sys_enter_write -- spin 4500 deep_writes
 }
 
+# Under mmap_lock, as on a stock kernel, only one lookup in an interrupt gives IDs.
+scenario_changing_depth() {
+	local knob=/sys/kernel/debug/build_id/vma_lock
+	[[ ! -e $knob ]] || echo 0 >$knob
+	record changing_depth -- spin 400000 deep_writes
+	[[ ! -e $knob ]] || echo 1 >$knob
+}
+
 scenario_kernel() {
 	record kernel -- dd if=/dev/zero of=/dev/null bs=1M count=100
 	capture id_kernel bidprof id --kernel

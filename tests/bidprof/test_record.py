@@ -226,6 +226,12 @@ def test_a_flood_of_stacks_of_changing_depth_is_recorded_whole(guest):
     assert depths == {41: 4350, 111: 150} and " 0 lost" in summary
 
 
+def test_deep_stacks_among_short_ones_keep_their_ids(guest):
+    stacks, summary = guest.report("changing_depth")
+    assert samples(stacks, r"(;write_at_depth){60}") >= 5
+    assert float(re.search(r"([\d.]+)% raw frames", summary)[1]) < 4
+
+
 def test_vdso_is_named_from_the_recording_alone(guest):
     guest.log("vdso")
     table = bidprof("report", guest.out / "vdso.bid").stdout

@@ -104,7 +104,7 @@ struct sample {
 struct ring {
 	__u64 head;
 	__u64 busy;
-	/* The bytes that recent stacks needed. */
+	/* The most bytes that a stack has needed, and a margin. */
 	__u32 kernel_room, address_room, frame_room;
 	/* The last process, and its samples since a lookup last gave an ID. */
 	__u32 pid, fruitless;
@@ -200,8 +200,9 @@ static __always_inline bool has_user_stack(void)
 
 /*
  * The helper zeroes what it leaves unused of its buffer, and most stacks are far
- * shorter than the longest. So offer what recent ones needed, and all only if
- * that fills up.
+ * shorter than the limit. So offer what earlier ones needed, and all only if
+ * that fills up. The offer never shrinks: on a stock kernel, a second lookup in
+ * one interrupt gives raw frames, so it must be rare.
  */
 static __always_inline __u64 get_stack(void *ctx, void *frames, __u32 *room, __u64 flags)
 {
@@ -216,7 +217,8 @@ static __always_inline __u64 get_stack(void *ctx, void *frames, __u32 *room, __u
 	barrier_var(size);
 	if (size > most)
 		return 0;
-	*room = size + SPARE_BYTES >= offer ? size + SPARE_BYTES : offer - unit;
+	if (size + SPARE_BYTES > offer)
+		*room = size + SPARE_BYTES;
 	return size;
 }
 
