@@ -18,6 +18,8 @@ from .process import Failure, need, say
 from .settings import REPO, Settings
 
 COMMAND_TIMEOUT = 1800
+# KASAN and lockdep make the kselftests several times slower.
+DEBUG_COMMAND_TIMEOUT = 5400
 SHELL_TIMEOUT = 8 * 3600
 
 # Exit statuses for what is not the command's own doing.
@@ -159,7 +161,8 @@ def boot(settings: Settings, stdout: BinaryIO | None = None) -> int:
     need("virtme-run", f"qemu-system-{settings.arch.qemu}")
     if not settings.image.is_file():
         raise Failure(f"the {settings.kernel} kernel is not built, and BUILD= leaves it out")
-    timeout = settings.timeout or (COMMAND_TIMEOUT if settings.command else SHELL_TIMEOUT)
+    for_command = DEBUG_COMMAND_TIMEOUT if settings.kernel == "debug" else COMMAND_TIMEOUT
+    timeout = settings.timeout or (for_command if settings.command else SHELL_TIMEOUT)
     how = "KVM" if settings.kvm and not settings.icount else "emulated"
     say(f"Booting the {settings.kernel} kernel ({settings.arch.name}, {how})")
     with tempfile.TemporaryDirectory(prefix="job") as directory:
