@@ -17,21 +17,23 @@ report() {
 
 id_of() { readelf -n "$1" | sed -n 's/^ *Build ID: //p' | grep .; }
 
+test_progs() { LD_PRELOAD=$PWD/no_keyring.so ./test_progs -v "$@" || true; }
+
 bpf_selftests() {
-	./test_progs -v -d bpf_iter,build_id/nofault-paged-out || true
-	./test_progs -v -a 'bpf_iter/task_stack,bpf_iter/task_sleepable' \
-		-a 'bpf_iter/task_vma*,bpf_iter/vma_offset' || true
+	test_progs -d bpf_iter,build_id/nofault-paged-out
+	test_progs -a 'bpf_iter/task_stack,bpf_iter/task_sleepable' \
+		-a 'bpf_iter/task_vma*,bpf_iter/vma_offset'
 	[[ ! -e $cache_switch ]] || echo 0 >$cache_switch
-	./test_progs -v -a build_id/nofault-paged-out || true
+	test_progs -a build_id/nofault-paged-out
 	[[ ! -e $cache_switch ]] || echo 1 >$cache_switch
 }
 
 perf_ids_match() {
 	local id path
-	perf record -e cpu-clock --buildid-mmap --no-buildid-cache -g -- ./workload-shared 2 &&
-		perf buildid-list | tee ids || return
+	perf record -o perf.data -e cpu-clock --buildid-mmap --no-buildid-cache -g -- ./workload-shared 2 &&
+		perf buildid-list -i perf.data | tee ids || return
 	# The IDs must have come from the kernel's records, not from perf's own reading.
-	perf script --show-mmap-events | grep -F "<$(id_of libworkload.so)>" &&
+	perf script -i perf.data --show-mmap-events | grep -F "<$(id_of libworkload.so)>" &&
 		grep -q /libworkload.so ids || return
 	while read -r id path; do
 		[[ $path != /* || $id == "$(id_of "$path")" ]] || return
@@ -50,7 +52,7 @@ bpftrace_ids_match() {
 
 # On ext4, where pages can be evicted and IDs are cached.
 truncate -s 512M disk && mkfs.ext4 -q disk && mkdir work && mount -o loop disk work && cd work
-cp "$upstream"/bpf/{test_progs,urandom_read,liburandom_read.so,uprobe_multi,*.bpf.o} \
+cp "$upstream"/bpf/{test_progs,no_keyring.so,urandom_read,liburandom_read.so,uprobe_multi,*.bpf.o} \
 	"$KSELFTEST"/build_id/data/{workload-shared,libworkload.so} .
 sync
 
