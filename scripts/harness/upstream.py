@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 from . import overlay, source
-from .process import holds, locked, run
+from .process import holds, locked, run, write_if_changed
 from .settings import REPO, Settings
 
 # Files of selftests/bpf/prog_tests. All of them would take hours to build.
@@ -24,6 +24,9 @@ TRUNNER_EXTRA_FILES
 
 # Debian's, because bpf_iter's programs name types that the test kernels are built without.
 VMLINUX_H = "/usr/include/x86_64-linux-gnu/linux/bpf/vmlinux.h"
+
+# The makefile finds tests by a leading "void", and misses this one, which is defined __weak.
+UNLISTED = b"void test_uretprobe_stack(void);\n"
 
 
 def _prune(bpf: Path) -> None:
@@ -47,6 +50,7 @@ def build(settings: Settings) -> Path:
             overlay.link_tree(settings, tree)
             _prune(selftests / "bpf")
             (tree / "tests.stamp").write_text(str(BPF_TESTS))
+        write_if_changed(selftests / "bpf/prog_tests/unlisted.c", UNLISTED)
         log, make = settings.log("upstream"), ["make", f"-j{settings.jobs}"]
         options = [
             f"BPFTOOL={shutil.which('bpftool')}",
