@@ -285,7 +285,9 @@ pub(crate) fn resolve_sleepable(service: &'static Service, mm: &MmWithUser, fram
         let pinned = hold::visit(service, mm, &mut pin).and(pin.outcome);
         let outcome = pinned.map(|(mapping, held_by)| {
             let mapping = mapping.map(|content| match content {
-                Ok(file) => file::name_sleepable(service, &file, Caller::Program, &mut lookup.budget),
+                Ok(file) => {
+                    file::name_sleepable(service, &file, Caller::Program, &mut lookup.budget)
+                }
                 Err(name) => name,
             });
             (mapping, held_by)
