@@ -142,7 +142,7 @@ impl SampleRings {
         // SAFETY: A whole sample is at the tail, aligned and in one piece, and states its length.
         // The tail moves only through `&mut self`, so it stays unchanged while it is borrowed.
         unsafe {
-            let sample = self.ring(index).add(DATA + (tail as usize & (self.ring_bytes - 1)));
+            let sample = self.ring(index).add(DATA + tail as usize % self.ring_bytes);
             let length = sample.add(LENGTH).cast::<u32>().read();
             Some(slice::from_raw_parts(sample, length as usize))
         }

@@ -111,7 +111,7 @@ impl<'a> Paths<'a> {
     fn start(&self, index: u32, stack: &Stack) -> Cursor {
         let (thread, probe) = self.labels(stack);
         Cursor {
-            key: (u64::from(thread) + 1) << 32 | u64::from(probe.unwrap_or(0)),
+            key: ((u64::from(thread) + 1) << 32) | u64::from(probe.unwrap_or(0)),
             stack: index,
             frames_left: self.profile.recording.frames_of(stack).len() as u16,
             within_frame: 0,
