@@ -74,7 +74,7 @@ pub enum InsertError {
 ///
 /// # Invariants
 ///
-/// - Every [`Link`] in the table is null, or points to an entry from [`KBox::into_raw`].
+/// - Every `Link` in the table is null, or points to an entry from [`KBox::into_raw`].
 /// - Links are written only under their stripe's lock, with release ordering once reachable.
 /// - An entry is freed no sooner than a grace period after it was unlinked.
 ///

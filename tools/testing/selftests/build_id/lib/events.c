@@ -68,14 +68,28 @@ struct bpf_link *attach_kprobe(struct bpf_program *program, const char *function
 	return attached(bpf_program__attach_kprobe(program, false, function), function);
 }
 
+/* lld does not keep text at the same distance from the header in memory as in the file. */
+static size_t own_file_offset(const void *address)
+{
+	const Elf64_Phdr *headers = (void *)getauxval(AT_PHDR);
+	uintptr_t base = (uintptr_t)headers & -PAGE, linked = 0;
+
+	for (unsigned int i = 0; i < getauxval(AT_PHNUM); i++) {
+		if (headers[i].p_type != PT_LOAD)
+			continue;
+		/* The first segment starts with the page of the program headers. */
+		if (!headers[i].p_offset)
+			linked = (uintptr_t)address - base + headers[i].p_vaddr;
+		if (linked - headers[i].p_vaddr < headers[i].p_filesz)
+			return linked - headers[i].p_vaddr + headers[i].p_offset;
+	}
+	fail("no segment holds %p", address);
+}
+
 struct bpf_link *attach_chain_probe(struct bpf_program *program, pid_t pid)
 {
-	/* The program headers are in the first page. */
-	const char *header = (char *)(getauxval(AT_PHDR) & -PAGE);
-
-	/* Linkers keep text at the same distance from the header in memory as in the file. */
 	return attached(bpf_program__attach_uprobe(program, false, pid, "/proc/self/exe",
-						   chain_probe_point - header),
+						   own_file_offset(chain_probe_point)),
 			"a uprobe");
 }
 
