@@ -27,7 +27,7 @@ pub trait Handler: Send + Sync + 'static {
 ///
 /// # Invariants
 ///
-/// `work` is initialized, and its function is [`Self::callback`].
+/// `work` is initialized, and its function is `Self::callback`.
 ///
 /// # Examples
 ///
