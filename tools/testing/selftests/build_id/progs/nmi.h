@@ -5,16 +5,22 @@
 
 #if defined(__aarch64__) || defined(__TARGET_ARCH_aarch64)
 
-/* A real NMI only with irqchip.gicv3_pseudo_nmi=1. The tracepoint sees other IPIs too. */
-#define NMI_TRACEPOINT "ipi_entry"
+/* Needs irqchip.gicv3_pseudo_nmi=1. The tracepoint sees ordinary interrupts too. */
+#define NMI_TRACEPOINT "irq_handler_entry"
 
 #ifdef __bpf__
+#define NMI_MASK 0xf0000000
+
+struct thread_info___nmi {
+	__u64 preempt_count;
+} __attribute__((preserve_access_index));
+
 static __always_inline bool is_nmi(struct bpf_raw_tracepoint_args *ctx)
 {
-	char reason[sizeof("CPU backtrace")];
+	/* It is the first member of the task. */
+	struct thread_info___nmi *info = (void *)bpf_get_current_task_btf();
 
-	bpf_probe_read_kernel_str(reason, sizeof(reason), (void *)ctx->args[0]);
-	return !bpf_strncmp(reason, sizeof(reason), "CPU backtrace");
+	return info->preempt_count & NMI_MASK;
 }
 #endif
 
