@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 #include <bpf/bpf.h>
-#include <sys/auxv.h>
+#include <link.h>
 #include <sys/syscall.h>
 
 #include "../progs/nmi.h"
@@ -69,27 +69,26 @@ struct bpf_link *attach_kprobe(struct bpf_program *program, const char *function
 }
 
 /* lld does not keep text at the same distance from the header in memory as in the file. */
-static size_t own_file_offset(const void *address)
+static int find_probe_offset(struct dl_phdr_info *program, size_t size, void *offset)
 {
-	const Elf64_Phdr *headers = (void *)getauxval(AT_PHDR);
-	uintptr_t base = (uintptr_t)headers & -PAGE, linked = 0;
+	for (unsigned int i = 0; i < program->dlpi_phnum; i++) {
+		typeof(program->dlpi_phdr) segment = &program->dlpi_phdr[i];
+		size_t within = (size_t)chain_probe_point - program->dlpi_addr - segment->p_vaddr;
 
-	for (unsigned int i = 0; i < getauxval(AT_PHNUM); i++) {
-		if (headers[i].p_type != PT_LOAD)
-			continue;
-		/* The first segment starts with the page of the program headers. */
-		if (!headers[i].p_offset)
-			linked = (uintptr_t)address - base + headers[i].p_vaddr;
-		if (linked - headers[i].p_vaddr < headers[i].p_filesz)
-			return linked - headers[i].p_vaddr + headers[i].p_offset;
+		if (segment->p_type == PT_LOAD && within < segment->p_filesz) {
+			*(size_t *)offset = segment->p_offset + within;
+			return 1;
+		}
 	}
-	fail("no segment holds %p", address);
+	return 0;
 }
 
 struct bpf_link *attach_chain_probe(struct bpf_program *program, pid_t pid)
 {
-	return attached(bpf_program__attach_uprobe(program, false, pid, "/proc/self/exe",
-						   own_file_offset(chain_probe_point)),
+	size_t offset;
+
+	CHECK(dl_iterate_phdr(find_probe_offset, &offset));
+	return attached(bpf_program__attach_uprobe(program, false, pid, "/proc/self/exe", offset),
 			"a uprobe");
 }
 
