@@ -32,7 +32,6 @@ pub fn online_cpus() -> u32 {
 }
 
 /// The rings that a recording needs. Any CPU may use any ring, so CPU numbers may have gaps.
-#[derive(Debug, PartialEq, Eq)]
 pub struct Layout {
     pub count: u32,
     pub per_cpu: u32,
@@ -61,14 +60,13 @@ impl Layout {
 
 /// # Invariants
 ///
-/// `base` is a shared mapping of `count` rings of `stride` bytes, as a [`Layout`] with
-/// `ring_bytes` gives them. Between a ring's tail and its head lie whole samples, each aligned to
-/// 8 bytes and in one piece, and the BPF program leaves them alone until the tail has passed.
+/// `base` is a shared mapping of `count` rings of `stride` bytes, a [`Layout::stride`] and so a
+/// multiple of 8. Between a ring's tail and its head lie whole samples, each aligned to 8 bytes and
+/// in one piece, and the BPF program leaves them alone until the tail has passed.
 pub struct SampleRings {
     base: *mut c_void,
     count: usize,
     stride: usize,
-    ring_bytes: usize,
     doorbell: OwnedFd,
     calls: RingBuffer<'static>,
 }
@@ -97,7 +95,6 @@ impl SampleRings {
             base,
             count,
             stride,
-            ring_bytes: stride - DATA - OVERHANG as usize,
             doorbell,
             calls,
         })
@@ -139,10 +136,11 @@ impl SampleRings {
         if head.load(Ordering::Acquire) == tail {
             return None;
         }
+        let ring_bytes = self.stride - DATA - OVERHANG as usize;
         // SAFETY: A whole sample is at the tail, aligned and in one piece, and states its length.
         // The tail moves only through `&mut self`, so it stays unchanged while it is borrowed.
         unsafe {
-            let sample = self.ring(index).add(DATA + tail as usize % self.ring_bytes);
+            let sample = self.ring(index).add(DATA + tail as usize % ring_bytes);
             let length = sample.add(LENGTH).cast::<u32>().read();
             Some(slice::from_raw_parts(sample, length as usize))
         }
