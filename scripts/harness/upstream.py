@@ -7,7 +7,7 @@ from pathlib import Path
 
 from . import overlay, source
 from .process import holds, locked, run, write_if_changed
-from .settings import REPO, Settings
+from .settings import Settings
 
 # Files of selftests/bpf/prog_tests. All of them would take hours to build.
 BPF_TESTS = """
@@ -63,6 +63,4 @@ def build(settings: Settings) -> Path:
         targets = [f"{bpf}/{name}" for name in ("test_progs", "urandom_read", "uprobe_multi")]
         run("Building upstream's BPF selftests", [*make, *options, *targets], log, cwd=bpf)
         run("Building upstream's proc selftest", [*make, f"{proc}/proc-pid-vm"], log, cwd=proc)
-        shim: list[str | Path] = [REPO / "tests/compat/no_keyring.c", "-o", bpf / "no_keyring.so"]
-        run("Building no_keyring.so", ["gcc", "-Wall", "-shared", "-fPIC", *shim], log)
     return selftests

@@ -17,7 +17,7 @@ report() {
 
 id_of() { readelf -n "$1" | sed -n 's/^ *Build ID: //p' | grep .; }
 
-test_progs() { LD_PRELOAD=$PWD/no_keyring.so ./test_progs -v "$@" || true; }
+test_progs() { ./test_progs -v "$@" || true; }
 
 bpf_selftests() {
 	test_progs -d bpf_iter,build_id/nofault-paged-out
@@ -52,7 +52,7 @@ bpftrace_ids_match() {
 
 # On ext4, where pages can be evicted and IDs are cached.
 truncate -s 512M disk && mkfs.ext4 -q disk && mkdir work && mount -o loop disk work && cd work
-cp "$upstream"/bpf/{test_progs,no_keyring.so,urandom_read,liburandom_read.so,uprobe_multi,*.bpf.o} \
+cp "$upstream"/bpf/{test_progs,urandom_read,liburandom_read.so,uprobe_multi,*.bpf.o} \
 	"$KSELFTEST"/build_id/data/{workload-shared,libworkload.so} .
 sync
 
