@@ -2,13 +2,15 @@
 """`make deb`: Debian packages of the patched kernel, from the user's config plus ours."""
 
 import gzip
+import lzma
 import os
 import shutil
+import zlib
 from pathlib import Path
 
 from . import kernel, overlay, settings
 from .process import Failure, holds, locked, main, need, need_space, say
-from .settings import REPO, Settings
+from .settings import ARCHES, REPO, Arch, Settings
 
 SUFFIX = "-build-id"
 
@@ -19,15 +21,17 @@ KEY_FILES = {
     "CONFIG_SYSTEM_REVOCATION_KEYS": '""',
 }
 CONFIG_SIZE_MAX = 4 << 20
+# /proc/config.gz, and the files of Debian's linux-config package.
+DECOMPRESSORS = {b"\x1f\x8b": gzip.GzipFile, b"\xfd7": lzma.LZMAFile}
 
 
 def read_config(path: Path) -> kernel.Config:
-    with path.open("rb") as raw:
-        compressed = raw.read(2) == b"\x1f\x8b"
     try:
-        with (gzip.open if compressed else open)(path, "rb") as file:
+        with path.open("rb") as raw:
+            opener = DECOMPRESSORS.get(raw.read(2), open)
+        with opener(path, "rb") as file:
             content = file.read(CONFIG_SIZE_MAX + 1)
-    except (OSError, EOFError) as error:
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         raise Failure(f"CONFIG cannot be read: {error}") from error
     if len(content) > CONFIG_SIZE_MAX:
         raise Failure(f"CONFIG is not a kernel config: it is over {CONFIG_SIZE_MAX >> 20} MiB")
@@ -35,6 +39,13 @@ def read_config(path: Path) -> kernel.Config:
     if not config:
         raise Failure("CONFIG is not a kernel config: it has no CONFIG_ lines")
     return config
+
+
+def check_arch(theirs: kernel.Config, arch: Arch) -> None:
+    """Kconfig would quietly make a kernel for `arch` out of another architecture's config."""
+    for other in ARCHES.values():
+        if other != arch and theirs.get(f"CONFIG_{other.name.upper()}") == "y":
+            raise Failure(f"CONFIG is for {other.name}: add ARCH={other.name}")
 
 
 def adapt(theirs: kernel.Config) -> kernel.Config:
@@ -63,6 +74,7 @@ def configure(chosen: Settings, theirs: kernel.Config, output: Path) -> None:
 def build(chosen: Settings, theirs: kernel.Config) -> list[Path]:
     """Returns the package of the kernel, then that of its headers if it has modules."""
     need("dpkg-buildpackage", "dh")
+    check_arch(theirs, chosen.arch)
     # dpkg-buildpackage writes to the directory above.
     packages = chosen.build_dir("deb")
     output = packages / "linux"
@@ -88,9 +100,11 @@ def _run() -> int:
     if not chosen.config:
         raise Failure("the running kernel has no config in /boot. Give one with CONFIG=file.")
     (REPO / "out").mkdir(exist_ok=True)
-    for package in build(chosen, read_config(chosen.config)):
+    packages = build(chosen, read_config(chosen.config))
+    for package in packages:
         shutil.copy(package, REPO / "out")
         say(f"Wrote out/{package.name}")
+    say(f"To install it: sudo apt install ./out/{packages[0].name}")
     return 0
 
 

@@ -9,11 +9,15 @@ from pathlib import Path
 
 from harness import deb, kernel, process, selftests, settings, suites, tally
 
+SELFTESTS_CONFIG = "tools/testing/selftests/build_id/config"
+
 
 def check():
     chosen = settings.load()
     if chosen.config:
         theirs = deb.read_config(chosen.config)
+        for needs in (settings.REPO / SELFTESTS_CONFIG, Path(__file__).with_name("guest.config")):
+            theirs |= deb.read_config(needs)
     else:
         # A user's config has none of our options, and need not have Rust.
         theirs = kernel.tiny_config(chosen) | kernel.fragments(["base", chosen.arch.name])

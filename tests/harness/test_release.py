@@ -2,11 +2,13 @@
 """The logic of `make deb`, `make compat`, `make test-patches` and `make test-configs`."""
 
 import gzip
+import lzma
 
 import pytest
 from harness import compat, deb, matrix, patches
 from harness.compat import Outcome
 from harness.process import Failure
+from harness.settings import ARCHES
 from harness.tally import Tally
 
 CONFIG = b'CONFIG_SMP=y\n# CONFIG_RUST is not set\nCONFIG_LOCALVERSION="-mine"\n'
@@ -14,8 +16,14 @@ CONFIG = b'CONFIG_SMP=y\n# CONFIG_RUST is not set\nCONFIG_LOCALVERSION="-mine"\n
 
 @pytest.mark.parametrize(
     "content",
-    [CONFIG, gzip.compress(CONFIG), b"\xef\xbb\xbf" + CONFIG.replace(b"\n", b"\r\n"), CONFIG[:-1]],
-    ids=["plain", "gzip", "windows", "no-newline"],
+    [
+        CONFIG,
+        gzip.compress(CONFIG),
+        lzma.compress(CONFIG),
+        b"\xef\xbb\xbf" + CONFIG.replace(b"\n", b"\r\n"),
+        CONFIG[:-1],
+    ],
+    ids=["plain", "gzip", "xz", "windows", "no-newline"],
 )
 def test_a_config_is_read_in_any_usual_form(tmp_path, content):
     (tmp_path / "config").write_bytes(content)
@@ -25,13 +33,26 @@ def test_a_config_is_read_in_any_usual_form(tmp_path, content):
 
 @pytest.mark.parametrize(
     "content",
-    [b"", b"\x7fELF\xff", gzip.compress(CONFIG)[:20], gzip.compress(CONFIG * 100_000)],
-    ids=["empty", "binary", "cut", "huge"],
+    [
+        b"",
+        b"\x7fELF\xff",
+        gzip.compress(CONFIG)[:20],
+        gzip.compress(CONFIG)[:10] + b"\xff" * 20,
+        lzma.compress(CONFIG)[:12] + b"\xff" * 20,
+        gzip.compress(CONFIG * 100_000),
+    ],
+    ids=["empty", "binary", "cut", "damaged-gzip", "damaged-xz", "huge"],
 )
 def test_what_is_no_config_is_refused(tmp_path, content):
     (tmp_path / "config").write_bytes(content)
     with pytest.raises(Failure, match="^CONFIG "):
         deb.read_config(tmp_path / "config")
+
+
+def test_another_architectures_config_is_refused():
+    deb.check_arch({"CONFIG_ARM64": "y"}, ARCHES["arm64"])
+    with pytest.raises(Failure, match="add ARCH=arm64"):
+        deb.check_arch({"CONFIG_ARM64": "y"}, ARCHES["x86_64"])
 
 
 def test_a_distributions_config_is_adapted_once():
