@@ -2,7 +2,7 @@
 #
 # Packaging the kernel, and the slow checks that a series gets before it is sent.
 
-.PHONY: deb test-deb compat test-patches test-configs test-docs
+.PHONY: deb test-deb compat test-releases test-patches test-configs test-docs
 
 RUNNING_CONFIG = $(wildcard /boot/config-$(shell uname -r))
 
@@ -14,6 +14,9 @@ test-deb: ## Package a kernel, boot it from the package, and run the kselftests
 
 compat: ## Run upstream's tests, perf and bpftrace on stock and on KERNEL
 	@PACKAGES=compat $(TOOL) python3 -m harness.compat
+
+test-releases: ## `git am` the series on each unpatched 7.3.y that Debian's mirror has
+	@$(TOOL) python3 -m harness.releases
 
 test-patches: ## Build a small kernel after each patch; ONLY='05 06' picks some
 	@$(TOOL) python3 -m harness.matrix patches --only "$${ONLY:-}"

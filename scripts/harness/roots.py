@@ -12,7 +12,7 @@ from .settings import REPO, Settings
 STABLE, TESTING = "trixie", "forky"
 
 
-def _mirror() -> str:
+def mirror() -> str:
     need("apt-get")
     query = ["apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian"]
     mirrors = subprocess.check_output(query, text=True).split()
@@ -34,7 +34,7 @@ def unpack(settings: Settings, name: str, suite: str, architecture: str) -> Path
             # Testing's index expires after a week, and a mirror may be a snapshot that is older.
             # Its signature is still checked.
             age = "" if suite == STABLE else "[check-valid-until=no] "
-            command.append(f"deb {age}{_mirror()} {suite} main")
+            command.append(f"deb {age}{mirror()} {suite} main")
             run(f"Unpacking the {name} root", command, settings.log(f"root-{name}"))
             (root / "packages.stamp").write_text(packages)
     return root

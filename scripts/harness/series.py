@@ -53,10 +53,14 @@ def _fill_cover_letter(path: Path) -> None:
     path.write_text(text.replace("*** BLURB HERE ***", body.rstrip()))
 
 
-def _check(tree: Path, mails: list[Path], tested: overlay.Files) -> None:
-    _git(tree, "checkout", "--quiet", "--detach", "base")
-    _git(tree, "am", *mails)
-    got = {name: overlay.read(tree / name) for name in _git(tree, "ls-files").splitlines()}
+def check(mails: list[Path], pristine: Path) -> None:
+    """Fails unless `git am` makes of `pristine` the very tree that would be tested."""
+    with tempfile.TemporaryDirectory() as directory:
+        tree = Path(directory)
+        _start(tree, pristine, patches.load())
+        _git(tree, "am", *mails)
+        got = {name: overlay.read(tree / name) for name in _git(tree, "ls-files").splitlines()}
+    tested = overlay.contents(pristine)
     wrong = sorted(name for name in got | tested if got.get(name) != tested.get(name))
     if wrong:
         raise Failure(f"the series differs from the tested tree (no `Adds:`?) in {wrong}")
@@ -79,7 +83,7 @@ def write(pristine: Path, output: Path) -> list[Path]:
         _fill_cover_letter(cover)
         # `git am out/series/*.patch` would stop at a mail with no diff.
         cover.rename(cover.with_suffix(".txt"))
-        _check(tree, mails, overlay.contents(pristine))
+    check(mails, pristine)
     return mails
 
 

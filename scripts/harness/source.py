@@ -9,7 +9,8 @@ from .process import Failure, locked, need_space, run, say
 from .settings import Settings
 
 RELEASE = "7.3"
-TARBALL_URL = f"https://cdn.kernel.org/pub/linux/kernel/v7.x/linux-{RELEASE}.tar.xz"
+# The point release that the documented results are from.
+TARBALL_URL = f"https://cdn.kernel.org/pub/linux/kernel/v7.x/linux-{RELEASE}.8.tar.xz"
 
 # Build products in the user's tree, which would make kbuild refuse a separate output directory.
 NOT_SOURCE = (
