@@ -66,7 +66,8 @@ def _copy(settings: Settings, ksrc: Path) -> None:
     _check_release(ksrc)
     need_space(settings.cache, 3)
     excludes = [f"--exclude={pattern}" for pattern in NOT_SOURCE]
-    copy = ["rsync", "-rlpt", "--delete", "--out-format=%n", *excludes, f"{ksrc}/"]
+    # By content, and with new timestamps: make would overlook a file replaced by an older one.
+    copy = ["rsync", "-rlp", "--checksum", "--delete", "--out-format=%n", *excludes, f"{ksrc}/"]
     if run("Copying KSRC", [*copy, settings.pristine], settings.log("source")):
         # Nothing built from the former copy can be taken as up to date.
         for tree in settings.pristine.parent.iterdir():

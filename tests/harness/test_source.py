@@ -1,0 +1,65 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Where the unpatched tree comes from when it is not Debian's package: KSRC, or a tarball."""
+
+import os
+import shutil
+import subprocess
+import time
+
+import pytest
+from harness import process, settings, source
+from harness.process import Failure
+
+LONG_AGO = (1_000_000_000, 1_000_000_000)
+
+
+@pytest.fixture
+def linux(tmp_path):
+    tree = tmp_path / "my linux"
+    process.write_if_changed(tree / "Makefile", b"VERSION = 7\nPATCHLEVEL = 3\n")
+    process.write_if_changed(tree / "fs/inode.c", b"one")
+    os.utime(tree / "fs/inode.c", LONG_AGO)
+    return tree
+
+
+def fetch(tmp_path, **variables):
+    chosen = settings.load({"CACHE": str(tmp_path / "cache"), **variables})
+    source.fetch(chosen)
+    return chosen
+
+
+def test_a_changed_file_is_newer_than_what_was_built_from_it(tmp_path, linux):
+    fetch(tmp_path, KSRC=str(linux))
+    (linux / "fs/inode.c").write_text("two")
+    os.utime(linux / "fs/inode.c", LONG_AGO)
+    copy = fetch(tmp_path, KSRC=str(linux)).pristine / "fs/inode.c"
+    assert copy.read_text() == "two"
+    assert copy.stat().st_mtime > time.time() - 3600
+
+
+def test_building_in_the_users_tree_outdates_nothing(tmp_path, linux):
+    chosen = fetch(tmp_path, KSRC=str(linux))
+    chosen.patched.mkdir()
+    (linux / "fs/inode.o").touch()
+    os.utime(linux / "fs", LONG_AGO)
+    fetch(tmp_path, KSRC=str(linux))
+    assert chosen.patched.is_dir()
+    assert not (chosen.pristine / "fs/inode.o").exists()
+
+
+@pytest.fixture
+def without_apt(tmp_path, monkeypatch):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/apt-get").symlink_to(shutil.which("false"))
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin", prepend=":")
+    monkeypatch.setattr(source, "TARBALL_URL", (tmp_path / "linux.tar.xz").as_uri())
+
+
+def test_the_tarball_stands_in_for_debians_package(tmp_path, linux, without_apt):
+    subprocess.run(["tar", "-cJf", "linux.tar.xz", linux.name], cwd=tmp_path, check=True)
+    assert (fetch(tmp_path).pristine / "fs/inode.c").read_text() == "one"
+
+
+def test_with_neither_the_message_names_ksrc(tmp_path, without_apt):
+    with pytest.raises(Failure, match="KSRC=dir"):
+        fetch(tmp_path)
