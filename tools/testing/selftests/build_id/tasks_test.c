@@ -102,6 +102,17 @@ static void kernel_thread(const void *unused)
 	expect_growth("raw_no_mm", stack->length);
 }
 
+/* What this guards against is a report from PROVE_RCU. */
+static void workqueue_callback(const void *tasks)
+{
+	const struct tasks *skeleton = tasks;
+	char byte;
+
+	CHECK_EQUAL(read(open_iterator(skeleton->progs.start_callback), &byte, 1), 0);
+	WAIT_FOR(LOAD(skeleton->bss->callback_ret));
+	CHECK(skeleton->bss->callback_ret > 0);
+}
+
 /* Takes a child's stack where it first passes @tracepoint, after a system call from a chain. */
 static const struct stack *capture_child(const char *tracepoint, const struct chain *chain,
 					 const long call[7])
@@ -184,6 +195,7 @@ int main(int argc, char **argv)
 		 "a sleepable task iterator gets no user stack but its caller's");
 	test_add(kernel_thread, NULL, BOTH_WAYS,
 		 "a kernel thread has no user stack, and its kernel stack is raw_no_mm");
+	test_add(workqueue_callback, skeleton, KNOBS_ON, "a bpf_wq callback gets its kernel stack");
 	test_add(early_in_exec, NULL, BOTH_WAYS, "early in exec, frames are the old program's");
 	test_add(late_in_exec, NULL, BOTH_WAYS, "old registers in the new mm are raw_exec");
 	test_add(after_exec, NULL, BOTH_WAYS, "at the end of exec, frames are the new program's");

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Asks for every task's user stack and kernel stack. */
+/* Asks for tasks' user stacks and kernel stacks. */
 #include <linux/bpf.h>
 #include <bpf/bpf_helpers.h>
 
@@ -33,6 +33,47 @@ SEC("iter.s/task")
 int each_task_sleepable(struct bpf_iter__task *ctx)
 {
 	return record_stacks(ctx);
+}
+
+struct deferred {
+	struct bpf_wq work;
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, struct deferred);
+} deferred SEC(".maps");
+
+int bpf_wq_init(struct bpf_wq *work, void *map, unsigned int flags) __ksym;
+int bpf_wq_set_callback(struct bpf_wq *work, int (*callback)(void *, int *, void *),
+			unsigned int flags) __ksym;
+int bpf_wq_start(struct bpf_wq *work, unsigned int flags) __ksym;
+
+long callback_ret;
+
+static int take_own_stack(void *map, int *key, void *value)
+{
+	__u64 stack[4];
+
+	callback_ret = bpf_get_task_stack(bpf_get_current_task_btf(), stack, sizeof(stack), 0);
+	return 0;
+}
+
+/* It cannot sleep, so its callback gets the plain helper, yet runs outside RCU. */
+SEC("iter/task")
+int start_callback(struct bpf_iter__task *ctx)
+{
+	__u32 key = 0;
+	struct deferred *value = bpf_map_lookup_elem(&deferred, &key);
+
+	if (ctx->task || !value)
+		return 0;
+	bpf_wq_init(&value->work, &deferred, 0);
+	bpf_wq_set_callback(&value->work, take_own_stack, 0);
+	bpf_wq_start(&value->work, 0);
+	return 0;
 }
 
 char LICENSE[] SEC("license") = "GPL";
