@@ -1,39 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The command line. The man page and the completions are made from it.
+//! The flags of `bidprof record`.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum, ValueHint, value_parser};
-
-/// A profiler that records by build ID and symbolizes later, anywhere
-///
-/// bidprof records each user frame as an ELF build ID and a file offset. The profile stays
-/// readable after the process has exited, and after its binary was deleted or replaced.
-#[derive(Parser)]
-#[command(name = "bidprof", version)]
-pub struct Cli {
-    #[command(subcommand)]
-    pub command: Command,
-}
-
-#[derive(Subcommand)]
-pub enum Command {
-    /// Sample a command, a process or the whole system (needs root)
-    Record(Record),
-    /// Name the frames of a recording, and print or draw it
-    Report(Report),
-    /// Print build IDs
-    Id(Id),
-    /// Print bidprof.h, which objects for `record --bpf` include
-    Header,
-    /// Print the man page
-    Man,
-    /// Print completions for a shell
-    Completions { shell: clap_complete::Shell },
-}
+use clap::{ArgGroup, Args, ValueHint, value_parser};
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("target").required(true))]
@@ -87,56 +60,6 @@ pub struct Record {
     pub command: Vec<OsString>,
 }
 
-#[derive(Args)]
-pub struct Report {
-    /// A recording from `bidprof record`
-    pub file: PathBuf,
-
-    /// What to write
-    #[arg(short, long, value_enum, default_value_t = Format::Top)]
-    pub format: Format,
-
-    /// Write to OUT, not to standard output
-    #[arg(short, long, value_name = "OUT")]
-    pub output: Option<PathBuf>,
-
-    /// Also look in DIR: a folder of binaries and debug files, or a .build-id tree
-    #[arg(short, long, value_name = "DIR", value_hint = ValueHint::DirPath)]
-    pub symbols: Vec<PathBuf>,
-
-    /// The store that `record` filled [default: $BIDPROF_STORE, else ~/.cache/bidprof]
-    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
-    pub store: Option<PathBuf>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum Format {
-    /// A table of functions, the busiest first
-    Top,
-    /// One line for each stack, with its count
-    Folded,
-    /// A flame graph that zooms and searches
-    Svg,
-    /// For `go tool pprof`
-    Pprof,
-}
-
-#[derive(Args)]
-#[group(required = true, multiple = false)]
-pub struct Id {
-    /// ELF files
-    #[arg(value_name = "FILE")]
-    pub files: Vec<PathBuf>,
-
-    /// The files that a process runs code from
-    #[arg(short, long, value_parser = value_parser!(u32).range(1..1 << 31))]
-    pub pid: Option<u32>,
-
-    /// The running kernel
-    #[arg(short, long)]
-    pub kernel: bool,
-}
-
 fn seconds(text: &str) -> Result<Duration, &'static str> {
     text.parse()
         .ok()
@@ -147,11 +70,7 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
-
-    fn parses(line: &str) -> bool {
-        Cli::try_parse_from(["bidprof"].into_iter().chain(line.split(' '))).is_ok()
-    }
+    use crate::cli::tests::parses;
 
     #[test]
     fn record_takes_one_target_and_sane_numbers() {
@@ -174,11 +93,5 @@ mod tests {
         ] {
             assert!(!parses(&format!("record -o f {bad}")), "{bad}");
         }
-    }
-
-    #[test]
-    fn id_takes_one_kind_of_subject() {
-        assert!(parses("id a b") && parses("id --pid 1") && parses("id --kernel"));
-        assert!(!parses("id") && !parses("id a --kernel"));
     }
 }
