@@ -7,11 +7,14 @@ mod elf;
 mod id;
 mod manual;
 mod mapped_file;
+mod output;
 mod procfs;
+mod profile;
 mod record;
 mod report;
 mod store;
 mod sudo;
+mod symbolize;
 mod text;
 
 use std::io::{self, Write};

@@ -2,18 +2,6 @@
 
 //! `bidprof report`.
 
-mod debuginfod;
-mod flame_graph;
-mod folded;
-mod locate;
-mod paths;
-mod plt;
-mod pprof;
-mod profile;
-mod summary;
-mod symbolize;
-mod top;
-
 use std::fs::{self, File};
 use std::io::{self, BufReader, BufWriter, IsTerminal, Write};
 use std::os::unix::fs::MetadataExt;
@@ -22,10 +10,11 @@ use anyhow::{Context, Result, ensure};
 use bidprof_format::Recording;
 
 use crate::cli::{self, Format};
+use crate::output::{flame_graph, folded, pprof, summary, top};
+use crate::profile::Profile;
 use crate::store::Store;
+use crate::symbolize::Locator;
 use crate::text;
-use locate::Locator;
-use profile::Profile;
 
 const BUFFER_SIZE: usize = 64 << 10;
 

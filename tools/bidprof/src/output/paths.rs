@@ -11,7 +11,7 @@ use std::ops::Range;
 
 use bidprof_format::Stack;
 
-use super::profile::Profile;
+use crate::profile::Profile;
 use crate::text;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -5,7 +5,7 @@
 use std::io::{self, Write};
 
 use super::paths::Paths;
-use super::profile::Profile;
+use crate::profile::Profile;
 
 pub fn write(profile: &Profile<'_>, out: &mut impl Write) -> io::Result<()> {
     // The format has no way to escape its separator.

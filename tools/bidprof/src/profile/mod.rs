@@ -5,8 +5,7 @@
 use bidprof_format::{Frame, Object, ObjectKind, Recording, SourceKind};
 use foldhash::HashMap;
 
-use super::locate::Locator;
-use super::symbolize::{Gap, Names, Symbol};
+use crate::symbolize::{Gap, Locator, Names, Symbol};
 use crate::text;
 
 pub struct Function {

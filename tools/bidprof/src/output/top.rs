@@ -5,7 +5,7 @@
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
-use super::profile::{Profile, short_name};
+use crate::profile::{Profile, short_name};
 use crate::text::percent;
 
 const WIDEST_BINARY: usize = 24;

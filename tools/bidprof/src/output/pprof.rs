@@ -10,7 +10,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use foldhash::HashMap;
 
-use super::profile::Profile;
+use crate::profile::Profile;
 use crate::text;
 
 // The fields of `Profile`.

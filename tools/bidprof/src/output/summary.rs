@@ -6,8 +6,8 @@ use std::cmp::Reverse;
 
 use bidprof_format::{Ending, Object, ObjectKind, Stack};
 
-use super::profile::{Profile, short_name};
-use super::symbolize::Gap;
+use crate::profile::{Profile, short_name};
+use crate::symbolize::Gap;
 use crate::text::{self, percent, say};
 
 /// The most user frames that the kernel gives.

@@ -5,7 +5,7 @@
 use std::io::{self, Write};
 
 use super::paths::{Paths, Role};
-use super::profile::Profile;
+use crate::profile::Profile;
 use crate::text;
 
 const ROW: usize = 17;
