@@ -9,8 +9,8 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail};
 use bidprof_format::BuildId;
 
-use crate::elf::{self, Elf};
-use crate::mapped_file::Finder;
+use crate::objects::elf::{self, Elf};
+use crate::objects::mapped_file::Finder;
 use crate::procfs::{self, Mapping};
 use crate::{cli, text};
 

@@ -2,17 +2,18 @@
 
 //! A profiler that records by build ID and symbolizes later, anywhere.
 
+mod capture;
 mod cli;
-mod elf;
+mod files;
 mod id;
 mod manual;
-mod mapped_file;
+mod objects;
 mod output;
+mod process;
 mod procfs;
 mod profile;
 mod record;
 mod report;
-mod store;
 mod sudo;
 mod symbolize;
 mod text;

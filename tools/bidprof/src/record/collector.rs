@@ -8,12 +8,12 @@ use std::rc::Rc;
 use bidprof_format::{Frame, Object, ObjectKind, Source, Writer};
 use foldhash::HashMap;
 
-use super::binaries::{ANONYMOUS, Binaries, Held};
-use super::events::{self, Event, Sample};
-use super::kallsyms::KernelSymbols;
-use super::processes::Process;
 use super::user_frames::UserFrames;
-use crate::elf;
+use crate::capture::events::{self, Event, Sample};
+use crate::objects::binaries::{ANONYMOUS, Binaries, Held};
+use crate::objects::elf;
+use crate::objects::kallsyms::KernelSymbols;
+use crate::process::address_space::Process;
 use crate::procfs::{self, Mapping};
 
 pub struct Collector {
@@ -229,7 +229,7 @@ mod tests {
     use bidprof_format::{BuildId, Info, Progress, Recording, SourceKind};
 
     use super::*;
-    use crate::elf::Elf;
+    use crate::objects::elf::Elf;
     use crate::procfs::Backing;
 
     /// No process has it, so files are found by their path.

@@ -5,19 +5,8 @@
 //! A BPF program sends each stack to a ring, and the kernel sends mappings, forks and exits
 //! to another. `rings` merges them by time, and `collector` writes the recording.
 
-mod binaries;
-mod bpf;
 mod collector;
-mod events;
-mod kallsyms;
 mod output;
-mod perf;
-mod probe_point;
-mod probes;
-mod processes;
-mod requirements;
-mod rings;
-mod sample_rings;
 mod status;
 mod target;
 mod user_frames;
@@ -32,16 +21,17 @@ use bidprof_format::{Info, Progress, Writer};
 use rustix::process::{Resource, getrlimit, setrlimit};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 
-use crate::store::{Keeper, Store};
+use crate::capture::bpf::Recorder;
+use crate::capture::probes::Probes;
+use crate::capture::rings::Rings;
+use crate::capture::{requirements, sample_rings};
+use crate::objects::binaries::Binaries;
+use crate::objects::kallsyms::KernelSymbols;
+use crate::objects::store::{Keeper, Store};
 use crate::text::{self, say};
 use crate::{cli, procfs};
-use binaries::Binaries;
-use bpf::Recorder;
 use collector::Collector;
-use kallsyms::KernelSymbols;
 use output::Output;
-use probes::Probes;
-use rings::Rings;
 use status::Status;
 use target::Target;
 
@@ -61,7 +51,7 @@ pub fn run(options: &cli::Record) -> Result<ExitCode> {
     most_open_files.current = open_files.maximum;
     setrlimit(Resource::Nofile, most_open_files)?;
 
-    let recorder = Recorder::load(&target, &probes)?;
+    let recorder = Recorder::load(target.scope(), &probes.kinds())?;
     let probes = probes.load(&recorder)?;
     let kernel_symbols = KernelSymbols::load();
     let mut rings = Rings::open(&recorder)?;

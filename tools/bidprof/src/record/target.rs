@@ -13,6 +13,7 @@ use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, Resource, Rlimit, Signal};
 
+use crate::capture::bpf::Scope;
 use crate::{cli, procfs, text};
 
 pub enum Target {
@@ -57,6 +58,14 @@ impl Target {
                 running: None,
             },
         })
+    }
+
+    pub fn scope(&self) -> Scope {
+        match self {
+            Self::All => Scope::All,
+            Self::Process { .. } => Scope::Family,
+            Self::Command { .. } => Scope::Command,
+        }
     }
 
     /// Starts the command, if there is one, with the limit that bidprof was given.

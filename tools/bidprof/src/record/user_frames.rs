@@ -4,12 +4,12 @@
 
 use std::io::Write;
 
-use bidprof_format::{Frame, Writer};
+use bidprof_format::{Frame, ObjectKind, Writer};
 use foldhash::HashMap;
 
-use super::binaries::{ANONYMOUS, Binaries, BinaryIndex, Held};
-use super::events::{ADDRESS_SIZE, LOOKED_UP_SIZE, UserFrame, UserStack};
-use super::processes::AddressSpace;
+use crate::capture::events::{ADDRESS_SIZE, LOOKED_UP_SIZE, UserFrame, UserStack};
+use crate::objects::binaries::{ANONYMOUS, Binaries, BinaryIndex, Held};
+use crate::process::address_space::AddressSpace;
 
 const RECENT_BITS: u32 = 12;
 
@@ -71,10 +71,36 @@ impl Recent {
     }
 }
 
+/// Indexes in the recording.
+#[derive(Default)]
+struct Written {
+    objects: HashMap<BinaryIndex, u32>,
+    frames: HashMap<Frame, u32>,
+}
+
+impl Written {
+    fn object(
+        &mut self,
+        binary: BinaryIndex,
+        binaries: &mut Binaries,
+        writer: &mut Writer<impl Write>,
+    ) -> u32 {
+        match (binaries.sampled(binary), self.objects.get(&binary)) {
+            // Sampled before, when its file was not to be had.
+            (Some(object), Some(&index)) if object.kind != ObjectKind::HashedFile => {
+                writer.segments(index, &object.segments);
+            }
+            (Some(object), _) => _ = self.objects.insert(binary, writer.object(object)),
+            (None, _) => {}
+        }
+        self.objects[&binary]
+    }
+}
+
 pub struct UserFrames {
     pub total: u64,
     pub raw: u64,
-    written: HashMap<Frame, u32>,
+    written: Written,
     /// By a hash of the offset. Most frames are found here, with no search for their binary.
     recent: Box<[Recent; 1 << RECENT_BITS]>,
 }
@@ -84,7 +110,7 @@ impl UserFrames {
         Self {
             total: 0,
             raw: 0,
-            written: HashMap::default(),
+            written: Written::default(),
             recent: Box::new([Recent::none(); 1 << RECENT_BITS]),
         }
     }
@@ -150,14 +176,14 @@ impl UserFrames {
 #[cold]
 fn find(
     key: Key,
-    written: &mut HashMap<Frame, u32>,
+    written: &mut Written,
     space: &AddressSpace<Held>,
     binaries: &mut Binaries,
     writer: &mut Writer<impl Write>,
 ) -> Recent {
     let place = Place::of(key.frame, space, binaries);
     let frame = Frame {
-        object: binaries.sampled(place.binary, writer),
+        object: written.object(place.binary, binaries, writer),
         offset: place.offset,
         raw: place.raw,
         return_address: key.context & 1 != 0,
@@ -165,7 +191,10 @@ fn find(
     };
     Recent {
         key,
-        index: *written.entry(frame).or_insert_with(|| writer.frame(&frame)),
+        index: *written
+            .frames
+            .entry(frame)
+            .or_insert_with(|| writer.frame(&frame)),
         raw: place.raw,
     }
 }

@@ -10,9 +10,9 @@ use anyhow::{Context, Result, ensure};
 use bidprof_format::Recording;
 
 use crate::cli::{self, Format};
+use crate::objects::store::Store;
 use crate::output::{flame_graph, folded, pprof, summary, top};
 use crate::profile::Profile;
-use crate::store::Store;
 use crate::symbolize::Locator;
 use crate::text;
 

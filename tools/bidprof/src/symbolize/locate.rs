@@ -15,8 +15,8 @@ use foldhash::HashMap;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::debuginfod::{Artifact, Debuginfod};
-use crate::elf::{self, Detail, Elf};
-use crate::store::tree_path;
+use crate::objects::elf::{self, Detail, Elf};
+use crate::objects::store::tree_path;
 use crate::text::{self, say};
 
 const SYSTEM_DEBUG_DIRECTORY: &str = "/usr/lib/debug";

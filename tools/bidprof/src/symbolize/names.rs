@@ -11,7 +11,7 @@ use blazesym::symbolize::{CodeInfo, Input, Sym, Symbolizer};
 
 use super::locate::Candidate;
 use super::plt::Plt;
-use crate::elf::Detail;
+use crate::objects::elf::Detail;
 use crate::{procfs, text};
 
 /// A function, and a place in its source.

@@ -16,7 +16,7 @@ use std::rc::Rc;
 use foldhash::HashMap;
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 
-use crate::elf::Elf;
+use super::elf::Elf;
 use crate::procfs::{self, Backing, Inode, Mapping};
 
 /// Tells a file that was rewritten in place from its former self.

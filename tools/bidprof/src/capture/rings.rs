@@ -80,7 +80,8 @@ fn open_sidebands(possible: u32, size: usize) -> io::Result<(Vec<u32>, Vec<Ring>
 
 impl Rings {
     pub fn open(recorder: &Recorder) -> Result<Self> {
-        let samples = SampleRings::map(recorder).context("cannot map the rings of samples")?;
+        let samples = SampleRings::map(&recorder.map("rings"), &recorder.map("doorbell"))
+            .context("cannot map the rings of samples")?;
         let possible = libbpf_rs::num_possible_cpus()? as u32;
         let mut size = SIDEBAND_SIZE;
         let (cpus, sidebands) = loop {

@@ -8,17 +8,16 @@
 
 use std::cell::Cell;
 use std::fs::File;
-use std::io::Write;
 use std::rc::{Rc, Weak};
 
-use bidprof_format::{BuildId, Object, ObjectKind, Writer};
+use bidprof_format::{BuildId, Object, ObjectKind};
 use foldhash::HashMap;
 
-use super::events::PaddedId;
-use crate::elf::{self, Elf};
-use crate::mapped_file::{Finder, MappedFile};
+use super::elf::{self, Elf};
+use super::mapped_file::{Finder, MappedFile};
+use super::store::Keeper;
+use crate::capture::events::PaddedId;
 use crate::procfs::{self, Backing, Mapping};
-use crate::store::Keeper;
 
 /// An index into `Binaries::list`.
 pub type BinaryIndex = usize;
@@ -36,8 +35,7 @@ pub struct Held {
 
 struct Binary {
     object: Object,
-    /// Its index in the recording, once it has been sampled.
-    written: Option<u32>,
+    sampled: bool,
     file: Weak<OpenFile>,
     /// Its file has served its purpose.
     settled: bool,
@@ -82,7 +80,7 @@ impl Binaries {
     fn add(&mut self, object: Object) -> BinaryIndex {
         self.list.push(Binary {
             object,
-            written: None,
+            sampled: false,
             file: Weak::new(),
             settled: false,
         });
@@ -212,35 +210,27 @@ impl Binaries {
     /// Whether a binary was sampled without its file, which has turned up since.
     pub fn has_late_file(&self, index: BinaryIndex) -> bool {
         let binary = &self.list[index];
-        binary.written.is_some() && !binary.settled && !binary.wants_file()
+        binary.sampled && !binary.settled && !binary.wants_file()
     }
 
-    /// Notes a sample in a binary. Returns the binary's index in the recording.
-    pub fn sampled(&mut self, index: BinaryIndex, writer: &mut Writer<impl Write>) -> u32 {
+    /// Notes a sample in a binary. Returns what the recording does not know of it yet.
+    pub fn sampled(&mut self, index: BinaryIndex) -> Option<&Object> {
         let binary = &mut self.list[index];
         let file = binary.file.upgrade().and_then(|file| file.take());
-        if let (Some(written), None) = (binary.written, &file) {
-            return written;
+        if binary.sampled && file.is_none() {
+            return None;
         }
 
         let object = &mut binary.object;
         if let (ObjectKind::HashedFile, Some(file)) = (object.kind, &file) {
             object.id = elf::content_id(file).ok();
         }
-        let written = match binary.written {
-            // Sampled before, when its file was not to be had.
-            Some(written) if object.kind != ObjectKind::HashedFile => {
-                writer.segments(written, &object.segments);
-                written
-            }
-            _ => writer.object(object),
-        };
-        binary.written = Some(written);
+        binary.sampled = true;
         binary.settled = file.is_some();
         if let (Some(keeper), Some(id), Some(file)) = (&self.keeper, &object.id, file) {
             keeper.keep(id.clone(), file, &object.path);
         }
-        written
+        Some(object)
     }
 
     /// Waits for the store. Returns its failures.

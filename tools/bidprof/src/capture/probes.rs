@@ -16,10 +16,11 @@ use libbpf_rs::{
     ProgramMut, ProgramType, TracepointCategory, TracepointOpts, UprobeOpts,
 };
 
-use super::bpf::{Attached, Recorder, explained};
+use super::bpf::{Attached, Recorder};
+use super::libbpf::explained;
 use super::probe_point::{ProbePoint, ProgramKind, Site};
 use super::requirements::need;
-use crate::{elf, text};
+use crate::{files, text};
 
 /// A sample has 16 bits for its source; each probe also costs two descriptors.
 const MAX_PROBES: usize = 1024;
@@ -47,8 +48,8 @@ impl<O> Probes<O> {
         self.probes.is_empty()
     }
 
-    pub fn kinds(&self) -> impl Iterator<Item = ProgramKind> {
-        self.probes.iter().map(|probe| probe.point.kind())
+    pub fn kinds(&self) -> Vec<ProgramKind> {
+        self.probes.iter().map(|probe| probe.point.kind()).collect()
     }
 }
 
@@ -62,7 +63,9 @@ fn can_record(program: &OpenProgram<'_>) -> bool {
 
 fn open_object(path: &Path) -> Result<OpenObject> {
     let mut header = Vec::new();
-    elf::open(path)?.take(20).read_to_end(&mut header)?;
+    files::open_regular(path)?
+        .take(20)
+        .read_to_end(&mut header)?;
     ensure!(
         header.starts_with(b"\x7fELF") && header.ends_with(&object::elf::EM_BPF.to_ne_bytes()),
         "not a BPF object; compile it with `clang -O2 -g -target bpf -c`"
@@ -194,7 +197,7 @@ fn attach(program: &ProgramMut<'_>, point: &ProbePoint, cookie: u64) -> Result<L
                 "CONFIG_UPROBE_EVENTS=y",
             )?;
             if file.contains('/') {
-                elf::open(file.as_ref()).context(text::printable(file.as_bytes()))?;
+                files::open_regular(file.as_ref()).context(text::printable(file.as_bytes()))?;
             }
             let options = UprobeOpts {
                 cookie,

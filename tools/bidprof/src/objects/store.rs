@@ -13,7 +13,7 @@ use std::thread::{self, JoinHandle};
 use anyhow::{Context, Result, ensure};
 use bidprof_format::BuildId;
 
-use crate::elf::{self, Elf};
+use super::elf::{self, Elf};
 use crate::sudo::Invoker;
 use crate::text;
 

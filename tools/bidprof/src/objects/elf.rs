@@ -2,17 +2,17 @@
 
 //! The few facts that bidprof needs of an ELF file.
 
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, File};
 use std::io::{self, Seek};
 use std::ops::Range;
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use bidprof_format::{BuildId, Segment};
 use object::elf::{self, FileHeader32, FileHeader64};
 use object::read::elf::{FileHeader, NoteIterator, ProgramHeader, SectionHeader};
 use object::{Endianness, FileKind, ReadCache, ReadRef};
+
+pub use crate::files::open_regular as open;
 
 /// Notes are small. A file that claims more is not read into memory.
 const MAX_NOTES: u64 = 1 << 20;
@@ -135,13 +135,4 @@ pub fn content_id(mut file: &File) -> io::Result<BuildId> {
     file.rewind()?;
     io::copy(&mut file, &mut hasher)?;
     Ok(BuildId::new(&hasher.0.digest().bytes()).expect("a SHA-1 has 20 bytes"))
-}
-
-/// Opens nothing but a regular file: a FIFO would block, and a device may act on being opened.
-pub fn open(path: &Path) -> io::Result<File> {
-    if !fs::metadata(path)?.is_file() {
-        return Err(io::Error::other("not a regular file"));
-    }
-    let mut options = OpenOptions::new();
-    options.read(true).custom_flags(libc::O_NONBLOCK).open(path)
 }

@@ -8,10 +8,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::{ptr, slice};
 
 use anyhow::Result;
-use libbpf_rs::{MapCore, RingBuffer, RingBufferBuilder};
+use libbpf_rs::{Map, MapCore, RingBuffer, RingBufferBuilder};
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
-
-use super::bpf::Recorder;
 
 const LARGEST_RING: u32 = 2 << 20;
 const SMALLEST_RING: u32 = 128 << 10;
@@ -72,10 +70,9 @@ pub struct SampleRings {
 }
 
 impl SampleRings {
-    pub fn map(recorder: &Recorder) -> Result<Self> {
-        let (rings, doorbell) = (recorder.map("rings"), recorder.map("doorbell"));
+    pub fn map(rings: &Map<'_>, doorbell: &Map<'_>) -> Result<Self> {
         let mut builder = RingBufferBuilder::new();
-        builder.add(&doorbell, |_| 0)?;
+        builder.add(doorbell, |_| 0)?;
         let calls = builder.build()?;
         let doorbell = doorbell.as_fd().try_clone_to_owned()?;
 
@@ -87,7 +84,7 @@ impl SampleRings {
                 count * stride,
                 ProtFlags::READ | ProtFlags::WRITE,
                 MapFlags::SHARED,
-                &rings,
+                rings,
                 0,
             )
         }?;

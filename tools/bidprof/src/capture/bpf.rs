@@ -6,58 +6,35 @@ use std::fs;
 use std::io;
 use std::os::fd::{AsRawFd, IntoRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
-use std::sync::Mutex;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use bidprof_format::{Source, SourceKind};
-use libbpf_rs::{
-    ErrorKind, Link, Map, MapCore, MapFlags, Object, ObjectBuilder, OpenObject, PrintLevel,
-    ProgramMut,
-};
+use libbpf_rs::{Link, Map, MapCore, MapFlags, Object, ObjectBuilder, OpenObject, ProgramMut};
 
+use super::libbpf::explained;
 use super::perf;
 use super::probe_point::ProgramKind;
-use super::probes::Probes;
-use super::requirements::DENIED;
 use super::sample_rings::{Layout, online_cpus};
-use super::target::Target;
-use crate::{procfs, text};
+use crate::procfs;
 
 const OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/recorder.bpf.o"));
 const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
-
-/// libbpf's warnings since the last call of `explained`. They hold the verifier's log.
-static WARNINGS: Mutex<String> = Mutex::new(String::new());
-
-/// Makes a libbpf call, and adds what libbpf had to say to its error.
-pub fn explained<T>(call: impl FnOnce() -> libbpf_rs::Result<T>) -> Result<T> {
-    const LINES: usize = 60;
-    fn warnings() -> std::sync::MutexGuard<'static, String> {
-        WARNINGS.lock().unwrap_or_else(|poison| poison.into_inner())
-    }
-    warnings().clear();
-    libbpf_rs::set_print(Some((PrintLevel::Warn, |_, line| {
-        warnings().push_str(&line)
-    })));
-    call().map_err(|error| {
-        let warnings = warnings();
-        let lines: Vec<_> = warnings.lines().collect();
-        let mut message = format!("{error:#}");
-        if error.kind() == ErrorKind::PermissionDenied && !warnings.contains("processed ") {
-            message += &format!("; {DENIED}");
-        }
-        for line in &lines[lines.len().saturating_sub(LINES)..] {
-            message += &format!("\n    {}", text::printable(line.as_bytes()));
-        }
-        anyhow!(message)
-    })
-}
 
 /// Samples come for as long as this lives.
 #[derive(Default)]
 pub struct Attached {
     pub sources: Vec<Source>,
     pub links: Vec<Link>,
+}
+
+/// Whose samples are taken.
+#[derive(Clone, Copy)]
+pub enum Scope {
+    All,
+    /// Those given to [`Recorder::follow_family`], and their descendants.
+    Family,
+    /// bidprof's child, and its descendants.
+    Command,
 }
 
 pub struct Counters {
@@ -70,14 +47,14 @@ pub struct Recorder {
     object: Object,
 }
 
-fn configure(object: &mut OpenObject, target: &Target, rings: &Layout) -> Result<()> {
+fn configure(object: &mut OpenObject, scope: Scope, rings: &Layout) -> Result<()> {
     // A kernel without PID namespaces has no such file.
     let namespace = fs::metadata("/proc/self/ns/pid").map(|namespace| namespace.ino());
     let namespace = namespace.ok().filter(|&ns| ns != INITIAL_PID_NAMESPACE);
     let settings = [
         namespace.unwrap_or(0) as u32,
         std::process::id(),
-        matches!(target, Target::All).into(),
+        matches!(scope, Scope::All).into(),
         rings.count,
         rings.per_cpu,
         rings.bytes,
@@ -99,19 +76,19 @@ fn configure(object: &mut OpenObject, target: &Target, rings: &Layout) -> Result
 }
 
 impl Recorder {
-    pub fn load(target: &Target, probes: &Probes) -> Result<Self> {
-        let followers: &[&str] = match target {
-            Target::All => &[],
-            Target::Process { .. } => &["on_exit", "on_fork"],
-            Target::Command { .. } => &["on_exit", "on_fork", "on_exec"],
+    pub fn load(scope: Scope, probes: &[ProgramKind]) -> Result<Self> {
+        let followers: &[&str] = match scope {
+            Scope::All => &[],
+            Scope::Family => &["on_exit", "on_fork"],
+            Scope::Command => &["on_exit", "on_fork", "on_exec"],
         };
         let mut wanted = followers.to_vec();
-        wanted.extend(probes.kinds().map(ProgramKind::recorder));
+        wanted.extend(probes.iter().map(|kind| kind.recorder()));
         wanted.extend(probes.is_empty().then_some("on_tick"));
 
         let mut object = explained(|| ObjectBuilder::default().open_memory(OBJECT))?;
         let rings = Layout::new(online_cpus(), !probes.is_empty());
-        configure(&mut object, target, &rings)?;
+        configure(&mut object, scope, &rings)?;
         for mut program in object.progs_mut() {
             let is_wanted = wanted.iter().any(|&name| program.name() == name);
             program.set_autoload(is_wanted);

@@ -1,0 +1,13 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the kernel tells: BPF programs, perf events and probes, as one stream of events.
+
+pub mod bpf;
+pub mod events;
+mod libbpf;
+mod perf;
+mod probe_point;
+pub mod probes;
+pub mod requirements;
+pub mod rings;
+pub mod sample_rings;

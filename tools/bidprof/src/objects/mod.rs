@@ -1,0 +1,9 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Which file is which, and the store that keeps them.
+
+pub mod binaries;
+pub mod elf;
+pub mod kallsyms;
+pub mod mapped_file;
+pub mod store;
