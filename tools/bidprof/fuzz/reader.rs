@@ -7,5 +7,7 @@ mod invariants;
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     invariants::read_checked(data);
-    assert!(invariants::read_checked(&invariants::wrap(data)).is_some());
+    for version in 1..=bidprof_format::VERSION {
+        assert!(invariants::read_checked(&invariants::wrap(version, data)).is_some());
+    }
 });

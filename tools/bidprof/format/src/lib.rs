@@ -6,18 +6,20 @@
 
 mod model;
 mod reader;
+mod records;
 pub mod wire;
 mod writer;
 
 pub use model::{
-    BuildId, Ending, Frame, Info, Object, ObjectKind, Progress, Recording, Segment, Source,
-    SourceKind, Stack,
+    BuildId, Digest, Ending, Fingerprint, Frame, Identity, Info, Object, ObjectKind, Progress,
+    Recording, Sample, Segment, Source, SourceKind, Stack, StackEnd, Task, Unit,
 };
-pub use reader::{ReadError, read};
+pub use reader::{ReadError, Reader, read};
 pub use writer::Writer;
 
 pub const MAGIC: [u8; 8] = *b"BIDPROF\0";
-pub const VERSION: u32 = 1;
+/// The version that is written. Every earlier one is read too.
+pub const VERSION: u32 = 2;
 
 /// Bytes in one block, without its length and checksum.
 pub const MAX_BLOCK: usize = 1 << 20;
@@ -25,6 +27,13 @@ pub const MAX_BLOCK: usize = 1 << 20;
 pub const MAX_DEPTH: usize = 1024;
 /// Samples in one recording. Sums over frames then still fit in 64 bits.
 pub const MAX_SAMPLES: u64 = 1 << 48;
+/// The sum of all weights in one recording.
+pub const MAX_WEIGHT: u64 = 1 << 62;
+/// The memory that a recording's tables may take once they are read. Samples take none.
+pub const MAX_TABLE_BYTES: usize = 1 << 30;
+
+/// Times and waits are written in microseconds.
+const TICK_NS: u64 = 1000;
 
 mod tag {
     pub const INFO: u64 = 1;
@@ -38,6 +47,12 @@ mod tag {
     pub const SAMPLES: u64 = 9;
     pub const PROGRESS: u64 = 10;
     pub const END: u64 = 11;
+    pub const LABEL: u64 = 12;
+    pub const TASK: u64 = 13;
+    pub const IDENTITY: u64 = 14;
+    pub const NAME: u64 = 15;
+    pub const WARNING: u64 = 16;
+    pub const LAST: u64 = WARNING;
 }
 
 mod frame_flag {

@@ -29,6 +29,38 @@ impl fmt::Display for BuildId {
     }
 }
 
+/// A SHA-1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Digest(pub [u8; 20]);
+
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+    }
+}
+
+/// What tells two files with one build ID apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Fingerprint {
+    /// Of the whole file.
+    pub file: Digest,
+    /// Of its machine code and where that lies, which stripping leaves alone.
+    pub code: Digest,
+}
+
+/// Which of the files that have an object's ID was mapped.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Identity {
+    /// The recording does not say: it has version 1, or the object is no file.
+    #[default]
+    Unstated,
+    /// The recorder did not get to read the file. A stored file with its ID may be another one.
+    Unread,
+    /// The process had mapped different files with this ID, and a frame may be in any of them.
+    Ambiguous,
+    Known(Fingerprint),
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Info {
     /// Nanoseconds since 1970.
@@ -37,6 +69,10 @@ pub struct Info {
     /// What was recorded, for people to read.
     pub subject: Vec<u8>,
     pub kernel_release: Vec<u8>,
+    /// Empty in version 1.
+    pub host: Vec<u8>,
+    /// Keys and values.
+    pub labels: Vec<(Vec<u8>, Vec<u8>)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,13 +80,31 @@ pub enum SourceKind {
     CpuClock = 0,
     Cycles = 1,
     Probe = 2,
+    /// Each sample is one wait, or the part of it that falls in the recording.
+    OffCpu = 3,
+}
+
+/// What weights count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unit {
+    Samples,
+    Nanoseconds,
+}
+
+impl SourceKind {
+    pub fn unit(self) -> Unit {
+        match self {
+            Self::OffCpu => Unit::Nanoseconds,
+            Self::CpuClock | Self::Cycles | Self::Probe => Unit::Samples,
+        }
+    }
 }
 
 /// What made the kernel take a sample.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Source {
     pub kind: SourceKind,
-    /// Samples a second on each CPU; 0 for a probe.
+    /// Samples a second on each CPU; 0 for a probe or for waits.
     pub frequency: u64,
     pub name: Vec<u8>,
 }
@@ -60,6 +114,7 @@ pub enum ObjectKind {
     File = 0,
     /// A file with no build ID. Its ID is the SHA-1 of its content.
     HashedFile = 1,
+    /// The kernel, or one of its modules.
     Kernel = 2,
     /// Memory that no file backs. Offsets are addresses.
     Anonymous = 3,
@@ -95,6 +150,7 @@ pub struct Object {
     pub segments: Vec<Segment>,
     /// The whole ELF image of a vDSO, else empty.
     pub image: Vec<u8>,
+    pub identity: Identity,
 }
 
 impl Object {
@@ -106,6 +162,7 @@ impl Object {
             mapped_offset: None,
             segments: Vec::new(),
             image: Vec::new(),
+            identity: Identity::Unstated,
         }
     }
 }
@@ -118,8 +175,23 @@ pub struct Frame {
     pub raw: bool,
     /// The offset is just past a call, so the call itself is one byte earlier.
     pub return_address: bool,
-    /// The string that names it, for kernel frames.
+    /// The string that names it, for kernel frames and generated code.
     pub symbol: Option<u32>,
+}
+
+/// Why a stack has no more user frames.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum StackEnd {
+    /// It has none, or the kernel had no unwinder and followed frame pointers.
+    #[default]
+    Unknown = 0,
+    /// It reaches the thread's outermost frame.
+    Whole = 1,
+    TooDeep = 2,
+    /// The unwinder needed a part of a file that was not in memory yet.
+    TablesUnread = 3,
+    /// The unwinder found no rule that it could follow.
+    Stopped = 4,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -127,8 +199,34 @@ pub struct Stack {
     pub source: u32,
     /// The string that names the thread.
     pub thread: u32,
+    pub end: StackEnd,
+    /// The sums over the samples that have been read.
     pub samples: u64,
-    pub(crate) frames: Range<usize>,
+    pub weight: u64,
+    /// In [`Recording::stack_frames`].
+    pub frames: Range<usize>,
+}
+
+/// A thread, while it is in one cgroup. The IDs are those of the recorder's PID namespace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Task {
+    pub pid: u32,
+    pub tid: u32,
+    /// The string that holds its path in the cgroup2 hierarchy, such as `/system.slice`.
+    pub cgroup: Option<u32>,
+}
+
+/// Version 1 has only counts, so its samples come in batches, with no task and no time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sample {
+    pub stack: u32,
+    pub task: Option<u32>,
+    /// Nanoseconds from [`Info::start_time`] to the sample, or to the start of the wait.
+    /// Samples are not in the order of time.
+    pub time: Option<u64>,
+    pub count: u64,
+    /// The count, or the nanoseconds of the wait: see [`Recording::unit`].
+    pub weight: u64,
 }
 
 /// Totals since the recording began.
@@ -152,23 +250,35 @@ pub enum Ending {
 
 /// # Invariants
 ///
-/// As [`read`](crate::read) returns it, every index is in range, and `samples` is the sum over
-/// `stacks` and at most [`MAX_SAMPLES`](crate::MAX_SAMPLES).
+/// As a [`Reader`](crate::Reader) gives it, every index is in range, and all sources have one
+/// unit. `samples` and `weight` are the sums over `stacks`, and at most
+/// [`MAX_SAMPLES`](crate::MAX_SAMPLES) and [`MAX_WEIGHT`](crate::MAX_WEIGHT).
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Recording {
+    pub version: u32,
     pub info: Info,
     pub sources: Vec<Source>,
     pub strings: Vec<Vec<u8>>,
     pub objects: Vec<Object>,
     pub frames: Vec<Frame>,
     pub stacks: Vec<Stack>,
+    pub tasks: Vec<Task>,
     pub samples: u64,
+    pub weight: u64,
+    /// What the recorder warned of, for people to read.
+    pub warnings: Vec<Vec<u8>>,
     pub progress: Progress,
     pub ending: Ending,
-    pub(crate) stack_frames: Vec<u32>,
+    pub stack_frames: Vec<u32>,
 }
 
 impl Recording {
+    pub fn unit(&self) -> Unit {
+        self.sources
+            .first()
+            .map_or(Unit::Samples, |it| it.kind.unit())
+    }
+
     /// Innermost first.
     pub fn frames_of(&self, stack: &Stack) -> &[u32] {
         &self.stack_frames[stack.frames.clone()]

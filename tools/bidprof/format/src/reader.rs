@@ -1,16 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Reads a recording in one pass, adding samples up as they come.
+//! Reads a recording in one pass. Its tables stay in memory, and its samples do not.
 
 use std::fmt;
 use std::io::{self, Read};
 
-use crate::model::{
-    BuildId, Ending, Frame, Info, Object, ObjectKind, Progress, Recording, Segment, Source,
-    SourceKind, Stack,
-};
-use crate::wire::Fields;
-use crate::{MAGIC, MAX_BLOCK, MAX_DEPTH, MAX_SAMPLES, VERSION, frame_flag, tag};
+use crate::model::{Ending, Recording, Sample};
+use crate::records::Decoder;
+use crate::{MAGIC, MAX_BLOCK, MAX_TABLE_BYTES, VERSION};
 
 const HEADER_LENGTH: usize = 12;
 const BLOCK_HEADER_LENGTH: usize = 8;
@@ -22,6 +19,7 @@ pub enum ReadError {
     PerfData,
     Foreign,
     Version(u32),
+    TooLarge,
 }
 
 impl fmt::Display for ReadError {
@@ -35,8 +33,14 @@ impl fmt::Display for ReadError {
             Self::Foreign => f.write_str("it is not a bidprof recording"),
             Self::Version(version) => write!(
                 f,
-                "it has format version {version}, and this bidprof reads version {VERSION}; \
+                "it has format version {version}, and this bidprof reads up to version {VERSION}; \
                  use a newer bidprof"
+            ),
+            Self::TooLarge => write!(
+                f,
+                "it is too large: its stacks and names need more than the limit of {} MiB, \
+                 or more memory than there is; record shorter files with --rotate",
+                MAX_TABLE_BYTES >> 20
             ),
         }
     }
@@ -51,27 +55,87 @@ impl From<io::Error> for ReadError {
 }
 
 /// Past the header, bad content is no error: [`Recording::ending`] tells where reading stopped.
-pub fn read(mut input: impl Read) -> Result<Recording, ReadError> {
-    let mut buffer = Vec::new();
-    fill(&mut input, &mut buffer, HEADER_LENGTH)?;
-    check_header(&buffer)?;
+pub struct Reader<R> {
+    input: R,
+    block: Vec<u8>,
+    /// Of the next block, or `None` after the last.
+    position: Option<u64>,
+    decoder: Decoder,
+    /// How many of the last block's samples have been given out.
+    taken: usize,
+}
 
-    let mut recording = Recording::default();
-    let mut position = HEADER_LENGTH as u64;
-    while fill(&mut input, &mut buffer, BLOCK_HEADER_LENGTH)? {
-        let (length, checksum) = (word(&buffer, 0) as usize, word(&buffer, 4));
-        let plausible = (1..=MAX_BLOCK).contains(&length) && recording.ending != Ending::Complete;
-        if plausible && !fill(&mut input, &mut buffer, length)? {
-            break;
-        }
-        if !plausible || crc32fast::hash(&buffer) != checksum || recording.block(&buffer).is_none()
-        {
-            recording.ending = Ending::Damaged(position);
-            break;
-        }
-        position += (BLOCK_HEADER_LENGTH + length) as u64;
+impl<R: Read> Reader<R> {
+    pub fn new(mut input: R) -> Result<Self, ReadError> {
+        let mut block = Vec::new();
+        fill(&mut input, &mut block, HEADER_LENGTH)?;
+        Ok(Self {
+            decoder: Decoder::new(check_header(&block)?),
+            input,
+            block,
+            position: Some(HEADER_LENGTH as u64),
+            taken: 0,
+        })
     }
-    Ok(recording)
+
+    /// All that the samples so far refer to. An object's ID, identity and segments, and a frame's
+    /// name, can come after their samples: they are final only at the end.
+    pub fn recording(&self) -> &Recording {
+        &self.decoder.recording
+    }
+
+    pub fn next_sample(&mut self) -> Result<Option<Sample>, ReadError> {
+        loop {
+            if let Some(&sample) = self.decoder.samples.get(self.taken) {
+                self.taken += 1;
+                return Ok(Some(sample));
+            }
+            let Some(position) = self.position.take() else {
+                return Ok(None);
+            };
+            self.taken = 0;
+            self.decoder.samples.clear();
+            self.position = self.read_block(position)?;
+        }
+    }
+
+    /// Reads what is left.
+    pub fn finish(mut self) -> Result<Recording, ReadError> {
+        while self.next_sample()?.is_some() {}
+        Ok(self.decoder.recording)
+    }
+
+    /// Returns the position of the next block, if there may be one.
+    fn read_block(&mut self, position: u64) -> Result<Option<u64>, ReadError> {
+        let Self {
+            input,
+            block,
+            decoder,
+            ..
+        } = self;
+        if !fill(input, block, BLOCK_HEADER_LENGTH)? {
+            return Ok(None);
+        }
+        let (length, checksum) = (word(block, 0) as usize, word(block, 4));
+        let plausible =
+            (1..=MAX_BLOCK).contains(&length) && decoder.recording.ending != Ending::Complete;
+        if plausible && !fill(input, block, length)? {
+            return Ok(None);
+        }
+        if plausible && crc32fast::hash(block) == checksum && decoder.block(block).is_some() {
+            return Ok(Some(position + (BLOCK_HEADER_LENGTH + length) as u64));
+        }
+        if decoder.room.is_exhausted {
+            return Err(ReadError::TooLarge);
+        }
+        decoder.recording.ending = Ending::Damaged(position);
+        Ok(None)
+    }
+}
+
+/// The tables, with the samples added up by stack.
+pub fn read(input: impl Read) -> Result<Recording, ReadError> {
+    Reader::new(input)?.finish()
 }
 
 /// Returns whether there were `length` bytes left.
@@ -84,7 +148,8 @@ fn word(bytes: &[u8], at: usize) -> u32 {
     u32::from_le_bytes([bytes[at], bytes[at + 1], bytes[at + 2], bytes[at + 3]])
 }
 
-fn check_header(header: &[u8]) -> Result<(), ReadError> {
+/// Returns the version.
+fn check_header(header: &[u8]) -> Result<u32, ReadError> {
     if header.starts_with(b"PERFILE2") {
         return Err(ReadError::PerfData);
     }
@@ -95,144 +160,8 @@ fn check_header(header: &[u8]) -> Result<(), ReadError> {
         return Err(ReadError::NoHeader);
     }
     match word(header, MAGIC.len()) {
-        VERSION => Ok(()),
+        version @ 1..=VERSION => Ok(version),
         0 => Err(ReadError::Foreign),
         version => Err(ReadError::Version(version)),
     }
-}
-
-impl Recording {
-    fn block(&mut self, block: &[u8]) -> Option<()> {
-        let mut records = Fields(block);
-        while !records.is_empty() {
-            let tag = records.number()?;
-            self.record(tag, &mut Fields(records.bytes()?))?;
-        }
-        Some(())
-    }
-
-    fn record(&mut self, tag: u64, fields: &mut Fields<'_>) -> Option<()> {
-        match tag {
-            tag::INFO => self.info = info(fields)?,
-            tag::SOURCE => self.sources.push(source(fields)?),
-            tag::STRING => self.strings.push(fields.bytes()?.to_vec()),
-            tag::OBJECT => self.objects.push(object(fields)?),
-            tag::SEGMENTS => self.segments(fields)?,
-            tag::IMAGE => self.image(fields)?,
-            tag::FRAME => self.frame(fields)?,
-            tag::STACK => self.stack(fields)?,
-            tag::SAMPLES => self.add_samples(fields)?,
-            tag::PROGRESS => self.progress = progress(fields)?,
-            tag::END => self.ending = Ending::Complete,
-            _ => {}
-        }
-        Some(())
-    }
-
-    fn image(&mut self, fields: &mut Fields<'_>) -> Option<()> {
-        let object = fields.index(self.objects.len())?;
-        self.objects[object as usize].image = fields.bytes()?.to_vec();
-        Some(())
-    }
-
-    fn segments(&mut self, fields: &mut Fields<'_>) -> Option<()> {
-        let object = fields.index(self.objects.len())?;
-        let mut segments = Vec::new();
-        while !fields.is_empty() {
-            segments.push(Segment {
-                offset: fields.number()?,
-                address: fields.number()?,
-                size: fields.number()?,
-            });
-        }
-        self.objects[object as usize].segments = segments;
-        Some(())
-    }
-
-    fn frame(&mut self, fields: &mut Fields<'_>) -> Option<()> {
-        let object = fields.index(self.objects.len())?;
-        let offset = fields.number()?;
-        let flags = fields.number()?;
-        let symbol = fields.index(self.strings.len() + 1)?.checked_sub(1);
-        self.frames.push(Frame {
-            object,
-            offset,
-            raw: flags & frame_flag::RAW != 0,
-            return_address: flags & frame_flag::RETURN_ADDRESS != 0,
-            symbol,
-        });
-        Some(())
-    }
-
-    fn stack(&mut self, fields: &mut Fields<'_>) -> Option<()> {
-        let source = fields.index(self.sources.len())?;
-        let thread = fields.index(self.strings.len())?;
-        let start = self.stack_frames.len();
-        while !fields.is_empty() {
-            if self.stack_frames.len() - start == MAX_DEPTH {
-                return None;
-            }
-            self.stack_frames.push(fields.index(self.frames.len())?);
-        }
-        self.stacks.push(Stack {
-            source,
-            thread,
-            samples: 0,
-            frames: start..self.stack_frames.len(),
-        });
-        Some(())
-    }
-
-    fn add_samples(&mut self, fields: &mut Fields<'_>) -> Option<()> {
-        while !fields.is_empty() {
-            let stack = fields.index(self.stacks.len())?;
-            let count = fields.number()?;
-            if count > MAX_SAMPLES - self.samples {
-                return None;
-            }
-            self.samples += count;
-            self.stacks[stack as usize].samples += count;
-        }
-        Some(())
-    }
-}
-
-fn info(fields: &mut Fields<'_>) -> Option<Info> {
-    Some(Info {
-        start_time: fields.number()?,
-        page_size: fields.number()?,
-        subject: fields.bytes()?.to_vec(),
-        kernel_release: fields.bytes()?.to_vec(),
-    })
-}
-
-fn source(fields: &mut Fields<'_>) -> Option<Source> {
-    use SourceKind::{CpuClock, Cycles, Probe};
-    let kinds = [CpuClock, Cycles, Probe];
-    Some(Source {
-        kind: kinds[fields.index(kinds.len())? as usize],
-        frequency: fields.number()?,
-        name: fields.bytes()?.to_vec(),
-    })
-}
-
-fn object(fields: &mut Fields<'_>) -> Option<Object> {
-    use ObjectKind::{Anonymous, File, HashedFile, Kernel};
-    let kinds = [File, HashedFile, Kernel, Anonymous];
-    let kind = kinds[fields.index(kinds.len())? as usize];
-    let id = match fields.bytes()? {
-        [] => None,
-        bytes => Some(BuildId::new(bytes)?),
-    };
-    let mut object = Object::new(kind, id, fields.bytes()?);
-    object.mapped_offset = fields.number()?.checked_sub(1);
-    Some(object)
-}
-
-fn progress(fields: &mut Fields<'_>) -> Option<Progress> {
-    Some(Progress {
-        duration: fields.number()?,
-        lost_samples: fields.number()?,
-        lost_events: fields.number()?,
-    })
 }

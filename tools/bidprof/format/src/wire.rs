@@ -16,6 +16,16 @@ pub fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
     out.extend_from_slice(bytes);
 }
 
+/// The step from `from` to `to`, as a number that is small in either direction.
+pub(crate) fn step(from: u64, to: u64) -> u64 {
+    let distance = to.wrapping_sub(from) as i64;
+    ((distance << 1) ^ (distance >> 63)) as u64
+}
+
+pub(crate) fn after_step(from: u64, step: u64) -> u64 {
+    from.wrapping_add((step >> 1) ^ (step & 1).wrapping_neg())
+}
+
 /// What is left of a block or record. Each method gives `None` for malformed input.
 pub(crate) struct Fields<'a>(pub &'a [u8]);
 
@@ -51,5 +61,14 @@ impl<'a> Fields<'a> {
     pub fn index(&mut self, defined: usize) -> Option<u32> {
         let index = u32::try_from(self.number()?).ok()?;
         ((index as usize) < defined).then_some(index)
+    }
+
+    /// Such a reference plus 1, or 0 for none.
+    pub fn optional_index(&mut self, defined: usize) -> Option<Option<u32>> {
+        Some(self.index(defined + 1)?.checked_sub(1))
+    }
+
+    pub fn one_of<T: Copy>(&mut self, choices: &[T]) -> Option<T> {
+        Some(choices[self.index(choices.len())? as usize])
     }
 }

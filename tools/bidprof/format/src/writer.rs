@@ -4,14 +4,15 @@
 
 use std::io::{self, Write};
 
-use crate::model::{Frame, Info, Object, Progress, Segment, Source};
-use crate::wire::{put_bytes, put_number};
-use crate::{MAGIC, MAX_BLOCK, VERSION, frame_flag, tag};
+use crate::model::{
+    Frame, Identity, Info, Object, Progress, Segment, Source, Stack, StackEnd, Task, Unit,
+};
+use crate::records::ALLOCATION_OVERHEAD;
+use crate::wire::{put_bytes, put_number, step};
+use crate::{MAGIC, MAX_BLOCK, MAX_TABLE_BYTES, TICK_NS, VERSION, frame_flag, tag};
 
 /// A cut loses the block that it falls in, so blocks are small.
 const BLOCK_TARGET: usize = 512;
-/// Stacks counted in one record.
-const MAX_COUNTED: usize = 256;
 /// Longer strings and images are cut or left out, so that no block outgrows the limit.
 const MAX_FIELD: usize = MAX_BLOCK / 4;
 
@@ -22,15 +23,24 @@ pub struct Writer<W> {
     sealed: Vec<u8>,
     block: Vec<u8>,
     fields: Vec<u8>,
-    defined: [u32; tag::END as usize + 1],
-    /// By stack, the samples that are in no block yet; `counted` lists those above 0.
-    counts: Vec<u64>,
-    counted: Vec<u32>,
+    defined: [u32; tag::LAST as usize + 1],
+    /// The samples that are in no block yet.
+    samples: Vec<u8>,
+    unit: Unit,
+    last_stack: Vec<u32>,
+    last_task: Option<u32>,
+    last_ticks: u64,
+    /// At least what a reader's tables will take.
+    table_bytes: usize,
     written: u64,
 }
 
 fn put_text(out: &mut Vec<u8>, text: &[u8]) {
     put_bytes(out, &text[..text.len().min(MAX_FIELD)]);
+}
+
+fn put_optional(out: &mut Vec<u8>, index: Option<u32>) {
+    put_number(out, index.map_or(0, |index| u64::from(index) + 1));
 }
 
 impl<W: Write> Writer<W> {
@@ -41,8 +51,12 @@ impl<W: Write> Writer<W> {
             block: Vec::new(),
             fields: Vec::new(),
             defined: Default::default(),
-            counts: Vec::new(),
-            counted: Vec::new(),
+            samples: Vec::new(),
+            unit: Unit::Samples,
+            last_stack: Vec::new(),
+            last_task: None,
+            last_ticks: 0,
+            table_bytes: 0,
             written: 0,
         };
         writer.record(tag::INFO, |out| {
@@ -50,11 +64,20 @@ impl<W: Write> Writer<W> {
             put_number(out, info.page_size);
             put_text(out, &info.subject);
             put_text(out, &info.kernel_release);
+            put_text(out, &info.host);
         });
+        for (key, value) in &info.labels {
+            writer.record(tag::LABEL, |out| {
+                put_text(out, key);
+                put_text(out, value);
+            });
+        }
         writer
     }
 
+    /// All sources must have one unit.
     pub fn source(&mut self, source: &Source) -> u32 {
+        self.unit = source.kind.unit();
         self.record(tag::SOURCE, |out| {
             put_number(out, source.kind as u64);
             put_number(out, source.frequency);
@@ -74,6 +97,7 @@ impl<W: Write> Writer<W> {
             put_number(out, object.mapped_offset.map_or(0, |at| at.wrapping_add(1)));
         });
         self.segments(index, &object.segments);
+        self.identity(index, object.identity);
         if (1..=MAX_FIELD).contains(&object.image.len()) {
             self.record(tag::IMAGE, |out| {
                 put_number(out, index.into());
@@ -98,6 +122,43 @@ impl<W: Write> Writer<W> {
         });
     }
 
+    /// Replaces what was said before. A file without a build ID gets its ID by this.
+    pub fn identity(&mut self, object: u32, identity: Identity) {
+        let (kind, digests) = match identity {
+            Identity::Unstated => return,
+            Identity::Unread => (0, None),
+            Identity::Ambiguous => (1, None),
+            Identity::Known(it) => (2, Some([it.file, it.code])),
+        };
+        self.record(tag::IDENTITY, |out| {
+            put_number(out, object.into());
+            put_number(out, kind);
+            for digest in digests.into_iter().flatten() {
+                put_bytes(out, &digest.0);
+            }
+        });
+    }
+
+    /// Replaces the name of a frame that has been written.
+    pub fn name(&mut self, frame: u32, string: Option<u32>) {
+        self.record(tag::NAME, |out| {
+            put_number(out, frame.into());
+            put_optional(out, string);
+        });
+    }
+
+    pub fn warning(&mut self, text: &[u8]) {
+        self.record(tag::WARNING, |out| put_text(out, text));
+    }
+
+    pub fn task(&mut self, task: &Task) -> u32 {
+        self.record(tag::TASK, |out| {
+            put_number(out, task.pid.into());
+            put_number(out, task.tid.into());
+            put_optional(out, task.cgroup);
+        })
+    }
+
     pub fn frame(&mut self, frame: &Frame) -> u32 {
         let flags = (u64::from(frame.raw) * frame_flag::RAW)
             | (u64::from(frame.return_address) * frame_flag::RETURN_ADDRESS);
@@ -105,31 +166,40 @@ impl<W: Write> Writer<W> {
             put_number(out, frame.object.into());
             put_number(out, frame.offset);
             put_number(out, flags);
-            put_number(out, frame.symbol.map_or(0, |name| u64::from(name) + 1));
+            put_optional(out, frame.symbol);
         })
     }
 
     /// `frames` has the innermost first.
-    pub fn stack(&mut self, source: u32, thread: u32, frames: &[u32]) -> u32 {
-        self.counts.push(0);
+    pub fn stack(&mut self, source: u32, thread: u32, end: StackEnd, frames: &[u32]) -> u32 {
+        let pairs = frames.iter().rev().zip(self.last_stack.iter().rev());
+        let shared = pairs.take_while(|(a, b)| a == b).count();
+        frames.clone_into(&mut self.last_stack);
         self.record(tag::STACK, |out| {
-            for &index in [source, thread].iter().chain(frames) {
-                put_number(out, index.into());
+            let head = [source, thread, end as u32, shared as u32];
+            for &number in head.iter().chain(&frames[..frames.len() - shared]) {
+                put_number(out, number.into());
             }
         })
     }
 
-    /// # Panics
-    ///
-    /// If `stack` did not come from [`Self::stack`].
-    pub fn sample(&mut self, stack: u32) {
-        let count = &mut self.counts[stack as usize];
-        *count += 1;
-        if *count == 1 {
-            self.counted.push(stack);
-            if self.counted.len() == MAX_COUNTED {
-                self.seal();
-            }
+    /// `time` is in nanoseconds since the start, and so is `wait`, which counts only where the
+    /// sources' unit is time. A wait lasts from `time` on.
+    pub fn sample(&mut self, stack: u32, task: u32, time: u64, wait: u64) {
+        self.seal_if_full();
+        let out = &mut self.samples;
+        let is_new_task = self.last_task.replace(task) != Some(task);
+        put_number(out, (u64::from(stack) << 1) | u64::from(is_new_task));
+        if is_new_task {
+            put_number(out, task.into());
+        }
+        // Waits come in the order of their ends, so those make the smaller steps.
+        let is_wait = self.unit == Unit::Nanoseconds;
+        let ticks = time.saturating_add(if is_wait { wait } else { 0 }) / TICK_NS;
+        put_number(out, step(self.last_ticks, ticks));
+        self.last_ticks = ticks;
+        if is_wait {
+            put_number(out, ticks - time / TICK_NS);
         }
     }
 
@@ -154,6 +224,15 @@ impl<W: Write> Writer<W> {
         self.written
     }
 
+    /// Whether a reader would soon refuse the recording as too large.
+    pub fn is_nearly_full(&self) -> bool {
+        self.table_bytes > MAX_TABLE_BYTES / 8 * 7
+    }
+
+    pub fn into_output(self) -> W {
+        self.output
+    }
+
     fn write_out(&mut self) -> io::Result<()> {
         self.seal();
         self.output.write_all(&self.sealed)?;
@@ -163,30 +242,34 @@ impl<W: Write> Writer<W> {
     }
 
     fn record(&mut self, tag: u64, put_fields: impl FnOnce(&mut Vec<u8>)) -> u32 {
-        if self.block.len() >= BLOCK_TARGET {
-            self.seal();
-        }
+        self.seal_if_full();
         self.fields.clear();
         put_fields(&mut self.fields);
-        self.append(tag);
+        self.table_bytes += match tag {
+            tag::FRAME => size_of::<Frame>(),
+            tag::STACK => size_of::<Stack>() + size_of_val(&self.last_stack[..]),
+            tag::TASK => size_of::<Task>(),
+            tag::PROGRESS => 0,
+            tag::SEGMENTS => size_of::<u64>() * self.fields.len(),
+            _ => size_of::<Object>() + 3 * ALLOCATION_OVERHEAD + self.fields.len(),
+        };
+        put_number(&mut self.block, tag);
+        put_bytes(&mut self.block, &self.fields);
         let defined = &mut self.defined[tag as usize];
         std::mem::replace(defined, defined.wrapping_add(1))
     }
 
-    fn append(&mut self, tag: u64) {
-        put_number(&mut self.block, tag);
-        put_bytes(&mut self.block, &self.fields);
+    fn seal_if_full(&mut self) {
+        if self.block.len() + self.samples.len() >= BLOCK_TARGET {
+            self.seal();
+        }
     }
 
     fn seal(&mut self) {
-        if !self.counted.is_empty() {
-            self.fields.clear();
-            for stack in self.counted.drain(..) {
-                let count = std::mem::take(&mut self.counts[stack as usize]);
-                put_number(&mut self.fields, stack.into());
-                put_number(&mut self.fields, count);
-            }
-            self.append(tag::SAMPLES);
+        if !self.samples.is_empty() {
+            put_number(&mut self.block, tag::SAMPLES);
+            put_bytes(&mut self.block, &self.samples);
+            self.samples.clear();
         }
         if !self.block.is_empty() {
             self.sealed.extend((self.block.len() as u32).to_le_bytes());

@@ -6,10 +6,10 @@ mod invariants;
 
 use bidprof_format::wire::{put_bytes, put_number};
 use bidprof_format::{
-    BuildId, Ending, Frame, Info, MAX_DEPTH, MAX_SAMPLES, Object, ObjectKind, Progress, Segment,
-    Source, SourceKind, Writer,
+    BuildId, Digest, Ending, Fingerprint, Frame, Identity, Info, MAX_DEPTH, MAX_SAMPLES, Object,
+    ObjectKind, Progress, ReadError, Sample, Segment, Source, SourceKind, StackEnd, Task, Writer,
 };
-use invariants::{read_checked, wrap};
+use invariants::{read_checked, read_with_samples, wrap};
 
 const HEADER: usize = 12;
 
@@ -37,7 +37,9 @@ struct Written {
     file: Vec<u8>,
     objects: Vec<Object>,
     frames: Vec<Frame>,
-    stacks: Vec<(Vec<u32>, u64)>,
+    stacks: Vec<(Vec<u32>, StackEnd)>,
+    tasks: Vec<Task>,
+    samples: Vec<Sample>,
     progress: Progress,
 }
 
@@ -52,20 +54,49 @@ fn random_object(random: &mut Random) -> Object {
         address: random.number(),
         size: random.number(),
     });
+    let mut digest = || Digest(random.bytes(20).try_into().unwrap());
+    let known = Identity::Known(Fingerprint {
+        file: digest(),
+        code: digest(),
+    });
+    object.identity = [
+        Identity::Unstated,
+        Identity::Unread,
+        Identity::Ambiguous,
+        known,
+    ][random.below(4)];
     object
+}
+
+fn info() -> Info {
+    Info {
+        host: b"host".to_vec(),
+        labels: vec![(b"key".to_vec(), b"value".to_vec())],
+        ..Info::default()
+    }
+}
+
+fn source(are_waits: bool) -> Source {
+    Source {
+        kind: if are_waits {
+            SourceKind::OffCpu
+        } else {
+            SourceKind::Cycles
+        },
+        frequency: 999,
+        name: b"source".to_vec(),
+    }
 }
 
 fn write(seed: u64, steps: usize) -> Written {
     let (random, mut it) = (&mut Random(seed), Written::default());
-    let mut writer = Writer::new(&mut it.file, &Info::default());
-    let source = writer.source(&Source {
-        kind: SourceKind::Cycles,
-        frequency: 999,
-        name: b"cycles".to_vec(),
-    });
+    let mut writer = Writer::new(&mut it.file, &info());
+    let are_waits = seed % 2 == 1;
+    let source = writer.source(&source(are_waits));
+    writer.warning(b"warning");
     let name = writer.string(b"name");
     for _ in 0..steps {
-        match random.below(10) {
+        match random.below(12) {
             0 => {
                 it.objects.push(random_object(random));
                 writer.object(it.objects.last().unwrap());
@@ -82,15 +113,43 @@ fn write(seed: u64, steps: usize) -> Written {
             }
             3 if !it.frames.is_empty() => {
                 let frames = (0..random.below(40)).map(|_| random.below(it.frames.len()) as u32);
-                let frames: Vec<_> = frames.collect();
-                writer.stack(source, name, &frames);
-                it.stacks.push((frames, 0));
+                let mut frames: Vec<_> = frames.collect();
+                if let Some((last, _)) = it.stacks.last() {
+                    frames.extend(&last[random.below(last.len() + 1)..]);
+                }
+                let end = [StackEnd::Unknown, StackEnd::Whole, StackEnd::Stopped][random.below(3)];
+                writer.stack(source, name, end, &frames);
+                it.stacks.push((frames, end));
             }
             4 if random.below(9) == 0 => writer.flush(&it.progress).unwrap(),
-            _ if !it.stacks.is_empty() => {
-                let stack = random.below(it.stacks.len());
-                writer.sample(stack as u32);
-                it.stacks[stack].1 += 1;
+            5 if random.below(9) == 0 => {
+                it.tasks.push(Task {
+                    pid: random.number() as u32,
+                    tid: random.number() as u32,
+                    cgroup: (random.below(2) == 0).then_some(name),
+                });
+                writer.task(it.tasks.last().unwrap());
+            }
+            6 if !it.frames.is_empty() => {
+                let frame = random.below(it.frames.len());
+                it.frames[frame].symbol = (random.below(2) == 0).then_some(name);
+                writer.name(frame as u32, it.frames[frame].symbol);
+            }
+            _ if !it.stacks.is_empty() && !it.tasks.is_empty() => {
+                let stack = random.below(it.stacks.len()) as u32;
+                let task = random.below(it.tasks.len()) as u32;
+                let (time, wait) = (
+                    (random.number() >> 12) * 1000,
+                    (random.number() >> 30) * 1000,
+                );
+                writer.sample(stack, task, time, wait);
+                it.samples.push(Sample {
+                    stack,
+                    task: Some(task),
+                    time: Some(time),
+                    count: 1,
+                    weight: if are_waits { wait } else { 1 },
+                });
             }
             _ => it.progress.lost_samples += 1,
         }
@@ -103,11 +162,16 @@ fn write(seed: u64, steps: usize) -> Written {
 fn what_is_written_is_read() {
     for seed in 0..100 {
         let written = write(seed, 100 * seed as usize);
-        let read = read_checked(&written.file).unwrap();
+        let (read, samples) = read_with_samples(&written.file).unwrap();
+        assert_eq!((&samples, &read.tasks), (&written.samples, &written.tasks));
+        assert_eq!(
+            (&read.info, &read.warnings[0][..]),
+            (&info(), &b"warning"[..])
+        );
         let stacks = read
             .stacks
             .iter()
-            .map(|it| (read.frames_of(it).to_vec(), it.samples));
+            .map(|it| (read.frames_of(it).to_vec(), it.end));
         assert_eq!(stacks.collect::<Vec<_>>(), written.stacks);
         assert_eq!(
             (read.objects, read.frames),
@@ -156,22 +220,27 @@ fn a_second_recording_after_the_end_is_not_mixed_in() {
 fn random_records_keep_the_invariants() {
     let random = &mut Random(4);
     let mut with_samples = 0;
-    for _ in 0..100_000 {
-        let mut records = vec![2, 3, 0, 0, 0, 3, 1, 0, 8, 2, 0, 0];
+    for version in [1, 2].repeat(50_000) {
+        // A source, a string and a stack; in version 2 also a task.
+        let mut records = vec![2, 3, 0, 0, 0, 3, 1, 0];
+        records.extend(match version {
+            1 => &[8, 2, 0, 0][..],
+            _ => &[8, 4, 0, 0, 0, 0, 13, 3, 0, 0, 0],
+        });
         for _ in 0..random.below(6) {
             let fields: Vec<_> = (0..random.below(6))
                 .map(|_| random.below(3) as u8)
                 .collect();
-            records.push(random.below(12) as u8);
+            records.push(random.below(18) as u8);
             put_bytes(&mut records, &fields);
         }
-        with_samples += usize::from(read_checked(&wrap(&records)).unwrap().samples > 0);
+        with_samples += usize::from(read_checked(&wrap(version, &records)).unwrap().samples > 0);
     }
     assert!(with_samples > 100);
 }
 
 #[test]
-fn limits() {
+fn limits_of_version_1() {
     // A source, a string, an object and a frame; then a stack and its samples.
     let ending = |depth: usize, samples| {
         let mut records = vec![
@@ -183,10 +252,67 @@ fn limits() {
         records.push(9);
         put_bytes(&mut records, &fields);
         records.extend([11, 0]);
-        read_checked(&wrap(&records)).unwrap().ending
+        read_checked(&wrap(1, &records)).unwrap().ending
     };
     assert_eq!(ending(MAX_DEPTH, MAX_SAMPLES), Ending::Complete);
     assert_eq!(ending(MAX_DEPTH + 1, 1), Ending::Damaged(12));
     assert_eq!(ending(1, MAX_SAMPLES + 1), Ending::Damaged(12));
     assert_eq!(ending(1, u64::MAX), Ending::Damaged(12));
+}
+
+#[test]
+fn a_sample_takes_at_most_8_bytes() {
+    const SAMPLES: u64 = 100_000;
+    for are_waits in [false, true] {
+        let (random, mut file) = (&mut Random(5), Vec::new());
+        let mut writer = Writer::new(&mut file, &Info::default());
+        let (source, name) = (writer.source(&source(are_waits)), writer.string(b""));
+        for id in 0..100 {
+            writer.task(&Task {
+                pid: id,
+                tid: id,
+                cgroup: None,
+            });
+        }
+        for _ in 0..1000 {
+            writer.stack(source, name, StackEnd::Whole, &[]);
+        }
+        for sample in 0..SAMPLES {
+            let (stack, task) = (random.below(1000) as u32, random.below(100) as u32);
+            let wait = random.below(10_000_000) as u64;
+            writer.sample(stack, task, sample * 1_001_001, wait);
+            if sample % 250 == 0 {
+                writer.flush(&Progress::default()).unwrap();
+            }
+        }
+        writer.finish(&Progress::default()).unwrap();
+        assert_eq!(read_checked(&file).unwrap().samples, SAMPLES);
+        assert!(file.len() as u64 <= 8 * SAMPLES, "{}", file.len());
+    }
+}
+
+#[test]
+fn a_small_file_that_asks_for_gigabytes_is_refused() {
+    let mut file = Vec::new();
+    let mut writer = Writer::new(&mut file, &Info::default());
+    let (source, thread) = (writer.source(&source(false)), writer.string(b""));
+    let object = writer.object(&Object::new(ObjectKind::Anonymous, None, b""));
+    let frame = writer.frame(&Frame {
+        object,
+        offset: 0,
+        raw: true,
+        return_address: false,
+        symbol: None,
+    });
+    assert!(!writer.is_nearly_full());
+    for _ in 0..270_000 {
+        writer.stack(source, thread, StackEnd::Whole, &[frame; MAX_DEPTH]);
+    }
+    assert!(writer.is_nearly_full());
+    writer.finish(&Progress::default()).unwrap();
+    assert!(file.len() < 2 << 20);
+    assert!(matches!(
+        bidprof_format::read(&file[..]),
+        Err(ReadError::TooLarge)
+    ));
 }

@@ -2,8 +2,9 @@
 
 //! The few facts that bidprof needs of an ELF file.
 
+use std::cell::Cell;
 use std::fs::{self, File};
-use std::io::{self, Seek};
+use std::io;
 use std::ops::Range;
 
 use anyhow::{Context, Result, bail};
@@ -16,6 +17,42 @@ pub use crate::files::open_regular as open;
 
 /// Notes are small. A file that claims more is not read into memory.
 const MAX_NOTES: u64 = 1 << 20;
+/// The headers, section names and notes of one file. Real programs have a few KiB.
+pub const MAX_HEADERS: u64 = 4 << 20;
+const MAX_SEGMENTS: usize = 256;
+
+/// Reads until the limit is spent: `ReadCache` keeps all that it was ever asked for.
+#[derive(Clone, Copy)]
+struct Limited<'a> {
+    cache: &'a ReadCache<&'a File>,
+    asked: &'a Cell<u64>,
+}
+
+impl Limited<'_> {
+    fn spend(self, bytes: u64) -> Result<(), ()> {
+        // Each read also costs a system call and an entry in the cache.
+        self.asked
+            .set(self.asked.get().saturating_add(bytes.max(64)));
+        (self.asked.get() <= MAX_HEADERS).then_some(()).ok_or(())
+    }
+}
+
+impl<'a> ReadRef<'a> for Limited<'a> {
+    fn len(self) -> Result<u64, ()> {
+        self.cache.len()
+    }
+
+    fn read_bytes_at(self, offset: u64, size: u64) -> Result<&'a [u8], ()> {
+        self.spend(size)?;
+        self.cache.read_bytes_at(offset, size)
+    }
+
+    fn read_bytes_at_until(self, range: Range<u64>, delimiter: u8) -> Result<&'a [u8], ()> {
+        self.spend(0)?;
+        let bytes = self.cache.read_bytes_at_until(range, delimiter)?;
+        self.spend(bytes.len() as u64).map(|()| bytes)
+    }
+}
 
 /// The best names that a file has.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,12 +72,29 @@ pub struct Elf {
     /// It holds symbols for some code, but not the code.
     pub is_debug_file: bool,
     pub detail: Detail,
+    /// Where the machine code is, section by section. Empty in a debug file.
+    pub code: Vec<Segment>,
+    /// Its headers pass [`MAX_HEADERS`], so its sections are not all known.
+    #[allow(dead_code)]
+    pub is_oversized: bool,
 }
 
 impl Elf {
     /// Reads rather than maps, so a file that shrinks meanwhile is only an error.
     pub fn read(file: &File) -> Result<Self> {
-        Self::parse(&ReadCache::new(file))
+        let (cache, asked) = (&ReadCache::new(file), &Cell::new(0));
+        let facts = Self::parse(Limited { cache, asked });
+        let is_oversized = asked.get() > MAX_HEADERS;
+        match facts {
+            Err(_) if is_oversized => bail!(
+                "its ELF headers pass the limit of {} MiB",
+                MAX_HEADERS >> 20
+            ),
+            facts => Ok(Self {
+                is_oversized,
+                ..facts?
+            }),
+        }
     }
 
     pub fn parse<'a>(data: impl ReadRef<'a>) -> Result<Self> {
@@ -58,7 +112,9 @@ impl Elf {
         let mut facts = Self::default();
 
         for segment in header.program_headers(endian, data)? {
-            if segment.p_type(endian) == elf::PT_LOAD && segment.p_flags(endian) & elf::PF_X != 0 {
+            let is_code =
+                segment.p_type(endian) == elf::PT_LOAD && segment.p_flags(endian) & elf::PF_X != 0;
+            if is_code && facts.segments.len() < MAX_SEGMENTS {
                 facts.segments.push(Segment {
                     offset: segment.p_offset(endian).into(),
                     address: segment.p_vaddr(endian).into(),
@@ -83,6 +139,11 @@ impl Elf {
             if section.sh_flags(endian).into() & u64::from(elf::SHF_EXECINSTR) != 0 {
                 facts.code_sections.push(start..start.saturating_add(size));
                 facts.is_debug_file |= !has_content;
+                facts.code.extend(has_content.then(|| Segment {
+                    offset: section.sh_offset(endian).into(),
+                    address: start,
+                    size,
+                }));
             }
             if facts.id.is_none() && size <= MAX_NOTES {
                 facts.id = find_id(endian, section.notes(endian, data).ok().flatten());
@@ -119,20 +180,32 @@ pub fn kernel_id() -> Result<BuildId> {
 }
 
 /// Stands in for the build ID of a file that has none.
-pub fn content_id(mut file: &File) -> io::Result<BuildId> {
-    struct Hasher(sha1_smol::Sha1);
-    impl io::Write for Hasher {
-        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-            self.0.update(bytes);
-            Ok(bytes.len())
-        }
-        fn flush(&mut self) -> io::Result<()> {
-            Ok(())
-        }
-    }
+pub fn content_id(file: &File) -> io::Result<BuildId> {
+    let digest = super::fingerprint::file_digest(file)?;
+    Ok(BuildId::new(&digest.0).expect("a SHA-1 has 20 bytes"))
+}
 
-    let mut hasher = Hasher(sha1_smol::Sha1::new());
-    file.rewind()?;
-    io::copy(&mut file, &mut hasher)?;
-    Ok(BuildId::new(&hasher.0.digest().bytes()).expect("a SHA-1 has 20 bytes"))
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::FileExt;
+
+    use super::*;
+
+    #[test]
+    fn a_huge_section_table_is_not_read() {
+        let mut program = fs::read("/bin/true").unwrap();
+        let honest = Elf::parse(&*program).unwrap();
+        let table = program.len().next_multiple_of(4096) as u64;
+        program[0x28..0x30].copy_from_slice(&table.to_ne_bytes());
+        program[0x3c..0x40].copy_from_slice([0, 1].map(u16::to_ne_bytes).as_flattened());
+        let file = tempfile::tempfile().unwrap();
+        file.write_all_at(&program, 0).unwrap();
+        file.write_all_at(&30_000_000u64.to_ne_bytes(), table + 32)
+            .unwrap();
+        file.set_len(2 << 30).unwrap();
+
+        let read = Elf::read(&file).unwrap();
+        assert_eq!((read.id, read.segments), (honest.id, honest.segments));
+        assert!(read.is_oversized && read.code_sections.is_empty() && !honest.is_oversized);
+    }
 }

@@ -4,6 +4,8 @@
 
 pub mod binaries;
 pub mod elf;
+#[allow(dead_code)]
+pub mod fingerprint;
 pub mod kallsyms;
 pub mod mapped_file;
 pub mod store;

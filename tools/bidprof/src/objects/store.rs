@@ -23,6 +23,23 @@ pub fn tree_path(root: &Path, id: &BuildId) -> PathBuf {
     root.join(".build-id").join(&id[..2]).join(&id[2..])
 }
 
+/// All that the tree under `root` has for this ID: files that were run, and their debug files.
+#[allow(dead_code)]
+pub fn entries(root: &Path, id: &BuildId) -> Vec<PathBuf> {
+    let plain = tree_path(root, id);
+    let folder = plain.parent().and_then(|folder| fs::read_dir(folder).ok());
+    let paths = folder
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path());
+    let mut paths: Vec<_> = paths
+        .filter(|path| path.with_extension("").with_extension("") == plain)
+        .collect();
+    paths.sort();
+    paths
+}
+
 pub struct Store {
     pub root: PathBuf,
     owner: Option<Invoker>,

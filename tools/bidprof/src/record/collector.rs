@@ -5,7 +5,7 @@
 use std::fs::File;
 use std::rc::Rc;
 
-use bidprof_format::{Frame, Object, ObjectKind, Source, Writer};
+use bidprof_format::{Frame, Object, ObjectKind, Source, StackEnd, Task, Writer};
 use foldhash::HashMap;
 
 use super::user_frames::UserFrames;
@@ -29,6 +29,7 @@ pub struct Collector {
     kernel: u32,
 
     strings: HashMap<Vec<u8>, u32>,
+    tasks: HashMap<Task, u32>,
     /// By address, and whether it is a return address.
     kernel_frames: HashMap<(u64, bool), u32>,
     /// The last sample's thread name, and its string.
@@ -59,6 +60,7 @@ impl Collector {
             binaries,
             kernel_symbols,
             strings: HashMap::default(),
+            tasks: HashMap::default(),
             kernel_frames: HashMap::default(),
             thread: None,
             stacks: HashMap::default(),
@@ -177,11 +179,22 @@ impl Collector {
         }
 
         let index = self.stacks.get(&stack[..]).copied().unwrap_or_else(|| {
-            let index = self.writer.stack(stack[0], stack[1], &stack[2..]);
+            let index = self
+                .writer
+                .stack(stack[0], stack[1], StackEnd::Unknown, &stack[2..]);
             self.stacks.insert(stack[..].into(), index);
             index
         });
-        self.writer.sample(index);
+        let task = Task {
+            pid: sample.pid,
+            tid: sample.pid,
+            cgroup: None,
+        };
+        let task = *self
+            .tasks
+            .entry(task)
+            .or_insert_with(|| self.writer.task(&task));
+        self.writer.sample(index, task, 0, 0);
         self.samples += 1;
         self.stack = stack;
     }

@@ -163,5 +163,7 @@ fn info(target: &Target) -> Info {
         page_size: rustix::param::page_size() as u64,
         subject: target.to_string().into_bytes(),
         kernel_release: rustix::system::uname().release().to_bytes().to_vec(),
+        host: rustix::system::uname().nodename().to_bytes().to_vec(),
+        labels: Vec::new(),
     }
 }

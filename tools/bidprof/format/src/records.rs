@@ -1,0 +1,318 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Decodes the records of a block, of either version.
+
+use crate::model::{
+    BuildId, Digest, Ending, Fingerprint, Frame, Identity, Object, ObjectKind, Progress, Recording,
+    Sample, Segment, Source, SourceKind, Stack, StackEnd, Task, Unit,
+};
+use crate::wire::{Fields, after_step};
+use crate::{MAX_DEPTH, MAX_SAMPLES, MAX_TABLE_BYTES, MAX_WEIGHT, TICK_NS, frame_flag, tag};
+
+/// What an allocator adds to a small allocation, at most.
+pub(crate) const ALLOCATION_OVERHEAD: usize = 32;
+
+/// Grants the tables their memory. A few bytes of a file can ask for thousands.
+#[derive(Default)]
+pub(crate) struct Room {
+    used: usize,
+    pub is_exhausted: bool,
+}
+
+impl Room {
+    fn reserve<T>(&mut self, table: &mut Vec<T>, more: usize) -> Option<()> {
+        self.used += more * size_of::<T>();
+        self.is_exhausted = self.used > MAX_TABLE_BYTES || table.try_reserve(more).is_err();
+        (!self.is_exhausted).then_some(())
+    }
+
+    fn push<T>(&mut self, table: &mut Vec<T>, entry: T) -> Option<()> {
+        self.reserve(table, 1)?;
+        table.push(entry);
+        Some(())
+    }
+
+    fn text(&mut self, fields: &mut Fields<'_>) -> Option<Vec<u8>> {
+        let (bytes, mut text) = (fields.bytes()?, Vec::new());
+        self.used += ALLOCATION_OVERHEAD;
+        self.reserve(&mut text, bytes.len())?;
+        text.extend_from_slice(bytes);
+        Some(text)
+    }
+}
+
+/// Each method gives `None` for malformed input, or when the room is exhausted.
+#[derive(Default)]
+pub(crate) struct Decoder {
+    pub recording: Recording,
+    pub samples: Vec<Sample>,
+    pub room: Room,
+    /// Those of the last sample.
+    task: Option<u32>,
+    ticks: u64,
+}
+
+impl Decoder {
+    pub fn new(version: u32) -> Self {
+        let mut decoder = Self::default();
+        decoder.recording.version = version;
+        decoder
+    }
+
+    fn is_first_version(&self) -> bool {
+        self.recording.version == 1
+    }
+
+    pub fn block(&mut self, block: &[u8]) -> Option<()> {
+        let mut records = Fields(block);
+        while !records.is_empty() {
+            let tag = records.number()?;
+            self.record(tag, &mut Fields(records.bytes()?))?;
+        }
+        Some(())
+    }
+
+    fn record(&mut self, tag: u64, fields: &mut Fields<'_>) -> Option<()> {
+        let is_first_version = self.is_first_version();
+        let Self {
+            recording, room, ..
+        } = self;
+        match tag {
+            tag::INFO => self.info(fields)?,
+            tag::SOURCE => self.source(fields)?,
+            tag::STRING => {
+                let text = room.text(fields)?;
+                room.push(&mut recording.strings, text)?;
+            }
+            tag::OBJECT => self.object(fields)?,
+            tag::SEGMENTS => self.segments(fields)?,
+            tag::IMAGE => {
+                let object = fields.index(recording.objects.len())?;
+                recording.objects[object as usize].image = room.text(fields)?;
+            }
+            tag::FRAME => self.frame(fields)?,
+            tag::STACK => self.stack(fields)?,
+            tag::SAMPLES if is_first_version => self.counts(fields)?,
+            tag::SAMPLES => self.timed_samples(fields)?,
+            tag::PROGRESS => recording.progress = progress(fields)?,
+            tag::END => recording.ending = Ending::Complete,
+            _ if is_first_version => {}
+            tag::LABEL => {
+                let label = (room.text(fields)?, room.text(fields)?);
+                room.push(&mut recording.info.labels, label)?;
+            }
+            tag::TASK => {
+                let task = Task {
+                    pid: fields.number()?.try_into().ok()?,
+                    tid: fields.number()?.try_into().ok()?,
+                    cgroup: fields.optional_index(recording.strings.len())?,
+                };
+                room.push(&mut recording.tasks, task)?;
+            }
+            tag::IDENTITY => self.identity(fields)?,
+            tag::NAME => {
+                let frame = fields.index(recording.frames.len())?;
+                recording.frames[frame as usize].symbol =
+                    fields.optional_index(recording.strings.len())?;
+            }
+            tag::WARNING => {
+                let text = room.text(fields)?;
+                room.push(&mut recording.warnings, text)?;
+            }
+            _ => {}
+        }
+        Some(())
+    }
+
+    fn info(&mut self, fields: &mut Fields<'_>) -> Option<()> {
+        let has_host = !self.is_first_version();
+        let info = &mut self.recording.info;
+        info.start_time = fields.number()?;
+        info.page_size = fields.number()?;
+        info.subject = self.room.text(fields)?;
+        info.kernel_release = self.room.text(fields)?;
+        if has_host {
+            info.host = self.room.text(fields)?;
+        }
+        Some(())
+    }
+
+    fn source(&mut self, fields: &mut Fields<'_>) -> Option<()> {
+        use SourceKind::{CpuClock, Cycles, OffCpu, Probe};
+        let kinds = [CpuClock, Cycles, Probe, OffCpu];
+        let source = Source {
+            kind: fields.one_of(&kinds[..kinds.len() - usize::from(self.is_first_version())])?,
+            frequency: fields.number()?,
+            name: self.room.text(fields)?,
+        };
+        if !self.recording.sources.is_empty() && source.kind.unit() != self.recording.unit() {
+            return None;
+        }
+        self.room.push(&mut self.recording.sources, source)
+    }
+
+    fn object(&mut self, fields: &mut Fields<'_>) -> Option<()> {
+        use ObjectKind::{Anonymous, File, HashedFile, Kernel};
+        let kind = fields.one_of(&[File, HashedFile, Kernel, Anonymous])?;
+        let id = match &self.room.text(fields)?[..] {
+            [] => None,
+            bytes => Some(BuildId::new(bytes)?),
+        };
+        let mut object = Object::new(kind, id, b"");
+        object.path = self.room.text(fields)?;
+        object.mapped_offset = fields.number()?.checked_sub(1);
+        self.room.push(&mut self.recording.objects, object)
+    }
+
+    fn identity(&mut self, fields: &mut Fields<'_>) -> Option<()> {
+        let object = fields.index(self.recording.objects.len())?;
+        let object = &mut self.recording.objects[object as usize];
+        let digest = |fields: &mut Fields<'_>| fields.bytes()?.try_into().ok().map(Digest);
+        object.identity = match fields.number()? {
+            0 => Identity::Unread,
+            1 => Identity::Ambiguous,
+            2 => {
+                let (file, code) = (digest(fields)?, digest(fields)?);
+                if object.kind == ObjectKind::HashedFile {
+                    object.id = BuildId::new(&file.0);
+                }
+                Identity::Known(Fingerprint { file, code })
+            }
+            _ => return None,
+        };
+        Some(())
+    }
+
+    fn segments(&mut self, fields: &mut Fields<'_>) -> Option<()> {
+        let object = fields.index(self.recording.objects.len())?;
+        let mut segments = Vec::new();
+        while !fields.is_empty() {
+            let segment = Segment {
+                offset: fields.number()?,
+                address: fields.number()?,
+                size: fields.number()?,
+            };
+            self.room.push(&mut segments, segment)?;
+        }
+        segments.shrink_to_fit();
+        self.recording.objects[object as usize].segments = segments;
+        Some(())
+    }
+
+    fn frame(&mut self, fields: &mut Fields<'_>) -> Option<()> {
+        let object = fields.index(self.recording.objects.len())?;
+        let (offset, flags) = (fields.number()?, fields.number()?);
+        let frame = Frame {
+            object,
+            offset,
+            raw: flags & frame_flag::RAW != 0,
+            return_address: flags & frame_flag::RETURN_ADDRESS != 0,
+            symbol: fields.optional_index(self.recording.strings.len())?,
+        };
+        self.room.push(&mut self.recording.frames, frame)
+    }
+
+    fn stack(&mut self, fields: &mut Fields<'_>) -> Option<()> {
+        use StackEnd::{Stopped, TablesUnread, TooDeep, Unknown, Whole};
+        let is_first_version = self.is_first_version();
+        let Self {
+            recording, room, ..
+        } = self;
+        let source = fields.index(recording.sources.len())?;
+        let thread = fields.index(recording.strings.len())?;
+        let (mut end, mut shared) = (Unknown, 0..0);
+        if !is_first_version {
+            end = fields.one_of(&[Unknown, Whole, TooDeep, TablesUnread, Stopped])?;
+            let last = recording.stacks.last().map_or(0..0, |it| it.frames.clone());
+            shared = last.end - fields.index(last.len() + 1)? as usize..last.end;
+        }
+
+        let start = recording.stack_frames.len();
+        while !fields.is_empty() {
+            if recording.stack_frames.len() - start + shared.len() == MAX_DEPTH {
+                return None;
+            }
+            room.push(
+                &mut recording.stack_frames,
+                fields.index(recording.frames.len())?,
+            )?;
+        }
+        room.reserve(&mut recording.stack_frames, shared.len())?;
+        recording.stack_frames.extend_from_within(shared);
+        let stack = Stack {
+            source,
+            thread,
+            end,
+            samples: 0,
+            weight: 0,
+            frames: start..recording.stack_frames.len(),
+        };
+        room.push(&mut recording.stacks, stack)
+    }
+
+    fn counts(&mut self, fields: &mut Fields<'_>) -> Option<()> {
+        while !fields.is_empty() {
+            let stack = fields.index(self.recording.stacks.len())?;
+            let count = fields.number()?;
+            if count > 0 {
+                self.add(Sample {
+                    stack,
+                    task: None,
+                    time: None,
+                    count,
+                    weight: count,
+                })?;
+            }
+        }
+        Some(())
+    }
+
+    fn timed_samples(&mut self, fields: &mut Fields<'_>) -> Option<()> {
+        let are_waits = self.recording.unit() == Unit::Nanoseconds;
+        while !fields.is_empty() {
+            let stack_and_flag = fields.index(2 * self.recording.stacks.len())?;
+            if stack_and_flag & 1 != 0 {
+                self.task = Some(fields.index(self.recording.tasks.len())?);
+            }
+            self.ticks = after_step(self.ticks, fields.number()?);
+            let end = self.ticks.checked_mul(TICK_NS)?;
+            let wait = if are_waits {
+                fields.number()?.checked_mul(TICK_NS)?
+            } else {
+                0
+            };
+            self.add(Sample {
+                stack: stack_and_flag >> 1,
+                task: Some(self.task?),
+                time: Some(end.checked_sub(wait)?),
+                count: 1,
+                weight: if are_waits { wait } else { 1 },
+            })?;
+        }
+        Some(())
+    }
+
+    fn add(&mut self, sample: Sample) -> Option<()> {
+        let recording = &mut self.recording;
+        if sample.count > MAX_SAMPLES - recording.samples
+            || sample.weight > MAX_WEIGHT - recording.weight
+        {
+            return None;
+        }
+        recording.samples += sample.count;
+        recording.weight += sample.weight;
+        let stack = &mut recording.stacks[sample.stack as usize];
+        stack.samples += sample.count;
+        stack.weight += sample.weight;
+        self.samples.push(sample);
+        Some(())
+    }
+}
+
+fn progress(fields: &mut Fields<'_>) -> Option<Progress> {
+    Some(Progress {
+        duration: fields.number()?,
+        lost_samples: fields.number()?,
+        lost_events: fields.number()?,
+    })
+}
