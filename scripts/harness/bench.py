@@ -14,6 +14,8 @@ from .settings import REPO, Settings
 
 # Random addresses would change the shape of the VMA tree, and so the counts.
 STEADY = ("nokaslr", "norandmaps")
+# Writable, and gone after the boot.
+ON_9P = "/run/job"
 
 
 class Guest(enum.Enum):
@@ -36,6 +38,7 @@ class Part:
 PARTS = (
     Part("share", "share", Guest.REAL_TIME, bench_tables.share),
     Part("overhead", "overhead", Guest.COUNTING, bench_tables.overhead, timed=True),
+    Part("shapes", "shapes", Guest.COUNTING, bench_tables.shapes, timed=True),
     Part("cost", "cost", Guest.COUNTING, bench_tables.cost, timed=True),
     Part("writer", "writer", Guest.REAL_TIME, bench_tables.writer),
     Part("writer", "writer-sampled", Guest.COUNTING, bench_tables.writer_sampled),
@@ -67,7 +70,7 @@ def _measure(chosen: Settings, guest: Guest, parts: list[Part]) -> dict[str, Fig
     arguments = " ".join(part.argument for part in parts)
     boot = dataclasses.replace(
         chosen,
-        command=f'"$KSELFTEST/build_id/bench/bench" {arguments}',
+        command=f'BENCH_REMOTE={ON_9P} "$KSELFTEST/build_id/bench/bench" {arguments}',
         icount=guest is Guest.COUNTING,
         cpus=2,
         kernel_options=(*STEADY, *chosen.kernel_options),

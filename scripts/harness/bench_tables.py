@@ -75,33 +75,61 @@ def share(c: Comparison) -> list[str]:
     return [table("Samples with all 8 frames resolved, on two CPUs:", header, rows)]
 
 
-def cost(c: Comparison) -> list[str]:
-    def main_cells(row: str) -> list[str]:
-        old, on, off = c.old(row, "lookup"), c.new(row, "lookup"), c.new(row, "cache off")
-        walk = _cell(c.new(row, "walk"))
-        return [walk, _cell(old), _cell(on), _times(old, on), _cell(off), _times(old, off)]
+def _against(value: float, limit: float) -> str:
+    """The share of its limit that a figure takes, and whether that is too much."""
+    return _cell(100 * value / limit, "{:.0f}%") + (" MISSED" if value > limit else "")
 
-    def fallback_cells(row: str) -> list[str]:
-        old, on, off = c.old(row, "lookup"), c.new(row, "mmap_lock"), c.new(row, "both off")
-        return [_cell(old), _cell(on), _times(old, on), _cell(off), _times(old, off)]
 
-    def rows(mappings: str, cells: Callable[[str], list[str]]) -> list[list[str]]:
-        shapes = (row.split("/") for row in c.rows)
-        return [[shape, *cells(f"{n}/{shape}")] for n, shape in shapes if n == mappings]
+def shapes(c: Comparison) -> list[str]:
+    def cached(row: str) -> list[str]:
+        walk, old = c.new(row, "walk"), c.old(row, "after mmap")
+        repeated, changed = c.new(row, "repeated"), c.new(row, "after mmap")
+        return [
+            row,
+            *map(_cell, (c.new(row, "frames"), walk, old, repeated)),
+            _against(repeated, walk),
+            _cell(changed),
+            _against(changed, old / 3),
+        ]
 
-    sizes = list(dict.fromkeys(row.split("/")[0] for row in c.rows))
-    header = [c.old_name, c.new_name, "gain", "cache off", "gain"]
-    tables = [
+    def uncached(row: str) -> list[str]:
+        cells = [row]
+        for column in ("cache off", "remote", "memfd"):
+            old, new = c.old(row, column), c.new(row, column)
+            cells += [_cell(old), _cell(new), _against(new, old)]
+        return cells
+
+    old, share = c.old_name, f"of {c.old_name}"
+    return [
         table(
-            f"One stack in a process with {int(mappings):,} mappings: the walk, and the lookup on "
-            f"top of it. Taken with interrupts off, any deferred release included ({c.unit}):",
-            ["stack", "walk", *header],
-            rows(mappings, main_cells),
-        )
-        for mappings in sizes
+            "One stack: the walk, and the lookup on top of it, with interrupts off and any "
+            "deferred release included. A repeated stack should cost no more than its walk, and "
+            f"one just after an mmap no more than a third of {old} ({c.unit}):",
+            ["stack", "frames", "walk", old, "repeated", "of walk", "after mmap", f"{share}/3"],
+            map(cached, c.rows),
+        ),
+        table(
+            f"Where the cache does not apply, it should cost no more than {old} does on the same "
+            f"files ({c.unit}):",
+            ["stack", old, "cache off", share, old, "9p", share, old, "memfd", share],
+            map(uncached, c.rows),
+        ),
     ]
-    caption = f"The lookup with ``vma_lock`` at 0, and {int(sizes[0]):,} mappings ({c.unit}):"
-    return [*tables, table(caption, ["stack", *header], rows(sizes[0], fallback_cells))]
+
+
+def cost(c: Comparison) -> list[str]:
+    def one(caption: str, *columns: str) -> str:
+        rows = (
+            [row, _cell(c.old(row, columns[0])), *(_cell(c.new(row, name)) for name in columns)]
+            for row in c.rows
+            if columns[0] in c.new_figures[row]
+        )
+        return table(f"{caption} ({c.unit}):", ["stack", c.old_name, *columns], rows)
+
+    return [
+        one("The lookup among 10,000 mappings", "repeated", "after mmap", "cache off"),
+        one("The lookup with ``vma_lock`` at 0, then the cache too", "mmap_lock", "both off"),
+    ]
 
 
 def _losses(c: Comparison, caption: str) -> list[str]:

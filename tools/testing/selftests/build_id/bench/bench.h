@@ -36,6 +36,7 @@ static inline uint64_t clock_ns(void)
 void bench_cost(void);
 void bench_overhead(void);
 void bench_scale(void);
+void bench_shapes(void);
 void bench_share(void);
 void bench_sizes(void);
 void bench_worst(void);

@@ -5,85 +5,101 @@
 #include "bench.h"
 #include "lib/kernel.h"
 #include "sampler.h"
+#include "scene.h"
 
-#define REPEATS 31
-#define FILES_MAX 16
+/* Stacks taken for each figure: all the same one, or a recording's in turn. */
+#define TAKEN_MIN 31
+#define REPEATS_MIN 5
 
-static const struct shape {
+/* A list of these ends with one that has no name. */
+struct condition {
 	const char *name;
-	unsigned int frames, files, run;
-} shapes[] = {
-	{ "8 frames, 1 file", 8, 1, 1 },
-	{ "32 frames, 4 files, in runs of 4", 32, 4, 4 },
-	{ "32 frames, 4 files, interleaved", 32, 4, 1 },
-	{ "127 frames, 16 files, interleaved", 127, FILES_MAX, 1 },
-};
-
-static const struct knobs {
-	const char *name;
+	enum history history;
 	bool vma_lock, cache;
-} settings[] = {
-	{ "lookup", true, true },
-	{ "mmap_lock", false, true },
-	{ "cache off", true, false },
-	{ "both off", false, false },
 };
 
-static void measure(const struct shape *shape, const struct mapping *libraries, const char *row,
-		    const struct knobs *knobs)
+static void measure(const char *row, const struct scene *scene, enum storage storage,
+		    const struct condition *condition)
 {
-	struct mapping used[FILES_MAX];
-	struct stack stack;
+	const unsigned int repeats = scene->count > 1 ? REPEATS_MIN : TAKEN_MIN;
+	const bool cached = condition->cache && has_cache() && storage == ON_DISK;
+	double nothing, walk, lookup;
+	long frames = 0;
 
-	for (unsigned int i = 0; i < shape->files; i++)
-		used[i] = libraries[i * FILES_MAX / shape->files];
-	stack_start_in(&stack, used);
-	stack_extend(&stack, shape->frames - 1, used, shape->files, shape->run);
-
-	if (knobs == settings)
-		report(row, "walk", stack_cost(&stack, WORK_WALK, REPEATS) -
-				    stack_cost(&stack, WORK_NONE, REPEATS));
+	for (unsigned int i = 0; i < scene->count; i++)
+		frames += scene->stacks[i].depth;
+	set_knobs(condition->vma_lock, condition->cache);
+	nothing = stacks_cost(scene->stacks, scene->count, WORK_NONE, UNCHANGED, repeats);
+	walk = stacks_cost(scene->stacks, scene->count, WORK_WALK, UNCHANGED, repeats);
 	stats_mark();
-	report(row, knobs->name, lookup_cost(&stack, REPEATS));
+	lookup = stacks_cost(scene->stacks, scene->count, WORK_LOOKUP, condition->history, repeats);
+
+	report(row, "frames", (double)frames / scene->count);
+	report(row, "walk", walk - nothing);
+	report(row, condition->name, lookup - walk);
 
 	/* The figure must be that of the way which it is named for. */
-	expect_growth(knobs->vma_lock ? "frames_vma_lock" : "frames_mmap_lock",
-		      REPEATS * shape->frames);
-	expect_growth(knobs->cache && has_cache() ? "frames_cache" : "frames_page_cache",
-		      REPEATS * shape->frames);
-	expect_growth("deferred_mmap_unlocks", knobs->vma_lock ? 0 : REPEATS);
+	expect_growth(cached ? "frames_cache" : "frames_page_cache", repeats * frames);
+	expect_growth("deferred_mmap_unlocks", condition->vma_lock ? 0 : repeats * scene->count);
+	if (!condition->vma_lock)
+		expect_growth("frames_mmap_lock", repeats * frames);
+	else if (!cached || condition->history == AFTER_MMAP)
+		expect_growth("frames_vma_lock", repeats * frames);
 }
 
-static void measure_process(unsigned int mappings)
+static void measure_shape(const struct shape *shape, enum storage storage, unsigned int mappings,
+			  const struct condition *condition)
 {
-	struct mapping libraries[FILES_MAX];
+	const struct scene *scene;
 
 	set_knobs(true, true);
-	/* Loads the program now, since that maps memory too. */
-	sample_count();
-	libraries_spread(libraries, FILES_MAX, mappings);
-	for (size_t i = 0; i < (has_stats() ? ARRAY_SIZE(settings) : 1); i++) {
+	scene = scene_create(shape, storage, mappings);
+	for (; condition->name; condition++)
 		/* PREEMPT_RT forbids mmap_lock with interrupts off. */
-		if (!settings[i].vma_lock && is_preempt_rt())
-			continue;
-		set_knobs(settings[i].vma_lock, settings[i].cache);
-		for (size_t j = 0; j < ARRAY_SIZE(shapes); j++)
-			measure(&shapes[j], libraries, text("%u/%s", mappings, shapes[j].name),
-				&settings[i]);
-	}
+		if (condition->vma_lock || !is_preempt_rt())
+			measure(shape->name, scene, storage, condition);
 }
 
-void bench_cost(void)
+static void measure_shapes(enum storage storage, unsigned int mappings, bool recordings,
+			   const struct condition *conditions)
 {
-	static const unsigned int mappings[] = { 100, 10000 };
+	/* Loads the program once for all the processes. */
+	sample_count();
+	for (const struct shape *shape = shapes; shape->name; shape++) {
+		pid_t child;
 
-	for (size_t i = 0; i < ARRAY_SIZE(mappings); i++) {
-		pid_t child = spawn();
-
+		if (shape->recording && !recordings)
+			continue;
+		child = spawn();
 		if (!child) {
-			measure_process(mappings[i]);
+			measure_shape(shape, storage, mappings, conditions);
 			exit(0);
 		}
 		wait_for_success(child);
 	}
+}
+
+/* Turning the cache off empties it, so those conditions come last. */
+#define CONDITIONS(...) ((const struct condition[]){ __VA_ARGS__, {} })
+
+void bench_shapes(void)
+{
+	measure_shapes(ON_DISK, 100, true, CONDITIONS(
+		{ "repeated", UNCHANGED, true, true },
+		{ "after mmap", AFTER_MMAP, true, true },
+		{ "cache off", UNCHANGED, true, false }));
+	measure_shapes(IN_MEMFD, 100, true, CONDITIONS({ "memfd", UNCHANGED, true, true }));
+	if (getenv(REMOTE_VARIABLE))
+		measure_shapes(REMOTE, 100, true, CONDITIONS({ "remote", UNCHANGED, true, true }));
+}
+
+void bench_cost(void)
+{
+	measure_shapes(ON_DISK, 100, true, CONDITIONS(
+		{ "mmap_lock", UNCHANGED, false, true },
+		{ "both off", UNCHANGED, false, false }));
+	measure_shapes(ON_DISK, 10000, false, CONDITIONS(
+		{ "repeated", UNCHANGED, true, true },
+		{ "after mmap", AFTER_MMAP, true, true },
+		{ "cache off", UNCHANGED, true, false }));
 }

@@ -4,6 +4,8 @@
  *
  * Measures the running kernel, whichever build ID lookup it has. Fails if a frame
  * is wrong, or if one whose cost is measured is not resolved.
+ *
+ * BENCH_REMOTE may name a writable directory on 9p, NFS or FUSE, for `shapes`.
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -19,6 +21,7 @@ static const struct section {
 	{ "cost", bench_cost },
 	{ "overhead", bench_overhead },
 	{ "scale", bench_scale },
+	{ "shapes", bench_shapes },
 	{ "share", bench_share },
 	{ "sizes", bench_sizes },
 	{ "worst", bench_worst },

@@ -9,8 +9,6 @@
 #include "sampler.h"
 #include "sample.skel.h"
 
-#define REPEATS_MAX 101
-
 static struct bpf_link *source;
 
 static struct sample *program(void)
@@ -23,37 +21,51 @@ static struct sample *program(void)
 	return loaded;
 }
 
-double stack_cost(const struct stack *stack, enum work work, unsigned int repeats)
+static double stack_cost(const struct stack *stack, enum work work)
 {
 	/* An ignored signal passes this tracepoint under siglock, and does nothing else. */
 	const long call[7] = { SYS_kill, getpid(), SIGURG };
 	struct sample__bss *shared = program()->bss;
-	double costs[REPEATS_MAX];
+	double cost;
+
+	shared->work = work;
+	shared->depth = stack->depth;
+	shared->stack_bytes = 0;
+	cost = TIMED(stack->call(&stack->chain, call));
+	shared->work = WORK_NONE;
+	if (work == WORK_WALK)
+		CHECK_EQUAL(shared->stack_bytes, stack->depth * sizeof(__u64));
+	if (work == WORK_LOOKUP) {
+		CHECK_EQUAL(shared->stack_bytes, stack->depth * sizeof(shared->stack[0]));
+		CHECK(stack_is_resolved(stack, shared->stack));
+	}
+	return cost;
+}
+
+double stacks_cost(const struct stack *stacks, unsigned int count, enum work work,
+		   enum history history, unsigned int repeats)
+{
+	double costs[count][repeats], total = 0;
 
 	if (!source)
 		source = attach_raw_tracepoint(program()->progs.on_signal, "signal_generate");
-	CHECK(repeats <= REPEATS_MAX);
-	shared->work = work;
-	shared->depth = stack->depth;
-	for (unsigned int i = 0; i < repeats; i++) {
-		shared->stack_bytes = 0;
-		costs[i] = TIMED(stack->call(&stack->chain, call));
-		if (work == WORK_WALK)
-			CHECK_EQUAL(shared->stack_bytes, stack->depth * sizeof(__u64));
-		if (work == WORK_LOOKUP) {
-			CHECK_EQUAL(shared->stack_bytes, stack->depth * sizeof(shared->stack[0]));
-			CHECK(stack_is_resolved(stack, shared->stack));
+	for (unsigned int round = 0; round < repeats; round++) {
+		for (unsigned int i = 0; i < count; i++) {
+			if (history == AFTER_MMAP)
+				change_address_space();
+			costs[i][round] = stack_cost(&stacks[i], work);
 		}
 	}
-	shared->work = WORK_NONE;
-	return median(costs, repeats);
+	for (unsigned int i = 0; i < count; i++)
+		total += median(costs[i], repeats);
+	return total / count;
 }
 
 double lookup_cost(const struct stack *stack, unsigned int repeats)
 {
-	double walk = stack_cost(stack, WORK_WALK, MAX(repeats, 5));
+	double walk = stacks_cost(stack, 1, WORK_WALK, UNCHANGED, MAX(repeats, 5));
 
-	return stack_cost(stack, WORK_LOOKUP, repeats) - walk;
+	return stacks_cost(stack, 1, WORK_LOOKUP, AFTER_MMAP, repeats) - walk;
 }
 
 const struct stack *sampled_stack(void)

@@ -5,14 +5,19 @@
 
 #include "workload.h"
 
-/*
- * The median cost of a system call in which @stack is taken, with interrupts off.
- * It includes any irq_work, which runs before the call returns. Fails unless
- * every lookup resolves the stack.
- */
-double stack_cost(const struct stack *stack, enum work work, unsigned int repeats);
+/* What the address space has been through since the stack before. */
+enum history { UNCHANGED, AFTER_MMAP };
 
-/* What the lookup adds to the walk. */
+/*
+ * The cost of a system call in which a stack is taken, with interrupts off: the
+ * mean of each stack's median, over @repeats rounds through all of them. It
+ * includes any irq_work, which runs before the call returns. Fails unless every
+ * lookup resolves its stack.
+ */
+double stacks_cost(const struct stack *stacks, unsigned int count, enum work work,
+		   enum history history, unsigned int repeats);
+
+/* What the lookup adds to the walk, when nothing is remembered. */
 double lookup_cost(const struct stack *stack, unsigned int repeats);
 
 /* A stack for interrupts to find: SAMPLE_FRAMES frames in two new libraries. */

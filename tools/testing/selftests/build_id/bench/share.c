@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
 /* How many samples come out with every frame resolved. Needs two CPUs. */
-#include <sys/mman.h>
-
 #include "bench.h"
 #include "lib/events.h"
 #include "lib/kernel.h"
@@ -19,8 +17,7 @@ static void rest(void)
 static void map_and_unmap(void)
 {
 	for (int i = 0; i < 100; i++)
-		TRY(munmap(mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
-				-1, 0), PAGE));
+		change_address_space();
 }
 
 static const struct scenario {

@@ -37,24 +37,50 @@ static void load_template(void)
 	CHECK(template.id);
 }
 
-struct mapping library_create(uint64_t seed, void *address)
+int file_store(const void *bytes, size_t size, enum storage storage)
 {
-	struct mapping library = { .id = id_from_seed(seed) };
-	char *path = text("library-%llu.so", (unsigned long long)seed);
-	int fd = TRY(open(path, O_WRONLY | O_CREAT | O_EXCL, 0755));
+	char *path = text("%s/file-XXXXXX", storage == REMOTE ? getenv(REMOTE_VARIABLE) : ".");
+	int fd = TRY(storage == IN_MEMFD ? memfd_create("file", 0) : mkstemp(path));
 
+	write_at(fd, bytes, size, 0);
+	if (storage == IN_MEMFD)
+		return fd;
+	close(fd);
+	return TRY(open(path, O_RDONLY));
+}
+
+size_t library_size(void)
+{
 	if (!template.size)
 		load_template();
-	memcpy(template.id, library.id.bytes, ID_MAX);
-	write_at(fd, template.bytes, template.size, 0);
-	close(fd);
+	return template.size;
+}
 
-	fd = TRY(open(path, O_RDONLY));
-	library.size = template.size;
-	library.start = mmap(address, library.size, PROT_READ | PROT_EXEC,
-			     MAP_PRIVATE | (address ? MAP_FIXED : 0), fd, 0);
-	CHECK(library.start != MAP_FAILED);
+int library_store(uint64_t seed, enum storage storage)
+{
+	size_t size = library_size();
+
+	memcpy(template.id, id_from_seed(seed).bytes, ID_MAX);
+	return file_store(template.bytes, size, storage);
+}
+
+void mapping_create(struct mapping *mapping, int fd)
+{
+	/* A remote file's header is in memory only once it has been touched. */
+	void *header = mmap(NULL, PAGE, PROT_READ, MAP_PRIVATE | MAP_POPULATE, fd, 0);
+
+	mapping->start = mmap(mapping->start, mapping->size, PROT_READ | PROT_EXEC,
+			      MAP_PRIVATE | (mapping->start ? MAP_FIXED : 0), fd, mapping->offset);
+	CHECK(header != MAP_FAILED && mapping->start != MAP_FAILED);
+	TRY(munmap(header, PAGE));
 	close(fd);
+}
+
+struct mapping library_create(uint64_t seed, void *address)
+{
+	struct mapping library = { address, library_size(), id_from_seed(seed) };
+
+	mapping_create(&library, library_store(seed, ON_DISK));
 	return library;
 }
 
@@ -106,16 +132,20 @@ void stack_start_in(struct stack *stack, const struct mapping *library)
 	};
 }
 
+void stack_push(struct stack *stack, const struct mapping *mapping, const char *address)
+{
+	CHECK(stack->depth < FRAMES_MAX);
+	stack->frames[stack->depth++] = (struct frame){ mapping, address };
+	chain_push(&stack->chain, address);
+}
+
 void stack_extend(struct stack *stack, unsigned int count, const struct mapping *mappings,
 		  unsigned int mapping_count, unsigned int run)
 {
-	CHECK(stack->depth + count <= FRAMES_MAX);
-	while (count--) {
-		struct frame *frame = &stack->frames[stack->depth];
+	for (unsigned int i = 0; i < count; i++) {
+		const struct mapping *mapping = &mappings[i / run % mapping_count];
 
-		frame->mapping = &mappings[stack->depth / run % mapping_count];
-		frame->address = frame->mapping->start + 16 * ++stack->depth;
-		chain_push(&stack->chain, frame->address);
+		stack_push(stack, mapping, mapping->start + 16 * (stack->depth + 1));
 	}
 }
 
@@ -127,7 +157,8 @@ bool stack_is_resolved(const struct stack *stack, const struct bpf_stack_build_i
 	for (unsigned int i = 0; i < stack->depth; i++, got++) {
 		const struct mapping *mapping = stack->frames[i].mapping;
 		bool valid = got->status == BPF_STACK_BUILD_ID_VALID;
-		uintptr_t address = valid ? (uintptr_t)mapping->start + got->offset : got->ip;
+		uintptr_t base = (uintptr_t)mapping->start - mapping->offset;
+		uintptr_t address = valid ? base + got->offset : got->ip;
 		uintptr_t slack = i == 0 && stack->call ? CHAIN_CALL_SIZE : 0;
 
 		if ((valid ? !mapping->id.size : got->status != BPF_STACK_BUILD_ID_IP) ||

@@ -142,17 +142,18 @@ static double added_cost(const struct mapping *home, const char *path, struct id
 
 void bench_worst(void)
 {
-	struct mapping home = library_create(1, NULL), ordinary = library_create(2, NULL);
-	const struct id none = {};
+	struct mapping home = library_create(1, NULL);
+	char *library = text("/proc/self/fd/%d", library_store(2, ON_DISK));
+	const struct id ordinary = id_from_seed(2), none = {};
 
 	set_knobs(true, false);
-	report("ordinary", "file", added_cost(&home, "library-2.so", ordinary.id, 1));
+	report("ordinary", "file", added_cost(&home, library, ordinary, 1));
 	for (size_t i = 0; i < ARRAY_SIZE(shapes); i++)
 		report(shapes[i].name, "file",
 		       added_cost(&home, create(shapes[i].write),
 				  shapes[i].has_id ? id_from_seed(SEED) : none, 1));
 
-	report("ordinary", "stack", added_cost(&home, "library-2.so", ordinary.id, FRAMES_MAX - 1));
+	report("ordinary", "stack", added_cost(&home, library, ordinary, FRAMES_MAX - 1));
 	report("400 notes, each across two new pages", "stack",
 	       added_cost(&home, create(straddling_notes), none, FRAMES_MAX - 1));
 }

@@ -83,6 +83,11 @@ void *shared_memory(size_t size)
 	return memory;
 }
 
+void change_address_space(void)
+{
+	TRY(munmap(mmap(NULL, PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), PAGE));
+}
+
 void pin_to_cpu(int cpu)
 {
 	cpu_set_t set;

@@ -52,6 +52,9 @@ long parse_count(const char *argument, const char *what);
 /* Zeroed memory that children share. */
 void *shared_memory(size_t size);
 
+/* Maps a page and unmaps it, after which the kernel remembers nothing about this process. */
+void change_address_space(void);
+
 void pin_to_cpu(int cpu);
 
 /* Like fork(), but the child dies with its parent. */
