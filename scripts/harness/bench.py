@@ -114,7 +114,7 @@ def _run() -> int:
     blocks = []
     for part, guest in plan:
         new, *old = (figures[part.argument] for figures in results[guest])
-        names = (options.against, chosen.kernel)
+        names = (options.against if old else "stock", chosen.kernel)
         blocks += part.report(Comparison(*names, old[0] if old else {}, new, units[guest]))
     text = "\n\n".join(blocks) + "\n"
     print(text, end="")

@@ -140,6 +140,8 @@ static void every_mapping(const void *unused)
 			expect_error(record, ENOENT);
 		checked++;
 	}
+	/* At least this program and the workload, with their C library and loader. */
+	CHECK(checked >= 6);
 	ksft_print_msg("%u mappings of %u files agree with readelf\n", checked, known->count);
 	stop_child(workload);
 }

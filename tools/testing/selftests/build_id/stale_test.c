@@ -48,6 +48,8 @@ static void expect_after_read(const char *map, enum seed seed)
 
 	if (frame_is_valid(stack, 0))
 		expect_valid(stack, 0, id_from_seed(seed), PAGE);
+	else
+		expect_raw(stack, 0);
 	expect_valid(capture_address(map, HOW(IN_SLEEPABLE)), 0, id_from_seed(seed), PAGE);
 	expect_now(map, seed);
 }

@@ -170,15 +170,11 @@ static void after_exec(const void *unused)
 static void during_exit(const void *unused)
 {
 	const long call[7] = { SYS_exit_group };
-	const struct stack *stack;
 	struct chain chain = {};
 
 	chain_push(&chain, image_map_new("file", 1));
-	stack = capture_child("exit_mmap", &chain, call);
-	CHECK(stack->ret >= 0);
-	for (unsigned int i = 0; i < stack->length; i++)
-		expect_raw(stack, i);
-	expect_growth("raw_no_mm", stack->length);
+	CHECK_EQUAL(capture_child("exit_mmap", &chain, call)->ret, 0);
+	expect_growth("frames_*", 0);
 }
 
 int main(int argc, char **argv)
@@ -199,6 +195,6 @@ int main(int argc, char **argv)
 	test_add(early_in_exec, NULL, BOTH_WAYS, "early in exec, frames are the old program's");
 	test_add(late_in_exec, NULL, BOTH_WAYS, "old registers in the new mm are raw_exec");
 	test_add(after_exec, NULL, BOTH_WAYS, "at the end of exec, frames are the new program's");
-	test_add(during_exit, NULL, BOTH_WAYS, "an exiting task has no valid frame");
+	test_add(during_exit, NULL, BOTH_WAYS, "a task that has let go of its mm has no user stack");
 	test_run_all(argc, argv);
 }

@@ -15,14 +15,37 @@ static struct {
 	bool vma_lock, cache;
 } saved;
 
+/* A file that the kernel has if it has the function. */
+struct feature {
+	const char *file, *function;
+	bool known_absent;
+};
+
+static bool has(struct feature *feature)
+{
+	if (feature->known_absent)
+		return false;
+	if (!access(feature->file, F_OK))
+		return true;
+	TRY(access("/proc/kallsyms", R_OK));
+	if (file_has_text("/proc/kallsyms", text(" %s\n", feature->function)))
+		fail("%s is missing, though the kernel has %s()", feature->file, feature->function);
+	feature->known_absent = true;
+	return false;
+}
+
 bool has_stats(void)
 {
-	return !access(STATS_FILE, F_OK);
+	static struct feature lookup = { STATS_FILE, "build_id_resolve_stack" };
+
+	return has(&lookup);
 }
 
 bool has_cache(void)
 {
-	return !access(CACHE_KNOB, F_OK);
+	static struct feature cache = { CACHE_KNOB, "build_id_cache_forget" };
+
+	return has(&cache);
 }
 
 bool is_preempt_rt(void)

@@ -9,7 +9,10 @@
 #define VMA_LOCK_KNOB "/sys/kernel/debug/build_id/vma_lock"
 #define STATS_FILE "/sys/kernel/debug/build_id/stats"
 
-/* False on a kernel with the C lookup, which has neither counters nor knobs. */
+/*
+ * False on a kernel with the C lookup, which has neither counters nor knobs. They
+ * fail if the kernel has the code and the file is missing.
+ */
 bool has_stats(void);
 bool has_cache(void);
 bool is_preempt_rt(void);
@@ -24,7 +27,7 @@ struct stats {
 	struct {
 		char name[40];
 		long value;
-	} lines[64];
+	} lines[128];
 	unsigned int count;
 };
 
@@ -39,7 +42,7 @@ void stats_mark(void);
 long stat_growth(const char *name);
 void print_growth(void);
 
-/* These three do nothing without the counters, so that the C lookup is judged by its frames. */
+/* These three do nothing on a kernel with the C lookup, which is judged by its frames. */
 void expect_growth(const char *name, long growth);
 void expect_some_growth(const char *name);
 void wait_for_idle_slots(void);
