@@ -55,6 +55,21 @@ FAULTS = {
         "WORK_UNLOCKS": f"{STUCK}|leak",
         "CHECK_VACANCY": f"{STUCK}|leak",
     },
+    "remember": {
+        "CHECK_SERIAL": "old_mapping",
+        "CHECK_SEQUENCE": "old_mapping",
+        "REFUSE_ODD": "old_mapping",
+        "EXPIRE": "old_mapping",
+        "CHECK_GENERATION": "old_content",
+        "SEQUENCE_FIRST": "old_mapping",
+        "GENERATION_FIRST": "old_content",
+        "FORGET_PARSED": "old_content",
+        "MEMORY_PER_LEVEL": "old_mapping|old_content",
+        "WRITER_RAISES": "old_content",
+        "SYSCTL_RAISES": "old_content",
+        "RAISE_AFTER_REMOVAL": "old_content",
+        "RAISE_BEFORE_UNLOCK": "old_content",
+    },
 }
 
 
