@@ -9,10 +9,12 @@ include ../lib.mk
 include common.mk
 include fixtures/fixtures.mk
 
-TEST_OBJECTS := $(LIB_OBJECTS) $(patsubst %,$(OUTPUT)/lib/%.o,capture fixture frames pinned runner)
+TEST_OBJECTS := $(LIB_OBJECTS) $(patsubst %,$(OUTPUT)/lib/%.o, \
+	capture fixture frames fuse other pinned runner)
 
 $(OUTPUT)/lib/capture.o: $(OUTPUT)/capture.skel.h
-$(OUTPUT)/kfunc_test: $(OUTPUT)/kfunc.skel.h $(OUTPUT)/vma_fields.skel.h
+$(OUTPUT)/kfunc_test: $(OUTPUT)/container.skel.h $(OUTPUT)/kfunc.skel.h $(OUTPUT)/vma_fields.skel.h
+$(OUTPUT)/remember_test: $(OUTPUT)/remember.skel.h
 $(OUTPUT)/tasks_test: $(OUTPUT)/tasks.skel.h
 
 define LINK_PROGRAM

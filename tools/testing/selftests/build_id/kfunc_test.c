@@ -15,6 +15,7 @@
 #include "lib/mounts.h"
 #include "lib/runner.h"
 #include "progs/records.h"
+#include "container.skel.h"
 #include "kfunc.skel.h"
 #include "vma_fields.skel.h"
 
@@ -244,6 +245,21 @@ static void overlayfs(const void *unused)
 	expect_id(describe(map_file("program", 0, PAGE)), fixture_load("workload-static")->id);
 }
 
+static void documented_example(const void *unused)
+{
+	const struct id id = fixture_load("workload-static")->id;
+	struct container *example = container__open_and_load();
+
+	CHECK(example);
+	overlay_prepare();
+	copy_file(fixture_path("workload-static"), "lower/program");
+	overlay_mount();
+	TRY(container__attach(example));
+	stop_child(workload_start("merged/program", PATIENCE_SECONDS));
+	CHECK_EQUAL(example->bss->id_size, id.size);
+	CHECK(!memcmp(example->bss->id, id.bytes, id.size));
+}
+
 static void old_iterator(const void *unused)
 {
 	struct vma_fields *old = vma_fields__open_and_load();
@@ -266,6 +282,8 @@ int main(int argc, char **argv)
 		 "an LSM program gets the ID on exec, and EBADF for a file that is being opened");
 	test_add(overlayfs, NULL, BOTH_WAYS,
 		 "on overlayfs, the mapped file has an ID and the opened one gives EOPNOTSUPP");
+	test_add(documented_example, NULL, KNOBS_ON,
+		 "the manual's example gets the ID of a program on overlayfs");
 	test_add(old_iterator, NULL, KNOBS_ON, "iterators that do not check vm_file still load");
 	for (size_t i = 0; i < ARRAY_SIZE(answers); i++)
 		test_add(one_file, &answers[i], BOTH_WAYS, "the kfunc gives %s for %s",

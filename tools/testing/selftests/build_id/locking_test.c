@@ -9,6 +9,7 @@
 #include "lib/fixture.h"
 #include "lib/kernel.h"
 #include "lib/mounts.h"
+#include "lib/other.h"
 #include "lib/runner.h"
 
 /* Hangs if a lookup has left mmap_lock or the VMA locked. */
@@ -68,47 +69,6 @@ static void nested_lookup(const void *tracepoint)
 		expect_growth("raw_slot_busy", 1);
 	}
 	change_mappings(map);
-}
-
-/* A thread on CPU 1 that makes one system call, or passes the uprobe, and is held in it. */
-static struct {
-	pthread_t thread;
-	pid_t tid;
-	bool go;
-	struct chain chain;
-	long call[7];
-} other;
-
-static void *run_other(void *unused)
-{
-	pin_to_cpu(1);
-	STORE(other.tid, gettid());
-	WAIT_FOR(LOAD(other.go));
-	if (other.call[0])
-		TRY(chain_call(&other.chain, other.call));
-	else
-		chain_probe(&other.chain);
-	return NULL;
-}
-
-static void start_other(void)
-{
-	pin_to_cpu(0);
-	other.thread = start_thread(run_other, NULL);
-	WAIT_FOR(LOAD(other.tid));
-}
-
-static void hold_other_at(const char *place)
-{
-	hold_at(place, other.tid);
-	STORE(other.go, true);
-	WAIT_FOR(is_held());
-}
-
-static void release_other(void)
-{
-	hold_release();
-	pthread_join(other.thread, NULL);
 }
 
 /*

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Every way in which a file's content changes under its cached ID. */
 #include <fcntl.h>
+#include <linux/ext4.h>
 #include <linux/fs.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
@@ -15,6 +16,14 @@
 #include "lib/mounts.h"
 #include "lib/pinned.h"
 #include "lib/runner.h"
+
+/* XFS's header comes with xfsprogs, not with the kernel. */
+struct exchange_range {
+	__s32 other, padding;
+	__u64 other_offset, offset, length, flags;
+};
+
+#define XFS_IOC_EXCHANGE_RANGE _IOW('X', 129, struct exchange_range)
 
 enum seed { OLD, NEW, NEWER };
 
@@ -163,6 +172,40 @@ static void by_reflink(void)
 	close(fd);
 	expect_after_read(map, NEW);
 	expect_id_at(source, id_from_seed(NEW), PAGE);
+}
+
+static void by_exchange(void)
+{
+	char *map = prime(), *partner = prime_with("other", NEW);
+	const struct exchange_range range = {
+		.other = TRY(open("other", O_RDWR)),
+		.length = IMAGE_FILE_SIZE,
+	};
+	int fd = TRY(open("file", O_RDWR));
+
+	TRY(ioctl(fd, XFS_IOC_EXCHANGE_RANGE, &range));
+	close(fd);
+	close(range.other);
+	expect_after_read(map, NEW);
+	expect_valid(capture_address(partner, HOW(IN_SLEEPABLE)), 0, id_from_seed(OLD), PAGE);
+}
+
+static void swap_with_boot_loader(const char *path)
+{
+	int fd = TRY(open(path, O_WRONLY));
+
+	TRY(ioctl(fd, EXT4_IOC_SWAP_BOOT));
+	close(fd);
+}
+
+static void by_boot_loader(void)
+{
+	char *map = prime();
+
+	image_create("other", NEW);
+	swap_with_boot_loader("other");
+	swap_with_boot_loader("file");
+	expect_after_read(map, NEW);
 }
 
 static void by_hard_link(void)
@@ -342,6 +385,8 @@ static const struct way {
 	{ by_gaining_an_id, "a file gains an ID", EVERYWHERE },
 	{ by_direct_io, "direct I/O", "ext4 xfs btrfs" },
 	{ by_reflink, "a reflink", "xfs btrfs" },
+	{ by_exchange, "an exchange of ranges", "xfs" },
+	{ by_boot_loader, "EXT4_IOC_SWAP_BOOT", "ext4" },
 	{ by_hard_link, "a write through another link", "ext4" },
 	{ by_rename, "a rename over the file", "ext4" },
 	{ by_memfd, "writes to a memfd", "tmpfs" },
@@ -364,6 +409,8 @@ static void run_change(const void *argument)
 	const struct change *change = argument;
 
 	fs_enter(change->file_system);
+	/* What a CPU remembers from before the change must go too. */
+	pin_to_cpu(0);
 	change->way->change();
 }
 

@@ -88,6 +88,8 @@ static void make_image(const char *image, const char *type)
 	close(fd);
 	if (!strncmp(type, "ext", 3))
 		run(mkfs, "-q", "-b4096", "-Elazy_journal_init", image, NULL);
+	else if (!strcmp(type, "xfs"))
+		run(mkfs, "-q", "-iexchange=1", image, NULL);
 	else
 		run(mkfs, "-q", image, NULL);
 }

@@ -14,6 +14,7 @@ struct file {
 };
 
 struct mm_struct {
+	unsigned long start_code;
 	unsigned long start_brk;
 };
 

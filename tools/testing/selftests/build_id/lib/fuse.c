@@ -1,0 +1,97 @@
+// SPDX-License-Identifier: GPL-2.0
+#include <fcntl.h>
+#include <linux/fuse.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
+
+#include "files.h"
+#include "fuse.h"
+#include "mounts.h"
+#include "util.h"
+
+#define FILE_NODE 2
+#define TRANSFER_MAX (128 << 10)
+#define VALID_SECONDS 3600
+
+static int device, content;
+
+static struct {
+	struct fuse_in_header header;
+	union {
+		struct fuse_read_in read;
+		struct fuse_write_in write;
+	};
+	char data[TRANSFER_MAX];
+} request;
+
+static void reply(int error, const void *body, size_t size)
+{
+	struct fuse_out_header header = { sizeof(header) + size, -error, request.header.unique };
+
+	TRY(writev(device, (struct iovec[]){ { &header, sizeof(header) }, { (void *)body, size } },
+		   2));
+}
+
+#define REPLY(type, ...) reply(0, &(struct type){ __VA_ARGS__ }, sizeof(struct type))
+
+static struct fuse_attr attributes(__u64 node)
+{
+	return (struct fuse_attr){
+		.ino = node,
+		.size = TRY(lseek(content, 0, SEEK_END)),
+		.mode = 0755 | (node == FILE_NODE ? S_IFREG : S_IFDIR),
+		.nlink = 1,
+	};
+}
+
+static void answer(void)
+{
+	switch (request.header.opcode) {
+	case FUSE_INIT:
+		REPLY(fuse_init_out, FUSE_KERNEL_VERSION, FUSE_KERNEL_MINOR_VERSION,
+		      .flags = FUSE_BIG_WRITES, .max_write = TRANSFER_MAX);
+		break;
+	case FUSE_LOOKUP:
+		REPLY(fuse_entry_out, FILE_NODE, .entry_valid = VALID_SECONDS,
+		      .attr_valid = VALID_SECONDS, .attr = attributes(FILE_NODE));
+		break;
+	case FUSE_GETATTR:
+		REPLY(fuse_attr_out, VALID_SECONDS, .attr = attributes(request.header.nodeid));
+		break;
+	case FUSE_OPEN:
+		REPLY(fuse_open_out, .open_flags = FOPEN_KEEP_CACHE);
+		break;
+	case FUSE_READ:
+		CHECK(request.read.size <= TRANSFER_MAX);
+		reply(0, request.data,
+		      TRY(pread(content, request.data, request.read.size, request.read.offset)));
+		break;
+	case FUSE_WRITE:
+		write_at(content, request.data, request.write.size, request.write.offset);
+		REPLY(fuse_write_out, request.write.size);
+		break;
+	case FUSE_FORGET:
+	case FUSE_BATCH_FORGET:
+		break;
+	default:
+		reply(ENOSYS, NULL, 0);
+	}
+}
+
+void fuse_serve(const char *path, const char *directory)
+{
+	content = TRY(open(path, O_RDWR | O_CLOEXEC));
+	device = TRY(open("/dev/fuse", O_RDWR | O_CLOEXEC));
+	mounts_unshare();
+	TRY(mkdir(directory, 0755));
+	TRY(mount("fuse", directory, "fuse", 0,
+		  text("fd=%d,rootmode=%o,user_id=0,group_id=0", device, S_IFDIR)));
+	if (!spawn()) {
+		while (read(device, &request, sizeof(request)) > 0)
+			answer();
+		_exit(0);
+	}
+	close(device);
+	close(content);
+}
