@@ -195,6 +195,6 @@ int main(int argc, char **argv)
 	test_add(early_in_exec, NULL, BOTH_WAYS, "early in exec, frames are the old program's");
 	test_add(late_in_exec, NULL, BOTH_WAYS, "old registers in the new mm are raw_exec");
 	test_add(after_exec, NULL, BOTH_WAYS, "at the end of exec, frames are the new program's");
-	test_add(during_exit, NULL, BOTH_WAYS, "a task that has let go of its mm has no user stack");
+	test_add(during_exit, NULL, BOTH_WAYS, "a task whose mm is gone has no user stack");
 	test_run_all(argc, argv);
 }

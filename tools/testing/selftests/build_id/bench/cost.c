@@ -80,26 +80,33 @@ static void measure_shapes(enum storage storage, unsigned int mappings, bool rec
 }
 
 /* Turning the cache off empties it, so those conditions come last. */
-#define CONDITIONS(...) ((const struct condition[]){ __VA_ARGS__, {} })
+static const struct condition on_disk[] = {
+	{ "repeated", UNCHANGED, true, true },
+	{ "after mmap", AFTER_MMAP, true, true },
+	{ "cache off", UNCHANGED, true, false },
+	{}
+}, without_vma_lock[] = {
+	{ "mmap_lock", UNCHANGED, false, true },
+	{ "both off", UNCHANGED, false, false },
+	{}
+}, in_memfd[] = {
+	{ "memfd", UNCHANGED, true, true },
+	{}
+}, remote[] = {
+	{ "remote", UNCHANGED, true, true },
+	{}
+};
 
 void bench_shapes(void)
 {
-	measure_shapes(ON_DISK, 100, true, CONDITIONS(
-		{ "repeated", UNCHANGED, true, true },
-		{ "after mmap", AFTER_MMAP, true, true },
-		{ "cache off", UNCHANGED, true, false }));
-	measure_shapes(IN_MEMFD, 100, true, CONDITIONS({ "memfd", UNCHANGED, true, true }));
+	measure_shapes(ON_DISK, 100, true, on_disk);
+	measure_shapes(IN_MEMFD, 100, true, in_memfd);
 	if (getenv(REMOTE_VARIABLE))
-		measure_shapes(REMOTE, 100, true, CONDITIONS({ "remote", UNCHANGED, true, true }));
+		measure_shapes(REMOTE, 100, true, remote);
 }
 
 void bench_cost(void)
 {
-	measure_shapes(ON_DISK, 100, true, CONDITIONS(
-		{ "mmap_lock", UNCHANGED, false, true },
-		{ "both off", UNCHANGED, false, false }));
-	measure_shapes(ON_DISK, 10000, false, CONDITIONS(
-		{ "repeated", UNCHANGED, true, true },
-		{ "after mmap", AFTER_MMAP, true, true },
-		{ "cache off", UNCHANGED, true, false }));
+	measure_shapes(ON_DISK, 100, true, without_vma_lock);
+	measure_shapes(ON_DISK, 10000, false, on_disk);
 }

@@ -12,7 +12,7 @@
 #define PROGRAM_ADDRESS ((void *)0x20000000)
 
 /* Flipped in every recorded address, which keeps the layout and misses our own mappings. */
-#define MOVED (1UL << 44)
+#define MOVED 0x100000000000UL
 
 #define MAPPINGS_MAX 1024
 
@@ -57,8 +57,9 @@ static void replay_mapping(const char *line, const char *directory, enum storage
 	int fd;
 
 	CHECK(mapping_count < MAPPINGS_MAX);
-	CHECK_EQUAL(sscanf(line, "mapping %lx %zx %zx %255s %128s",
-			   &start, &mapping->size, &mapping->offset, name, id), 5);
+	if (sscanf(line, "mapping %lx %zx %zx %255s %128s",
+		   &start, &mapping->size, &mapping->offset, name, id) != 5)
+		fail("%s/stacks has a bad line: %s", directory, line);
 	mapping->start = (char *)(start ^ MOVED);
 	if (!strcmp(name, "-")) {
 		/* Neighbours differ, or they would merge. */

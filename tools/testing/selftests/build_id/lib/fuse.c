@@ -71,11 +71,15 @@ static void answer(void)
 		write_at(content, request.data, request.write.size, request.write.offset);
 		REPLY(fuse_write_out, request.write.size);
 		break;
+	case FUSE_FLUSH:
+	case FUSE_RELEASE:
+		reply(0, NULL, 0);
+		break;
 	case FUSE_FORGET:
 	case FUSE_BATCH_FORGET:
 		break;
 	default:
-		reply(ENOSYS, NULL, 0);
+		reply(EOPNOTSUPP, NULL, 0);
 	}
 }
 

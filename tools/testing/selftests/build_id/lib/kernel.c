@@ -21,7 +21,7 @@ struct feature {
 	bool known_absent;
 };
 
-static bool has(struct feature *feature)
+static bool is_there(struct feature *feature)
 {
 	if (feature->known_absent)
 		return false;
@@ -38,14 +38,14 @@ bool has_stats(void)
 {
 	static struct feature lookup = { STATS_FILE, "build_id_resolve_stack" };
 
-	return has(&lookup);
+	return is_there(&lookup);
 }
 
 bool has_cache(void)
 {
 	static struct feature cache = { CACHE_KNOB, "build_id_cache_forget" };
 
-	return has(&cache);
+	return is_there(&cache);
 }
 
 bool is_preempt_rt(void)

@@ -8,7 +8,7 @@
 
 struct bpf_iter_task_vma {
 	__u64 opaque[1];
-} __attribute__((aligned(8)));
+};
 
 int bpf_iter_task_vma_new(struct bpf_iter_task_vma *it, struct task_struct *task,
 			  __u64 address) __ksym;

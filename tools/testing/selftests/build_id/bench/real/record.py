@@ -10,7 +10,6 @@ that a stack runs through, and `stacks`, which has these lines:
 """
 
 import os
-import re
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -48,7 +47,7 @@ def record(recorder: str, raw: Path, command: list[str]) -> tuple[list[Mapping],
 
 def build_id(path: str) -> str:
     notes = subprocess.check_output(["readelf", "-n", path], text=True)
-    return re.findall(r"Build ID: (\w+)", notes)[0]
+    return notes.split("Build ID: ")[1].split()[0]
 
 
 def main(recorder: str, directory: Path, command: list[str]) -> None:

@@ -16,7 +16,7 @@ static struct sample {
 	void *frames[DEPTH_MAX];
 	int depth;
 } samples[SAMPLES_MAX];
-static volatile sig_atomic_t count;
+static sig_atomic_t count;
 
 static void take_sample(int signal)
 {
