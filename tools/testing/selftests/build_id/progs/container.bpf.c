@@ -7,7 +7,7 @@
 #include "kernel_types.h"
 
 struct bpf_iter_task_vma {
-	__u64 opaque[1];
+	__u64 opaque;
 };
 
 int bpf_iter_task_vma_new(struct bpf_iter_task_vma *it, struct task_struct *task,
