@@ -5,6 +5,10 @@
 #[cfg(test)]
 #[path = "../../../kernel/build_id/bounded.rs"]
 mod bounded;
+#[allow(dead_code, unused_imports)]
+#[forbid(unsafe_code)]
+#[path = "../../../kernel/build_id/unwind/dwarf/mod.rs"]
+mod dwarf;
 #[forbid(unsafe_code)]
 #[path = "../../../kernel/build_id/elf.rs"]
 mod elf;

@@ -1,0 +1,222 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Parses the entries of `.eh_frame`: an FDE for each function, and the CIEs that FDEs share.
+
+use super::{
+    headers::Segment,
+    program::Program,
+    reader::{
+        encoding,
+        Reader, //
+    },
+    row::Row,
+    Arch,
+    Flaw, //
+};
+use crate::elf::Source;
+
+/// The length that announces 64-bit DWARF, which no linker puts in `.eh_frame`.
+const LENGTH_64: u32 = u32::MAX;
+
+/// The longest augmentation string without its `z`: each known letter once.
+const LETTERS_MAX: usize = "PLRSBG".len();
+
+/// What a CIE says about its FDEs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Cie {
+    pub(super) code_alignment: u8,
+    pub(super) data_alignment: i8,
+    pub(super) return_column: u8,
+    pub(super) address_encoding: u8,
+    has_augmentation_data: bool,
+    has_personality: bool,
+    /// The caller was interrupted, and made no call.
+    pub(super) is_signal_frame: bool,
+}
+
+/// The last CIEs that start with [`Row::at_entry`], and their file offsets.
+///
+/// Nearly all FDEs of a file share one CIE, or two if some functions have a personality routine.
+/// Knowing those saves going to their page and back.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct KnownCies {
+    plain: Option<(u32, Cie)>,
+    with_personality: Option<(u32, Cie)>,
+}
+
+impl KnownCies {
+    #[inline(always)]
+    fn get(&self, offset: u64) -> Option<Cie> {
+        let at_offset = |&(known, _): &(u32, Cie)| u64::from(known) == offset;
+        let known = self.plain.filter(at_offset);
+        Some(known.or(self.with_personality.filter(at_offset))?.1)
+    }
+
+    fn insert(&mut self, offset: u64, cie: Cie) {
+        let known = u32::try_from(offset).ok().map(|offset| (offset, cie));
+        match cie.has_personality {
+            true => self.with_personality = known,
+            false => self.plain = known,
+        }
+    }
+}
+
+/// What is needed to make sense of a [`Row`].
+pub(super) struct Fde {
+    pub(super) cie: Cie,
+    /// The file offset of the FDE. The row's expressions are found from here.
+    pub(super) origin: u64,
+    /// The virtual address that the row is for.
+    pub(super) address: u64,
+}
+
+impl Fde {
+    /// Runs the FDE at the cursor up to `address`, if it covers that. The search table says that
+    /// it starts at `function`. `row` starts out as [`Row::at_entry`].
+    #[inline(always)]
+    pub(super) fn run<A: Arch, S: Source>(
+        reader: &mut Reader<'_, S>,
+        segment: &Segment,
+        known: &mut KnownCies,
+        function: u64,
+        address: u64,
+        row: &mut Row<A>,
+    ) -> Result<Option<Self>, Flaw> {
+        let origin = reader.position();
+        let end = enter(reader)?;
+        let cie_offset = match (reader.position(), reader.u32()?) {
+            (_, 0) => None,
+            (here, back) => here.checked_sub(back.into()),
+        };
+        let cie_offset = cie_offset.ok_or(Flaw::Malformed)?;
+        let cie = match known.get(cie_offset) {
+            Some(cie) => cie,
+            None => {
+                let resume = reader.position();
+                reader.seek(cie_offset, origin);
+                let cie = Cie::run(reader, origin, row)?;
+                if row.is_at_entry() {
+                    known.insert(cie_offset, cie);
+                }
+                reader.seek(resume, end);
+                cie
+            }
+        };
+
+        if reader.address(cie.address_encoding, segment.bias())? != function {
+            return Err(Flaw::Malformed);
+        }
+        let distance = address.wrapping_sub(function);
+        if distance >= reader.number(cie.address_encoding)? {
+            return Ok(None);
+        }
+        if cie.has_augmentation_data {
+            let length = reader.uleb128()?;
+            reader.skip(length)?;
+        }
+        Program::new(reader, &cie, origin, distance).run(row)?;
+        Ok(Some(Self {
+            cie,
+            origin,
+            address,
+        }))
+    }
+}
+
+impl Cie {
+    /// Parses the CIE at the cursor, and makes `row` its initial row.
+    #[inline(never)]
+    fn run<A: Arch, S: Source>(
+        reader: &mut Reader<'_, S>,
+        origin: u64,
+        row: &mut Row<A>,
+    ) -> Result<Self, Flaw> {
+        let end = enter(reader)?;
+        if reader.u32()? != 0 {
+            return Err(Flaw::Malformed);
+        }
+        let version = reader.u8()?;
+        if !matches!(version, 1 | 3) {
+            return Err(Flaw::Unsupported);
+        }
+        let letters = read_letters(reader)?;
+        let mut cie = Self {
+            code_alignment: narrow(reader.uleb128()?)?,
+            data_alignment: narrow(reader.sleb128()?)?,
+            return_column: match version {
+                1 => reader.u8()?,
+                _ => narrow(reader.uleb128()?)?,
+            },
+            address_encoding: encoding::ABSOLUTE,
+            has_augmentation_data: letters.is_some(),
+            ..Self::default()
+        };
+        if cie.return_column > A::RETURN_COLUMN {
+            return Err(Flaw::Unsupported);
+        }
+        if let Some(letters) = letters {
+            let length = reader.uleb128()?;
+            let instructions = reader.limit(length)?;
+            cie.augment(reader, &letters)?;
+            reader.seek(instructions, end);
+        }
+        row.clear();
+        Program::new(reader, &cie, origin, 0).run(row)?;
+        Ok(cie)
+    }
+
+    fn augment<S: Source>(
+        &mut self,
+        reader: &mut Reader<'_, S>,
+        letters: &[u8; LETTERS_MAX],
+    ) -> Result<(), Flaw> {
+        for letter in letters {
+            match letter {
+                0 => break,
+                b'R' => self.address_encoding = reader.u8()?,
+                b'S' => self.is_signal_frame = true,
+                b'P' => {
+                    let encoding = reader.u8()?;
+                    reader.number(encoding)?;
+                    self.has_personality = true;
+                }
+                b'L' => reader.skip(1)?,
+                // On arm64: return addresses are signed with key B, and the stack is tagged.
+                b'B' | b'G' => {}
+                _ => return Err(Flaw::Unsupported),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Reads an entry's length, and confines the cursor to the entry. Returns its end.
+#[inline(always)]
+fn enter<S: Source>(reader: &mut Reader<'_, S>) -> Result<u64, Flaw> {
+    match reader.u32()? {
+        LENGTH_64 => Err(Flaw::Unsupported),
+        length => reader.limit(length.into()),
+    }
+}
+
+/// Reads an augmentation string, and returns what follows its `z`, or `None` if it is empty.
+fn read_letters<S: Source>(reader: &mut Reader<'_, S>) -> Result<Option<[u8; LETTERS_MAX]>, Flaw> {
+    match reader.u8()? {
+        0 => return Ok(None),
+        b'z' => {}
+        _ => return Err(Flaw::Unsupported),
+    }
+    let mut letters = [0; LETTERS_MAX];
+    let mut slots = letters.iter_mut();
+    loop {
+        match reader.u8()? {
+            0 => return Ok(Some(letters)),
+            letter => *slots.next().ok_or(Flaw::Unsupported)? = letter,
+        }
+    }
+}
+
+/// Refuses a number that is too large for any real table.
+pub(super) fn narrow<T: TryFrom<U>, U>(number: U) -> Result<T, Flaw> {
+    T::try_from(number).map_err(|_| Flaw::Unsupported)
+}

@@ -1,0 +1,266 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The registers of one frame, and the step to its caller by a [`Rule`].
+
+use super::{
+    arch::{
+        bit,
+        displaced,
+        slot_address, //
+    },
+    rule::{
+        Compact,
+        INDIRECT,
+        LOSES_SCRATCH,
+        RETURN_IN_REGISTER,
+        SLOTS_FROM_FP, //
+    },
+    Arch,
+    Memory,
+    Rule,
+    Step,
+    Stop, //
+};
+
+/// The most signal frames and changes of stack in one walk. No other step can lead to a loop.
+const DETOURS_MAX: u8 = 32;
+
+/// A frame that is less than this below sp is not on another stack: it has returned.
+const DEAD_ZONE: u64 = 256;
+
+/// How the walk got to a frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Arrival {
+    /// The frame was interrupted, so its pc is the next instruction, not a return address.
+    Interrupted,
+    Returned,
+    /// By a frame pointer. With a link register, sp is then only a lower bound.
+    ByFrameRecord,
+}
+
+/// What is known of the registers in one frame. After a step has failed, they mean nothing.
+pub(crate) struct Registers<A: Arch> {
+    /// The value of each register, or its address if it is in `saved`. Few are ever read.
+    pub(super) values: A::Values,
+    /// Never includes sp.
+    pub(super) saved: u32,
+    /// The registers that are unknown, unless they are in `saved`.
+    pub(super) lost: u32,
+    pub(super) pc: u64,
+    pub(super) arrival: Arrival,
+    detours_left: u8,
+}
+
+impl<A: Arch> Registers<A> {
+    /// Starts at an interrupted frame. `values` is in DWARF's order: see the [`Arch`].
+    #[inline(always)]
+    pub(crate) fn new(values: A::Values, pc: u64) -> Self {
+        Self {
+            values,
+            saved: 0,
+            lost: 0,
+            pc,
+            arrival: Arrival::Interrupted,
+            detours_left: DETOURS_MAX,
+        }
+    }
+
+    /// The frame's address as a stack trace shows it. After a step, it may still be signed.
+    #[inline(always)]
+    pub(crate) fn pc(&self) -> u64 {
+        self.pc
+    }
+
+    #[inline(always)]
+    pub(crate) fn set_pc(&mut self, pc: u64) {
+        self.pc = pc;
+    }
+
+    /// The stack pointer. On arm64, after a step by the frame pointer, it is a lower bound.
+    #[inline(always)]
+    pub(crate) fn sp(&self) -> u64 {
+        let sp = self.values.as_ref().get(usize::from(A::SP));
+        sp.copied().unwrap_or(0)
+    }
+
+    /// The address whose rule applies. A call can be the last instruction of its function, so
+    /// for a return address it is the one before.
+    #[inline(always)]
+    pub(crate) fn lookup_address(&self) -> u64 {
+        self.pc
+            .wrapping_sub((self.arrival != Arrival::Interrupted).into())
+    }
+
+    /// Steps to the caller, by the rule for [`Registers::lookup_address`].
+    #[inline(always)]
+    pub(crate) fn step(&mut self, rule: &Rule<A>, memory: &mut impl Memory) -> Result<Step, Stop> {
+        match rule {
+            Rule::Compact(rule) if rule.is_plain && self.knows_sp() => {
+                let base = self.value(rule.cfa_register, memory)?;
+                let cfa = displaced(base, rule.cfa_offset);
+                let anchor = slot_address(cfa, rule.anchor);
+                let pc = memory.read(anchor).ok_or(Stop::Unreadable)?;
+                if cfa <= self.sp() {
+                    self.change_stack(cfa, pc, memory)?;
+                }
+                self.note_slots(&rule.slots, anchor);
+                Ok(self.arrive(Arrival::Returned, pc, cfa))
+            }
+            _ => self.step_otherwise(rule, memory),
+        }
+    }
+
+    #[inline(never)]
+    fn step_otherwise(&mut self, rule: &Rule<A>, memory: &mut impl Memory) -> Result<Step, Stop> {
+        match rule {
+            Rule::Compact(rule) => self.step_with_variations(rule, memory),
+            Rule::Outermost => Ok(Step::Outermost),
+            Rule::Slow => Ok(Step::NeedsTables),
+            Rule::NoFde => self.step_without_fde(memory),
+            Rule::Flawed(flaw) => Err((*flaw).into()),
+        }
+    }
+
+    fn step_with_variations(
+        &mut self,
+        rule: &Compact<A>,
+        memory: &mut impl Memory,
+    ) -> Result<Step, Stop> {
+        let has = |variation| rule.variations & variation != 0;
+        let mut cfa = if rule.cfa_register == A::SP && !self.knows_sp() {
+            // A function that saves a frame record points the frame pointer at it.
+            let record = rule.frame_record().ok_or(Stop::UnknownRegister)?;
+            slot_address(self.value(A::FP, memory)?, record.wrapping_neg())
+        } else {
+            displaced(self.value(rule.cfa_register, memory)?, rule.cfa_offset)
+        };
+        if has(INDIRECT) {
+            let stored = memory.read(cfa).ok_or(Stop::Unreadable)?;
+            cfa = stored.wrapping_add(rule.operand.into());
+        }
+        let mut anchor = slot_address(cfa, rule.anchor);
+        let pc = match has(RETURN_IN_REGISTER) {
+            true => self.return_address_in(rule.operand, memory)?,
+            false => memory.read(anchor).ok_or(Stop::Unreadable)?,
+        };
+        self.check_progress(cfa, pc, has(RETURN_IN_REGISTER), memory)?;
+        if has(SLOTS_FROM_FP) {
+            anchor = slot_address(self.value(A::FP, memory)?, 1);
+        }
+        if has(RETURN_IN_REGISTER) {
+            self.forget(bit(rule.operand));
+        }
+        if has(LOSES_SCRATCH) {
+            self.forget(!Compact::<A>::preserved());
+        }
+        self.note_slots(&rule.slots, anchor);
+        Ok(self.arrive(Arrival::Returned, pc, cfa))
+    }
+
+    #[inline(always)]
+    pub(super) fn knows_sp(&self) -> bool {
+        !A::HAS_LINK_REGISTER || self.arrival != Arrival::ByFrameRecord
+    }
+
+    #[inline(always)]
+    pub(super) fn value(&self, register: u8, memory: &mut impl Memory) -> Result<u64, Stop> {
+        if register == A::SP && self.knows_sp() {
+            return Ok(self.sp());
+        }
+        let value = self.values.as_ref().get(usize::from(register));
+        let value = *value.ok_or(Stop::UnknownRegister)?;
+        if self.saved & bit(register) != 0 {
+            memory.read(value).ok_or(Stop::Unreadable)
+        } else if self.lost & bit(register) != 0 || register == A::SP {
+            Err(Stop::UnknownRegister)
+        } else {
+            Ok(value)
+        }
+    }
+
+    pub(super) fn return_address_in(
+        &self,
+        register: u8,
+        memory: &mut impl Memory,
+    ) -> Result<u64, Stop> {
+        // A frame that made a call has overwritten its link register.
+        if register == A::RETURN_COLUMN && self.arrival != Arrival::Interrupted {
+            return Err(Stop::UnknownRegister);
+        }
+        self.value(register, memory)
+    }
+
+    #[inline(always)]
+    pub(super) fn store(&mut self, register: u8, value: u64) {
+        if let Some(stored) = self.values.as_mut().get_mut(usize::from(register)) {
+            *stored = value;
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn note_saved(&mut self, register: u8, address: u64) {
+        self.store(register, address);
+        self.saved |= bit(register);
+    }
+
+    #[inline(always)]
+    fn note_slots(&mut self, slots: &A::Slots, anchor: u64) {
+        for (&slot, &register) in slots.as_ref().iter().zip(A::PRESERVED) {
+            if slot != 0 {
+                self.note_saved(register, slot_address(anchor, slot));
+            }
+        }
+    }
+
+    pub(super) fn forget(&mut self, set: u32) {
+        self.saved &= !set;
+        self.lost |= set;
+    }
+
+    #[inline(always)]
+    pub(super) fn arrive(&mut self, arrival: Arrival, pc: u64, sp: u64) -> Step {
+        self.store(A::SP, sp);
+        self.pc = pc;
+        self.arrival = arrival;
+        match pc {
+            0 => Step::Outermost,
+            _ => Step::Caller,
+        }
+    }
+
+    /// A frame can be empty only if its return address is in a register, which the step then
+    /// forgets. So that cannot go on for ever.
+    pub(super) fn check_progress(
+        &mut self,
+        sp: u64,
+        pc: u64,
+        may_be_empty: bool,
+        memory: &mut impl Memory,
+    ) -> Result<(), Stop> {
+        match sp > self.sp() || (may_be_empty && sp == self.sp()) {
+            true => Ok(()),
+            false => self.change_stack(sp, pc, memory),
+        }
+    }
+
+    /// Allows a step to a lower address, if it is a return from a call on another stack. Go and
+    /// libraries that grow the stack make such calls.
+    #[cold]
+    #[inline(never)]
+    pub(super) fn change_stack(
+        &mut self,
+        sp: u64,
+        pc: u64,
+        memory: &mut impl Memory,
+    ) -> Result<(), Stop> {
+        if self.sp().saturating_sub(sp) < DEAD_ZONE || !A::follows_call(pc, memory) {
+            return Err(Stop::NoProgress);
+        }
+        self.take_detour()
+    }
+
+    pub(super) fn take_detour(&mut self) -> Result<(), Stop> {
+        self.detours_left = self.detours_left.checked_sub(1).ok_or(Stop::OverBudget)?;
+        Ok(())
+    }
+}

@@ -1,0 +1,200 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Finds a file's unwind tables, and in them the row for an address.
+
+use super::{
+    entry::{
+        Fde,
+        KnownCies, //
+    },
+    headers::{
+        Headers,
+        Segment,
+        Wanted, //
+    },
+    reader::{
+        encoding,
+        Reader, //
+    },
+    row::Row,
+    search::{
+        SearchTable,
+        ENTRY_SIZE, //
+    },
+    Arch,
+    Budget,
+    Error,
+    Flaw,
+    Rule, //
+};
+use crate::elf::Source;
+use core::ops::Range;
+
+const HEADER_VERSION: u8 = 1;
+
+/// What a file has to unwind by. It holds until the content changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Tables {
+    /// No search table: Go, some static programs, and what is not ELF for this machine.
+    Absent,
+    Flawed(Flaw),
+    Present(Layout),
+}
+
+/// Where the tables are, and what the last lookups learned that saves the next ones a read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Layout {
+    headers: Headers,
+    table: SearchTable,
+    /// The file offset of `.eh_frame`.
+    frames_start: u64,
+    /// The segment of the last address, and that of the last FDE. Few files have two of either.
+    code: Segment,
+    frames: Segment,
+    cies: KnownCies,
+}
+
+impl Tables {
+    /// Reads the program headers and the start of `.eh_frame_hdr`.
+    pub(crate) fn find<A: Arch, S: Source>(
+        source: &mut S,
+        budget: &mut Budget,
+    ) -> Result<Self, Error<S::Error>> {
+        let layout = Reader::with(source, budget, |reader| Layout::find(reader, A::MACHINE))?;
+        Ok(match layout {
+            Ok(Some(layout)) => Self::Present(layout),
+            Ok(None) => Self::Absent,
+            Err(flaw) => Self::Flawed(flaw),
+        })
+    }
+
+    /// Returns the rule for the instruction at a file offset.
+    ///
+    /// Keeping the changes to `self` makes later lookups cheaper, and changes no result.
+    #[inline(never)]
+    pub(crate) fn lookup<A: Arch, S: Source>(
+        &mut self,
+        source: &mut S,
+        offset: u64,
+        budget: &mut Budget,
+    ) -> Result<Rule<A>, Error<S::Error>> {
+        let layout = match self {
+            Self::Absent => return Ok(Rule::NoFde),
+            Self::Flawed(flaw) => return Ok(Rule::Flawed(*flaw)),
+            Self::Present(layout) => layout,
+        };
+        let rule = Reader::with(source, budget, |reader| {
+            let mut row = Row::at_entry();
+            match layout.row(reader, offset, &mut row)? {
+                Some(fde) => Rule::of(reader, &fde, &row),
+                None => Ok(Rule::NoFde),
+            }
+        })?;
+        Ok(rule.unwrap_or_else(Rule::Flawed))
+    }
+
+    /// The file offsets of the search table and of `.eh_frame`, for reading ahead.
+    ///
+    /// No header gives the size of `.eh_frame`, so its range may include what follows it in its
+    /// segment. Both come from the file, and can be as large as the file.
+    pub(crate) fn extents(&self) -> Option<[Range<u64>; 2]> {
+        let Self::Present(layout) = self else {
+            return None;
+        };
+        let table = layout.table.offset;
+        let size = u64::from(layout.table.count).wrapping_mul(ENTRY_SIZE);
+        let frames_end = match table > layout.frames_start {
+            true => table.min(layout.frames.end()),
+            false => layout.frames.end(),
+        };
+        Some([
+            table..table.saturating_add(size),
+            layout.frames_start..frames_end,
+        ])
+    }
+}
+
+impl Layout {
+    fn find<S: Source>(reader: &mut Reader<'_, S>, machine: u16) -> Result<Option<Self>, Flaw> {
+        let Some(headers) = Headers::find(reader, machine)? else {
+            return Ok(None);
+        };
+        let Some(header) = headers.segment(reader, Wanted::EhFrameHeader)? else {
+            return Ok(None);
+        };
+        let mut segment = Segment::default();
+        let start = offset_of(reader, &headers, &mut segment, header.address)?;
+        reader.seek(start, segment.end());
+        reader.limit(header.size)?;
+
+        let [version, frames_encoding, count_encoding, table_encoding] =
+            reader.u32()?.to_le_bytes();
+        if version != HEADER_VERSION {
+            return Err(Flaw::Unsupported);
+        }
+        if count_encoding == encoding::OMITTED || table_encoding == encoding::OMITTED {
+            return Ok(None);
+        }
+        if table_encoding != encoding::DATA_RELATIVE_I32 {
+            return Err(Flaw::Unsupported);
+        }
+        let frames_address = reader.address(frames_encoding, segment.bias())?;
+        let count = reader.address(count_encoding, segment.bias())?;
+        let table = SearchTable {
+            offset: reader.position(),
+            base: header.address,
+            count: count.try_into().map_err(|_| Flaw::Malformed)?,
+        };
+        if count == 0 {
+            return Ok(None);
+        }
+        reader.skip(count.wrapping_mul(ENTRY_SIZE))?;
+        Ok(Some(Self {
+            frames_start: offset_of(reader, &headers, &mut segment, frames_address)?,
+            headers,
+            table,
+            code: Segment::default(),
+            frames: segment,
+            cies: KnownCies::default(),
+        }))
+    }
+
+    /// Turns `row` from [`Row::at_entry`] into the row for a file offset, if an FDE covers that.
+    #[inline(never)]
+    pub(super) fn row<A: Arch, S: Source>(
+        &mut self,
+        reader: &mut Reader<'_, S>,
+        offset: u64,
+        row: &mut Row<A>,
+    ) -> Result<Option<Fde>, Flaw> {
+        if self.code.address_of(offset).is_none() {
+            match self.headers.segment(reader, Wanted::CodeAt(offset))? {
+                Some(code) => self.code = code,
+                None => return Ok(None),
+            }
+        }
+        let address = offset.wrapping_add(self.code.bias());
+        let Some(hit) = self.table.search(reader, &self.code, address)? else {
+            return Ok(None);
+        };
+        let start = offset_of(reader, &self.headers, &mut self.frames, hit.fde)?;
+        reader.seek(start, self.frames.end());
+        let (frames, cies) = (&self.frames, &mut self.cies);
+        Fde::run(reader, frames, cies, hit.function, address, row)
+    }
+}
+
+/// Converts an address by `segment`, which is first replaced if the address is in another.
+#[inline(always)]
+fn offset_of<S: Source>(
+    reader: &mut Reader<'_, S>,
+    headers: &Headers,
+    segment: &mut Segment,
+    address: u64,
+) -> Result<u64, Flaw> {
+    if segment.offset_of(address).is_none() {
+        let other = headers.segment(reader, Wanted::LoadedAt(address))?;
+        *segment = other.ok_or(Flaw::Malformed)?;
+    }
+    Ok(address.wrapping_sub(segment.bias()))
+}
