@@ -9,6 +9,7 @@ mod id;
 mod manual;
 mod objects;
 mod output;
+mod private;
 mod process;
 mod procfs;
 mod profile;

@@ -1,28 +1,59 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `sudo bidprof record`, then a plain `bidprof report`, must agree on the store.
+//! What `sudo bidprof record` makes belongs to the user who ran sudo, for a plain `bidprof report`.
 
-use std::env;
 use std::ffi::{CStr, OsStr};
 use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
-use std::ptr;
+use std::sync::LazyLock;
+use std::{env, io, panic, ptr, thread};
+
+use rustix::process::{Gid, Uid};
+use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
+
+const MAX_GROUPS: usize = 4096;
 
 /// The user who ran sudo.
-#[derive(Clone)]
 pub struct Invoker {
-    uid: libc::uid_t,
-    gid: libc::gid_t,
-    pub home: PathBuf,
+    pub uid: Uid,
+    pub gid: Gid,
+    groups: Vec<Gid>,
+    pub home: Option<PathBuf>,
+}
+
+fn setting(name: &str) -> Option<u32> {
+    env::var(name)
+        .ok()?
+        .parse()
+        .ok()
+        .filter(|&id| id != u32::MAX)
+}
+
+fn groups(name: &CStr, gid: libc::gid_t) -> Vec<Gid> {
+    let (mut groups, mut count) = (vec![gid; MAX_GROUPS], MAX_GROUPS as libc::c_int);
+    // SAFETY: `name` is a C string, and `groups` has room for `count` entries.
+    unsafe { libc::getgrouplist(name.as_ptr(), gid, groups.as_mut_ptr(), &mut count) };
+    groups.truncate(count as usize);
+    groups.into_iter().map(Gid::from_raw).collect()
 }
 
 impl Invoker {
-    pub fn find() -> Option<Self> {
-        let uid = env::var("SUDO_UID").ok()?.parse().ok()?;
-        if uid == 0 || !rustix::process::geteuid().is_root() {
-            return None;
-        }
+    pub fn find() -> Option<&'static Self> {
+        static FOUND: LazyLock<Option<Invoker>> = LazyLock::new(|| {
+            let uid = setting("SUDO_UID")
+                .filter(|&uid| uid != 0 && rustix::process::geteuid().is_root())?;
+            Some(Invoker::listed(uid).unwrap_or_else(|| Invoker {
+                uid: Uid::from_raw(uid),
+                gid: Gid::from_raw(setting("SUDO_GID").unwrap_or(uid)),
+                groups: Vec::new(),
+                home: None,
+            }))
+        });
+        FOUND.as_ref()
+    }
+
+    fn listed(uid: u32) -> Option<Self> {
         let mut entry = MaybeUninit::uninit();
         let mut strings = [0; 16384];
         let mut found = ptr::null_mut();
@@ -30,22 +61,56 @@ impl Invoker {
         // SAFETY: All pointers are valid for writes, `buffer` for `length` bytes.
         unsafe { libc::getpwuid_r(uid, entry.as_mut_ptr(), buffer, length, &mut found) };
         // SAFETY: `found` is null, or points to `entry`, which is then filled in.
-        let entry = unsafe { found.as_ref() }.filter(|entry| !entry.pw_dir.is_null())?;
-        // SAFETY: `pw_dir` points to a C string in `strings`.
-        let home = unsafe { CStr::from_ptr(entry.pw_dir) };
+        let entry = unsafe { found.as_ref() }?;
+        if entry.pw_dir.is_null() || entry.pw_name.is_null() {
+            return None;
+        }
+        // SAFETY: Both point to C strings in `strings`.
+        let (name, home) = unsafe { (CStr::from_ptr(entry.pw_name), CStr::from_ptr(entry.pw_dir)) };
         Some(Self {
-            uid,
-            gid: entry.pw_gid,
-            home: OsStr::from_bytes(home.to_bytes()).into(),
+            uid: Uid::from_raw(uid),
+            gid: Gid::from_raw(entry.pw_gid),
+            groups: groups(name, entry.pw_gid),
+            home: Some(OsStr::from_bytes(home.to_bytes()).into()),
         })
     }
 
-    /// From now on the calling thread opens and creates files as this user, not as root.
-    pub fn become_for_files(&self) {
-        // SAFETY: Both calls take only numbers, and change only this thread's credentials.
-        unsafe {
-            libc::setfsgid(self.gid);
-            libc::setfsuid(self.uid);
+    /// Runs `action` with this user's rights and no others, in a thread that ends with it.
+    pub fn act<T: Send>(&self, action: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
+        let as_user = || {
+            set_thread_groups(&self.groups)?;
+            set_thread_res_gid(Gid::ROOT, self.gid, Gid::ROOT)?;
+            set_thread_res_uid(Uid::ROOT, self.uid, Uid::ROOT)?;
+            action()
+        };
+        thread::scope(|scope| {
+            let result = thread::Builder::new().spawn_scoped(scope, as_user)?.join();
+            result.unwrap_or_else(|cause| panic::resume_unwind(cause))
+        })
+    }
+}
+
+/// Runs `action` as `user`, or as bidprof itself if there is none.
+pub fn act_as<T: Send>(
+    user: Option<&Invoker>,
+    action: impl FnOnce() -> io::Result<T> + Send,
+) -> io::Result<T> {
+    match user {
+        Some(user) => user.act(action),
+        None => action(),
+    }
+}
+
+/// Tries `action` as the user who ran sudo, and as bidprof itself if that is not allowed.
+/// Also returns the user, if it was they who succeeded.
+pub fn invoker_first<T: Send>(
+    action: impl Fn() -> io::Result<T> + Sync,
+) -> io::Result<(T, Option<&'static Invoker>)> {
+    if let Some(invoker) = Invoker::find() {
+        match invoker.act(&action) {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}
+            result => return Ok((result?, Some(invoker))),
         }
     }
+    Ok((action()?, None))
 }

@@ -46,6 +46,8 @@ pub struct Fingerprint {
     pub file: Digest,
     /// Of its machine code and where that lies, which stripping leaves alone.
     pub code: Digest,
+    /// Of the file, in bytes.
+    pub size: u64,
 }
 
 /// Which of the files that have an object's ID was mapped.

@@ -176,7 +176,8 @@ impl Decoder {
                 if object.kind == ObjectKind::HashedFile {
                     object.id = BuildId::new(&file.0);
                 }
-                Identity::Known(Fingerprint { file, code })
+                let size = fields.number()?;
+                Identity::Known(Fingerprint { file, code, size })
             }
             _ => return None,
         };

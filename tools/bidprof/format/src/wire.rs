@@ -27,7 +27,7 @@ pub(crate) fn after_step(from: u64, step: u64) -> u64 {
 }
 
 /// What is left of a block or record. Each method gives `None` for malformed input.
-pub(crate) struct Fields<'a>(pub &'a [u8]);
+pub struct Fields<'a>(pub &'a [u8]);
 
 impl<'a> Fields<'a> {
     pub fn is_empty(&self) -> bool {

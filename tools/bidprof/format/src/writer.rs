@@ -124,17 +124,19 @@ impl<W: Write> Writer<W> {
 
     /// Replaces what was said before. A file without a build ID gets its ID by this.
     pub fn identity(&mut self, object: u32, identity: Identity) {
-        let (kind, digests) = match identity {
+        let (kind, known) = match identity {
             Identity::Unstated => return,
             Identity::Unread => (0, None),
             Identity::Ambiguous => (1, None),
-            Identity::Known(it) => (2, Some([it.file, it.code])),
+            Identity::Known(it) => (2, Some(it)),
         };
         self.record(tag::IDENTITY, |out| {
             put_number(out, object.into());
             put_number(out, kind);
-            for digest in digests.into_iter().flatten() {
-                put_bytes(out, &digest.0);
+            if let Some(known) = known {
+                put_bytes(out, &known.file.0);
+                put_bytes(out, &known.code.0);
+                put_number(out, known.size);
             }
         });
     }

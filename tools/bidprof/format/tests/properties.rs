@@ -58,6 +58,7 @@ fn random_object(random: &mut Random) -> Object {
     let known = Identity::Known(Fingerprint {
         file: digest(),
         code: digest(),
+        size: length as u64,
     });
     object.identity = [
         Identity::Unstated,

@@ -83,5 +83,6 @@ pub fn fingerprint(file: &File, elf: &Elf) -> io::Result<Fingerprint> {
     Ok(Fingerprint {
         file: whole,
         code: code_digest(file, elf)?.unwrap_or(whole),
+        size: file.metadata()?.len(),
     })
 }

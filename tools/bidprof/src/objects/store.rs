@@ -42,7 +42,7 @@ pub fn entries(root: &Path, id: &BuildId) -> Vec<PathBuf> {
 
 pub struct Store {
     pub root: PathBuf,
-    owner: Option<Invoker>,
+    owner: Option<&'static Invoker>,
 }
 
 impl Store {
@@ -53,7 +53,7 @@ impl Store {
             return Some(Self { root, owner: None });
         }
         let owner = Invoker::find();
-        let home = owner.as_ref().map(|owner| owner.home.clone());
+        let home = owner.and_then(|owner| owner.home.clone());
         let home = home.or(setting("HOME").map(PathBuf::from));
         let cache = setting("XDG_CACHE_HOME").map(PathBuf::from);
         let root = cache.or(home.map(|home| home.join(".cache")))?;
@@ -111,12 +111,10 @@ impl Keeper {
     pub fn start(store: Store) -> Self {
         let (queue, jobs) = mpsc::channel::<(BuildId, File, String)>();
         let thread = thread::spawn(move || {
-            if let Some(owner) = &store.owner {
-                owner.become_for_files();
-            }
             let root = text::path(&store.root);
             let failure = |(id, file, name)| {
-                let result = store.keep(&id, &file);
+                let keep = || store.keep(&id, &file).map_err(io::Error::other);
+                let result = crate::sudo::act_as(store.owner, keep);
                 result
                     .context(format!("cannot keep {name} in {root}"))
                     .err()

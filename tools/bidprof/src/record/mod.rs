@@ -6,7 +6,6 @@
 //! to another. `rings` merges them by time, and `collector` writes the recording.
 
 mod collector;
-mod output;
 mod status;
 mod target;
 mod user_frames;
@@ -28,10 +27,10 @@ use crate::capture::{requirements, sample_rings};
 use crate::objects::binaries::Binaries;
 use crate::objects::kallsyms::KernelSymbols;
 use crate::objects::store::{Keeper, Store};
+use crate::private::Output;
 use crate::text::{self, say};
 use crate::{cli, procfs};
 use collector::Collector;
-use output::Output;
 use status::Status;
 use target::Target;
 
@@ -108,9 +107,7 @@ pub fn run(options: &cli::Record) -> Result<ExitCode> {
         duration,
         ..progress(&collector)
     };
-    let written = written
-        .and_then(|()| collector.writer.finish(&progress))
-        .and_then(|()| output.sync());
+    let written = written.and_then(|()| collector.writer.finish(&progress));
     status.end(&collector, &progress, recorder.counters().unfollowed);
     if sample_rings::online_cpus() as usize > rings.cpus().len() {
         say!("warning: a CPU came online meanwhile; what ran on it is missing, or may lack names");
