@@ -5,7 +5,6 @@
 #[cfg(test)]
 #[path = "../../../kernel/build_id/bounded.rs"]
 mod bounded;
-#[allow(dead_code, unused_imports)]
 #[forbid(unsafe_code)]
 #[path = "../../../kernel/build_id/unwind/dwarf/mod.rs"]
 mod dwarf;
@@ -19,6 +18,7 @@ mod pending;
 pub mod generate;
 pub mod promises;
 pub mod readelf;
+pub mod unwind;
 mod watched;
 
 #[cfg(test)]
@@ -26,6 +26,8 @@ mod tests {
     mod bounded;
     mod elf;
     mod pending;
+    mod steps;
+    mod tables;
 
     /// Runs `property` once per seed. A failure's output ends with the seed.
     fn for_seeds(count: u64, mut property: impl FnMut(&mut fastrand::Rng)) {

@@ -14,7 +14,7 @@ pub(super) const FIXED_COST: u32 = 24;
 pub(super) const OPERATION_COST: u32 = 3;
 
 /// The work that is left for a stack. A step by a remembered rule costs nothing.
-pub(crate) struct Budget(pub(super) u32);
+pub(crate) struct Budget(pub(crate) u32);
 
 impl Budget {
     /// The most that one frame gets. An ordinary one takes about 250.

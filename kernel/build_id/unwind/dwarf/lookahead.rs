@@ -19,6 +19,8 @@ use super::{
 /// The most instructions that are decoded, on all paths together.
 const INSTRUCTIONS_MAX: u32 = 48;
 
+const PROBE_INTERVAL: i32 = 4096;
+
 pub(crate) struct Instruction {
     pub(super) length: u8,
     pub(super) effect: Effect,
@@ -98,7 +100,8 @@ pub(super) fn find_exit<A: Arch>(pc: u64, memory: &mut impl Memory) -> Option<Ex
     // The last branch forward that was not taken.
     let mut other = None;
     for _ in 0..INSTRUCTIONS_MAX {
-        let instruction = A::decode(path.pc, memory);
+        let instruction = A::decode(path.pc, memory)
+            .filter(|instruction| !ends_stack_probe::<A>(path.pc, instruction, memory));
         match instruction.and_then(|instruction| path.follow::<A>(&instruction, &mut other)) {
             Some(Progress::Continues) => {}
             Some(Progress::Exits(exit)) => return Some(exit),
@@ -106,6 +109,15 @@ pub(super) fn find_exit<A: Arch>(pc: u64, memory: &mut impl Memory) -> Option<Ex
         }
     }
     None
+}
+
+/// A loop that touches each page of a large frame moves sp by more than one pass shows.
+fn ends_stack_probe<A: Arch>(pc: u64, instruction: &Instruction, memory: &mut impl Memory) -> bool {
+    let (Effect::Branch(distance @ ..0) | Effect::Jump(distance @ ..0)) = instruction.effect else {
+        return false;
+    };
+    let first = A::decode(pc.wrapping_add_signed(distance.into()), memory);
+    first.is_some_and(|first| first.sp_change <= -PROBE_INTERVAL)
 }
 
 impl Path {

@@ -18,7 +18,7 @@
 //!
 //! [`Source`]: crate::elf::Source
 
-mod arch;
+pub(crate) mod arch;
 #[cfg(not(CONFIG_X86_64))]
 mod arm64;
 mod budget;

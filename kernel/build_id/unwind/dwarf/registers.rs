@@ -162,8 +162,9 @@ impl<A: Arch> Registers<A> {
         !A::HAS_LINK_REGISTER || self.arrival != Arrival::ByFrameRecord
     }
 
+    /// The value that a register has in this frame.
     #[inline(always)]
-    pub(super) fn value(&self, register: u8, memory: &mut impl Memory) -> Result<u64, Stop> {
+    pub(crate) fn value(&self, register: u8, memory: &mut impl Memory) -> Result<u64, Stop> {
         if register == A::SP && self.knows_sp() {
             return Ok(self.sp());
         }

@@ -12,13 +12,14 @@ use super::{
     Flaw, //
 };
 use crate::elf::Source;
+use core::cmp::Ordering;
 
 /// An entry is two `i32`s: the start of a function, and its FDE.
 pub(super) const ENTRY_SIZE: u64 = 8;
 const ENTRIES_PER_BLOCK: u64 = BLOCK_SIZE as u64 / ENTRY_SIZE;
 
 /// After this many probes, every other one bisects, which bounds the worst case.
-const FREE_GUESSES: u32 = 4;
+const FREE_GUESSES: u32 = 12;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct SearchTable {
@@ -39,7 +40,9 @@ impl SearchTable {
     /// Finds the last function that starts at or before `address`, which is in `code`.
     ///
     /// Moving to another page costs as much as several probes, and bisection would do so once for
-    /// each doubling of the table. Interpolation gets to the right page sooner.
+    /// each doubling of the table. Interpolation gets to the right page sooner. Where functions
+    /// differ in size it would creep up from one side, so a bound that stays put twice in a row has
+    /// its distance halved (the Illinois method).
     pub(super) fn search<S: Source>(
         &self,
         reader: &mut Reader<'_, S>,
@@ -54,6 +57,7 @@ impl SearchTable {
         let mut above = code.size.wrapping_sub(below);
         let mut best = None;
         let mut probes = 0u32;
+        let mut last_move = Ordering::Equal;
 
         while low < high {
             let span = high.wrapping_sub(low);
@@ -79,9 +83,13 @@ impl SearchTable {
             if target < start(0) {
                 high = first;
                 above = start(0).wrapping_sub(target) as u64;
+                below >>= u8::from(last_move.is_lt());
+                last_move = Ordering::Less;
             } else if target >= start(last) {
                 low = first.wrapping_add(count);
                 below = target.wrapping_sub(start(last)) as u64;
+                above >>= u8::from(last_move.is_gt());
+                last_move = Ordering::Greater;
                 best = Some(entry(last));
             } else {
                 best = (0..last).rfind(|&index| start(index) <= target).map(entry);

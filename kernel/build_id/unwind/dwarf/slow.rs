@@ -103,7 +103,9 @@ impl<A: Arch> Registers<A> {
                 pc = place?.read(memory)?;
                 lost |= bit(register);
             } else if register == A::SP {
-                sp = place?.read(memory)?;
+                if column != Column::Undefined {
+                    sp = place?.read(memory)?;
+                }
             } else if let Some(stored) = values.as_mut().get_mut(usize::from(register)) {
                 match place {
                     Ok(Place::Value(value)) => *stored = value,

@@ -1,0 +1,160 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The unwinder's lookup, on valid, damaged and hostile tables.
+
+use super::for_seeds;
+use crate::dwarf::{Arm64, Budget, Error, Flaw, Rule, Stop, Tables, X86_64};
+use crate::unwind::generate::{file_of, random_file, uleb, Function, CODE};
+use crate::unwind::{compare::Tally, promises::check_all, world::File};
+
+fn find(bytes: &[u8]) -> Tables {
+    Tables::find::<X86_64, _>(&mut File::new(bytes), &mut Budget::for_stack()).unwrap()
+}
+
+fn lookup(bytes: &[u8], offset: u64, budget: &mut Budget) -> Result<Rule<X86_64>, Error<()>> {
+    find(bytes).lookup(&mut File::new(bytes), offset, budget)
+}
+
+fn with_instructions(instructions: &[u8]) -> Vec<u8> {
+    file_of::<X86_64>(&[Function {
+        size: 16,
+        instructions: instructions.to_vec(),
+        ..Function::default()
+    }])
+}
+
+fn rule_of(instructions: &[u8]) -> Rule<X86_64> {
+    let bytes = with_instructions(instructions);
+    lookup(&bytes, CODE + 15, &mut Budget::for_stack()).unwrap()
+}
+
+#[test]
+fn rules_are_small() {
+    assert_eq!(size_of::<Rule<X86_64>>(), 16);
+    assert_eq!(size_of::<Rule<Arm64>>(), 24);
+}
+
+#[test]
+fn random_tables_give_gimlis_registers() {
+    let mut tally = Tally::default();
+    for_seeds(1500, |rng| {
+        tally.compare(&random_file(rng));
+        assert_eq!(tally.differences.first(), None);
+    });
+    for what in ["rows", "gaps", "addresses with a slow rule"] {
+        assert!(tally.counts[what] > 1000, "{what}");
+    }
+}
+
+#[test]
+fn this_program_gives_gimlis_registers() {
+    let mut tally = Tally::default();
+    tally.compare(&std::fs::read(std::env::current_exe().unwrap()).unwrap());
+    assert_eq!(tally.differences.first(), None);
+    assert!(tally.counts["rows"] > 1000);
+}
+
+#[test]
+fn damaged_files_keep_the_promises() {
+    for_seeds(1500, |rng| {
+        let mut bytes = random_file(rng);
+        for _ in 0..rng.usize(..20) {
+            let at = rng.usize(..bytes.len());
+            bytes[at] = [0, 0xff, 0x80, rng.u8(..)][rng.usize(..4)];
+        }
+        if rng.u8(..8) == 0 {
+            bytes.truncate(rng.usize(..bytes.len()));
+        }
+        check_all(&bytes);
+    });
+}
+
+#[test]
+fn no_table_is_not_a_bad_table() {
+    let good = with_instructions(&[]);
+    let [table, _] = find(&good).extents().unwrap();
+    let header = table.start as usize - 12;
+    let changed = |at: usize, byte| {
+        let mut bytes = good.clone();
+        bytes[at] = byte;
+        find(&bytes)
+    };
+    let (magic, class, machine, third_segment) = (0, 4, 18, 64 + 2 * 56);
+    for at in [magic, class, machine, third_segment] {
+        assert_eq!(changed(at, 1), Tables::Absent);
+    }
+    assert_eq!(changed(header + 3, 0xff), Tables::Absent);
+    assert_eq!(changed(header, 2), Tables::Flawed(Flaw::Unsupported));
+    assert_eq!(changed(header + 8, 2), Tables::Flawed(Flaw::Malformed));
+    assert_eq!(find(&good[..header + 4]), Tables::Flawed(Flaw::Malformed));
+}
+
+#[test]
+fn bad_instructions_are_flaws() {
+    assert_eq!(rule_of(&[0x0b]), Rule::Flawed(Flaw::Malformed));
+    assert_eq!(rule_of(&[0x0f, 0x7f]), Rule::Flawed(Flaw::Malformed));
+    assert_eq!(rule_of(&[0x1d, 0, 0]), Rule::Flawed(Flaw::Unsupported));
+    let huge_frame = [vec![0x0e], uleb(1 << 31)].concat();
+    assert_eq!(rule_of(&huge_frame), Rule::Flawed(Flaw::Unsupported));
+}
+
+#[test]
+fn common_shapes_need_no_slow_step() {
+    for instructions in [
+        // The PLT, OpenSSL, a frame that gcc has realigned, and vfork().
+        &b"\x0f\x0b\x77\x08\x80\0\x3f\x1a\x3b\x2a\x33\x24\x22"[..],
+        b"\x0f\x06\x77\x98\x01\x06\x23\x08\x83\x02\x86\x03",
+        b"\x10\x06\x02\x76\0\x0f\x03\x76\x78\x06\x10\x03\x02\x76\x70",
+        b"\x0e\0\x09\x10\x05",
+    ] {
+        assert!(matches!(rule_of(instructions), Rule::Compact(_)));
+    }
+}
+
+#[test]
+fn a_register_after_an_expression_keeps_the_old_offset() {
+    assert_eq!(
+        rule_of(b"\x0e\x38\x0f\x03\x77\x08\x06\x0d\x07"),
+        rule_of(b"\x0e\x38")
+    );
+}
+
+#[test]
+fn only_the_frames_budget_is_a_flaw() {
+    let nested = [0x0a; 400];
+    let endless = [0; Budget::PER_FRAME as usize];
+    assert_eq!(rule_of(&nested), Rule::Flawed(Flaw::OverBudget));
+    assert_eq!(rule_of(&endless), Rule::Flawed(Flaw::OverBudget));
+
+    let bytes = with_instructions(&endless[..endless.len() * 3 / 4]);
+    let budget = &mut Budget::for_stack();
+    assert_eq!(lookup(&bytes, CODE, budget), Ok(rule_of(&[])));
+    let again = lookup(&bytes, CODE, budget);
+    assert_eq!(again, Err(Error::Stop(Stop::OverBudget)));
+}
+
+#[test]
+fn the_search_is_short_however_uneven_the_functions() {
+    for_seeds(8, |rng| {
+        let (count, giant) = (5000, rng.usize(..5000));
+        let function = |index| Function {
+            size: if index == giant {
+                1 << 22
+            } else {
+                rng.u32(1..9)
+            },
+            instructions: [vec![0x0e], uleb(8 + index as u64)].concat(),
+            ..Function::default()
+        };
+        let functions: Vec<_> = (0..count).map(function).collect();
+        let bytes = file_of::<X86_64>(&functions);
+        let (mut tables, mut offset) = (find(&bytes), CODE);
+        for function in &functions {
+            let mut file = File::new(&bytes);
+            let rule = tables.lookup(&mut file, offset, &mut Budget::for_stack());
+            assert_eq!(rule, Ok(rule_of(&function.instructions)));
+            assert!(file.reads <= 36, "{} reads", file.reads);
+            offset += u64::from(function.size);
+        }
+    });
+}

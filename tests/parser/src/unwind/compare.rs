@@ -1,0 +1,288 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Steps from both ends of every row of a file, and compares the caller's registers with gimli's.
+//!
+//! gimli gets its FDEs from the section, not from the search table or the program headers.
+
+use super::oracle::{Bytes, Oracle, Unlimited};
+use super::world::{self, register, register_count, registers_with, word_at, File, SP};
+use crate::dwarf::{Arch, Arm64, Budget, Error, Rule, Step, Stop, Tables, X86_64};
+use gimli::{BaseAddresses, CallFrameInstruction, CfaRule, CieOrFde, EhFrame, Register};
+use gimli::{FrameDescriptionEntry, RegisterRule, UnwindContext, UnwindSection};
+use object::read::elf::{ElfFile64, ProgramHeader};
+use object::{elf, Architecture, LittleEndian, Object, ObjectKind, ObjectSection};
+use std::collections::BTreeMap;
+
+type Elf<'a> = ElfFile64<'a, LittleEndian>;
+
+/// The share of the budget that no real row may exceed.
+pub const FRAME_BUDGET: u32 = Budget::PER_FRAME;
+
+#[derive(Default)]
+pub struct Tally {
+    pub counts: BTreeMap<&'static str, u64>,
+    pub differences: Vec<String>,
+    /// Where looking ahead in the code disagrees with the FDE. Either can be the wrong one.
+    pub doubts: Vec<String>,
+    /// The most that a lookup took from the budget.
+    pub most_work: u32,
+}
+
+impl Tally {
+    fn count(&mut self, what: &'static str) {
+        *self.counts.entry(what).or_default() += 1;
+    }
+
+    /// Adds a file. Anything but a program or library for x86-64 or arm64 is ignored.
+    pub fn compare(&mut self, bytes: &[u8]) {
+        let Ok(elf) = Elf::parse(bytes) else { return };
+        match (elf.kind(), elf.architecture()) {
+            (ObjectKind::Relocatable | ObjectKind::Core, _) => {}
+            (_, Architecture::X86_64) => self.compare_as::<X86_64>(&elf, "files for x86-64"),
+            (_, Architecture::Aarch64) => self.compare_as::<Arm64>(&elf, "files for arm64"),
+            _ => {}
+        }
+    }
+
+    fn compare_as<A: Arch>(&mut self, elf: &Elf<'_>, kind: &'static str) {
+        let tables = Tables::find::<A, _>(&mut File::new(elf.data()), &mut Budget::for_stack());
+        let content = |name| {
+            let section = elf.section_by_name(name)?;
+            Some((section.address(), section.data().ok()?)).filter(|(_, data)| !data.is_empty())
+        };
+        let (Some(_), Some((address, data))) = (content(".eh_frame_hdr"), content(".eh_frame"))
+        else {
+            return self.count("files without the sections");
+        };
+        self.count(kind);
+        let mut section = EhFrame::new(data, gimli::LittleEndian);
+        if A::HAS_LINK_REGISTER {
+            section.set_vendor(gimli::Vendor::AArch64);
+        }
+        let mut comparison = Comparison {
+            tally: self,
+            elf,
+            section: &section,
+            bases: BaseAddresses::default().set_eh_frame(address),
+            tables: tables.unwrap(),
+        };
+        if let Err(error) = comparison.all_fdes::<A>() {
+            self.differences.push(format!("gimli: {error}"));
+        }
+    }
+}
+
+struct Comparison<'a> {
+    tally: &'a mut Tally,
+    elf: &'a Elf<'a>,
+    section: &'a EhFrame<Bytes<'a>>,
+    bases: BaseAddresses,
+    tables: Tables,
+}
+
+/// What gimli's rows leave out.
+struct Function {
+    return_column: Register,
+    is_signal_frame: bool,
+    /// The registers that some instruction makes undefined.
+    undefined: Vec<Register>,
+}
+
+impl<'a> Comparison<'a> {
+    fn all_fdes<A: Arch>(&mut self) -> gimli::Result<()> {
+        let bases = self.bases.clone();
+        let mut entries = self.section.entries(&bases);
+        let mut fdes = Vec::new();
+        while let Some(entry) = entries.next()? {
+            if let CieOrFde::Fde(partial) = entry {
+                fdes.push(partial.parse(EhFrame::cie_from_offset)?);
+            }
+        }
+        fdes.retain(|fde| fde.len() != 0 && self.offset_of(fde.initial_address()).is_some());
+        fdes.sort_by_key(|fde| fde.initial_address());
+
+        let mut context = UnwindContext::new_in();
+        for (index, fde) in fdes.iter().enumerate() {
+            let next = fdes.get(index + 1).map(|next| next.initial_address());
+            let end = fde.end_address();
+            let shares_start = index > 0 && fdes[index - 1].end_address() > fde.initial_address();
+            if shares_start || next.is_some_and(|next| next < end) {
+                self.tally.count("FDEs that overlap another");
+                continue;
+            }
+            match self.all_rows::<A>(fde, &mut context) {
+                // gimli stops at a register or an offset after an expression. libgcc goes on.
+                Err(gimli::Error::CfiInstructionInInvalidContext) => {
+                    self.tally.count("FDEs that gimli does not finish")
+                }
+                result => result?,
+            }
+            if let Some(offset) = self.offset_of(end).filter(|_| next != Some(end)) {
+                self.tally.count("gaps");
+                if self.rule::<A>(offset) != Rule::NoFde {
+                    let difference = format!("{end:#x}: a rule in a gap");
+                    self.tally.differences.push(difference);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn all_rows<A: Arch>(
+        &mut self,
+        fde: &FrameDescriptionEntry<Bytes<'a>>,
+        context: &mut UnwindContext<usize, Unlimited>,
+    ) -> gimli::Result<()> {
+        let (section, bases) = (self.section, self.bases.clone());
+        let mut function = Function {
+            return_column: fde.cie().return_address_register(),
+            is_signal_frame: fde.is_signal_trampoline(),
+            undefined: Vec::new(),
+        };
+        let cie = fde.cie().instructions(section, &bases);
+        for mut instructions in [cie, fde.instructions(section, &bases)] {
+            while let Some(instruction) = instructions.next()? {
+                if let CallFrameInstruction::Undefined { register } = instruction {
+                    function.undefined.push(register);
+                }
+            }
+        }
+        let mut rows = fde.rows(section, &bases, context)?;
+        while let Some(row) = rows.next_row()? {
+            let (start, end) = (
+                row.start_address(),
+                row.end_address().min(fde.end_address()),
+            );
+            if start >= end {
+                continue;
+            }
+            self.tally.count("rows");
+            // A PLT's expression depends on the address.
+            let stride = match row.cfa() {
+                CfaRule::Expression(_) => 1,
+                _ => (end - 1 - start).max(1),
+            };
+            let oracle = |address| Oracle {
+                section,
+                row,
+                address,
+            };
+            for address in (start..end).step_by(stride as usize) {
+                if let Err(what) = self.step::<A>(&oracle(address), &function) {
+                    let difference = format!("{address:#x}: {what}");
+                    self.tally.differences.push(difference);
+                }
+            }
+            self.look_ahead::<A>(&oracle(start), &function);
+        }
+        Ok(())
+    }
+
+    fn offset_of(&self, address: u64) -> Option<u64> {
+        let order = LittleEndian;
+        self.elf.elf_program_headers().iter().find_map(|header| {
+            let within = address.checked_sub(header.p_vaddr(order))?;
+            let is_code = header.p_type(order) == elf::PT_LOAD && header.p_flags(order) & 1 != 0;
+            (is_code && within < header.p_filesz(order)).then(|| header.p_offset(order) + within)
+        })
+    }
+
+    fn rule<A: Arch>(&mut self, offset: u64) -> Rule<A> {
+        let (mut file, mut budget) = (File::new(self.elf.data()), Budget::for_stack());
+        let rule = self.tables.lookup(&mut file, offset, &mut budget);
+        self.tally.most_work = self.tally.most_work.max(Budget::PER_STACK - budget.0);
+        rule.unwrap()
+    }
+
+    fn step<A: Arch>(&mut self, oracle: &Oracle<'_>, function: &Function) -> Result<(), String> {
+        let offset = self.offset_of(oracle.address).ok_or("not in the code")?;
+        let rule = self.rule::<A>(offset);
+        let memory = &mut |address| Some(word_at(address));
+        let mut registers = registers_with::<A>(oracle.address, register::<A>);
+        let outcome = match rule {
+            Rule::NoFde => return Err("no FDE".into()),
+            Rule::Slow => {
+                self.tally.count("addresses with a slow rule");
+                let (file, budget) = (&mut File::new(self.elf.data()), &mut Budget::for_stack());
+                world::step(
+                    &mut registers,
+                    &mut self.tables,
+                    file,
+                    offset,
+                    budget,
+                    memory,
+                )
+            }
+            _ => registers.step(&rule, memory).map_err(Error::Stop),
+        };
+
+        let has_no_rule = |number| oracle.row.register(number) == RegisterRule::Undefined;
+        let may_be_undefined = |number| has_no_rule(number) && function.undefined.contains(&number);
+        let cfa = oracle.cfa::<A>();
+        let in_caller = |number| oracle.in_caller::<A>(number, cfa?);
+        let (pc, sp) = (function.return_column, Register(A::SP.into()));
+        let target = in_caller(pc).zip(in_caller(sp));
+        match (outcome, target) {
+            (Ok(Step::Outermost), _) if may_be_undefined(pc) => return Ok(()),
+            (Ok(Step::Outermost), Some((0, _))) => return Ok(()),
+            (Ok(Step::Caller), Some(target)) if target == (registers.pc(), registers.sp()) => {}
+            (Err(Error::Stop(Stop::UnknownRegister)), None) => {
+                self.tally.count("addresses that need an unknown register");
+                return Ok(());
+            }
+            (Err(Error::Stop(Stop::NoProgress)), Some((_, sp))) if sp <= SP => {
+                self.tally.count("addresses whose CFA is not above sp");
+                return Ok(());
+            }
+            _ => return Err(format!("{outcome:?} by {rule:?}, not {target:x?}")),
+        }
+        if (registers.lookup_address() == registers.pc()) != function.is_signal_frame {
+            return Err("the wrong kind of pc".into());
+        }
+        let holds_pc =
+            |number| number == pc || oracle.row.register(pc) == RegisterRule::Register(number);
+        for number in 0..register_count::<A>() {
+            let column = Register(number.into());
+            let is_optional = !A::PRESERVED.contains(&number) && rule != Rule::Slow;
+            match (registers.value(number, memory).ok(), in_caller(column)) {
+                (got, want) if got == want => {}
+                (None, _) if is_optional || may_be_undefined(column) || holds_pc(column) => {}
+                // The next step refuses the link register of a frame that made a call.
+                _ if column == pc => {}
+                (got, want) => return Err(format!("register {number}: {got:x?}, not {want:x?}")),
+            }
+        }
+        Ok(())
+    }
+
+    /// Steps as if there were no FDE, with a frame pointer that leads nowhere.
+    fn look_ahead<A: Arch>(&mut self, oracle: &Oracle<'_>, function: &Function) {
+        let from_sp = matches!(oracle.row.cfa(),
+            CfaRule::RegisterAndOffset { register, .. } if register.0 == A::SP.into());
+        let Some(cfa) = oracle.cfa::<A>().filter(|_| from_sp) else {
+            return;
+        };
+        let memory = &mut |address| match self.offset_of(address) {
+            Some(offset) => self.elf.data()[offset as usize..]
+                .first_chunk()
+                .copied()
+                .map(u64::from_le_bytes),
+            None => Some(word_at(address)),
+        };
+        let value = |number| register::<A>(number) + u64::from(number == A::FP);
+        let mut registers = registers_with::<A>(oracle.address, value);
+        if registers.step(&Rule::NoFde, memory).is_err() {
+            return self.tally.count("look-aheads without a result");
+        }
+        // On arm64 the return address is in two places for a while, and sp can be a lower bound.
+        let pc = oracle.in_caller::<A>(function.return_column, cfa);
+        let agrees = (Some(registers.pc()) == pc || registers.pc() == value(A::RETURN_COLUMN))
+            && registers.value(A::SP, memory).map_or(true, |sp| sp == cfa);
+        if agrees {
+            self.tally.count("look-aheads that agree with the FDE");
+        } else if function.undefined.is_empty() {
+            self.tally.count("look-aheads that do not");
+            self.tally.doubts.push(format!("{:#x}", oracle.address));
+        }
+    }
+}

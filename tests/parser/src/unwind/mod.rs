@@ -1,0 +1,9 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Support for testing the `.eh_frame` unwinder.
+
+pub mod compare;
+pub mod generate;
+mod oracle;
+pub mod promises;
+pub(crate) mod world;

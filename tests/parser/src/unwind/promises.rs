@@ -1,0 +1,88 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What must hold for any bytes at all. The property tests and the fuzzer share these.
+
+use super::generate::CODE;
+use super::world::{register, registers_with, step, word_at, File};
+use crate::dwarf::{Arch, Arm64, Budget, Error, Step, Tables, X86_64};
+
+/// The most reads that a stack's budget pays for.
+const READS_MAX: u32 = Budget::PER_STACK / 10;
+
+/// The most times that a walk does not go up, apart from empty frames.
+const DETOURS_MAX: usize = 32;
+
+/// Panics if the unwinder breaks a promise on `bytes`, as tables, as code or as a stack.
+pub fn check_all(bytes: &[u8]) {
+    check_as::<X86_64>(bytes);
+    check_as::<Arm64>(bytes);
+}
+
+fn check_as<A: Arch>(bytes: &[u8]) {
+    let mut file = File::new(bytes);
+    let found = Tables::find::<A, _>(&mut file, &mut Budget::for_stack()).unwrap();
+    if file.reads > 0 {
+        let failing = &mut failing_copy(bytes, &file);
+        let again = Tables::find::<A, _>(failing, &mut Budget::for_stack());
+        assert_eq!(again, Err(Error::Read(())));
+    }
+    assert_eq!(
+        found.extents().is_some(),
+        matches!(found, Tables::Present(_))
+    );
+    for offset in (CODE - 1..CODE + 200).step_by(13) {
+        check_lookup::<A>(bytes, found, offset);
+        check_walk::<A>(bytes, found, offset);
+    }
+}
+
+fn failing_copy<'a>(bytes: &'a [u8], of: &File<'_>) -> File<'a> {
+    let mut file = File::new(bytes);
+    file.failing = 1 + bytes.len() as u32 % of.reads;
+    file
+}
+
+/// A rule is remembered for good, so it must depend on nothing but the content.
+fn check_lookup<A: Arch>(bytes: &[u8], fresh: Tables, offset: u64) {
+    let lookup = |tables: &mut Tables, file: &mut File<'_>, work| {
+        tables.lookup::<A, _>(file, offset, &mut Budget(work))
+    };
+    let mut file = File::new(bytes);
+    let rule = lookup(&mut { fresh }, &mut file, Budget::PER_STACK).unwrap();
+    if file.reads > 0 {
+        let failing = &mut failing_copy(bytes, &file);
+        let again = lookup(&mut { fresh }, failing, Budget::PER_STACK);
+        assert_eq!(again, Err(Error::Read(())));
+    }
+    if let Ok(on_a_budget) = lookup(&mut { fresh }, &mut File::new(bytes), 150) {
+        assert_eq!(on_a_budget, rule);
+    }
+}
+
+/// Memory below the stack is the file, so that its bytes are also run as code.
+fn check_walk<A: Arch>(bytes: &[u8], mut tables: Tables, offset: u64) {
+    let memory = &mut |address: u64| match bytes.get(address as usize..) {
+        Some(rest) => rest.first_chunk().copied().map(u64::from_le_bytes),
+        None if address & 8 != 0 => Some(CODE + word_at(address) / 8 % 200),
+        None => Some(word_at(address)),
+    };
+    let mut registers = registers_with::<A>(offset, register::<A>);
+    let (file, budget) = (&mut File::new(bytes), &mut Budget::for_stack());
+    if offset % 4 == 0 && registers.step_at_entry(memory).is_err() {
+        return;
+    }
+    let (mut down, mut level) = (0, 0);
+    for _ in 0..100 {
+        let (sp, offset) = (registers.sp(), registers.lookup_address());
+        match step(&mut registers, &mut tables, file, offset, budget, memory) {
+            Ok(Step::Caller) => {}
+            Ok(Step::Outermost) | Err(Error::Stop(_)) => break,
+            other => panic!("{other:?}"),
+        }
+        // As for a uretprobe, the kernel may put any address in its place.
+        registers.set_pc(registers.pc() & !1);
+        down += usize::from(registers.sp() < sp);
+        level = if registers.sp() == sp { level + 1 } else { 0 };
+    }
+    assert!(file.reads <= READS_MAX && down <= DETOURS_MAX && level <= 2 * DETOURS_MAX);
+}
