@@ -13,6 +13,7 @@ const PROGRAM_HEADER_SIZE: u16 = 56;
 /// The magic number, `ELFCLASS64` and `ELFDATA2LSB`.
 const IDENT: [u8; 6] = *b"\x7fELF\x02\x01";
 const E_MACHINE: usize = 18;
+const E_ENTRY: usize = 24;
 const E_PHOFF: usize = 32;
 const E_PHENTSIZE: usize = 54;
 const E_PHNUM: usize = 56;
@@ -66,11 +67,12 @@ pub(super) enum Wanted {
     LoadedAt(u64),
 }
 
-/// Where the program headers are.
+/// Where the program headers are, and where the program starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Headers {
     offset: u32,
     count: u16,
+    pub(super) entry: u64,
 }
 
 impl Headers {
@@ -93,7 +95,12 @@ impl Headers {
         }
         let offset = u64::from_le_bytes(header.field(E_PHOFF));
         let offset = offset.try_into().map_err(|_| Flaw::Unsupported)?;
-        Ok(Some(Self { offset, count }))
+        let entry = u64::from_le_bytes(header.field(E_ENTRY));
+        Ok(Some(Self {
+            offset,
+            count,
+            entry,
+        }))
     }
 
     #[inline(never)]

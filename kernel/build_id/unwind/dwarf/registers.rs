@@ -116,7 +116,12 @@ impl<A: Arch> Registers<A> {
             Rule::Compact(rule) => self.step_with_variations(rule, memory),
             Rule::Outermost => Ok(Step::Outermost),
             Rule::Slow => Ok(Step::NeedsTables),
-            Rule::NoFde => self.step_without_fde(memory),
+            Rule::Startup
+                if self.arrival != Arrival::Interrupted && self.value(A::FP, memory) == Ok(0) =>
+            {
+                Ok(Step::Outermost)
+            }
+            Rule::NoFde | Rule::Startup => self.step_without_fde(memory),
             Rule::Flawed(flaw) => Err((*flaw).into()),
         }
     }

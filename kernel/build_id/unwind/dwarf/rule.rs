@@ -34,6 +34,9 @@ pub(crate) enum Rule<A: Arch> {
     Slow,
     /// No FDE covers the address.
     NoFde,
+    /// No FDE either, and close after the file's entry point, as in the dynamic loader. A call
+    /// from here, with a frame pointer of 0, is the outermost one.
+    Startup,
     Flawed(Flaw),
 }
 

@@ -32,6 +32,9 @@ use core::ops::Range;
 
 const HEADER_VERSION: u8 = 1;
 
+/// The bytes after an entry point in which the C libraries make their first calls.
+const STARTUP_SIZE: u64 = 64;
+
 /// What a file has to unwind by. It holds until the content changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Tables {
@@ -87,6 +90,7 @@ impl Tables {
             let mut row = Row::at_entry();
             match layout.row(reader, offset, &mut row)? {
                 Some(fde) => Rule::of(reader, &fde, &row),
+                None if layout.is_startup(offset) => Ok(Rule::Startup),
                 None => Ok(Rule::NoFde),
             }
         })?;
@@ -157,6 +161,11 @@ impl Layout {
             frames: segment,
             cies: KnownCies::default(),
         }))
+    }
+
+    fn is_startup(&self, offset: u64) -> bool {
+        let address = self.code.address_of(offset);
+        address.is_some_and(|address| address.wrapping_sub(self.headers.entry) < STARTUP_SIZE)
     }
 
     /// Turns `row` from [`Row::at_entry`] into the row for a file offset, if an FDE covers that.

@@ -174,6 +174,20 @@ fn arm64_prologue_epilogue_and_plt() {
 }
 
 #[test]
+fn a_frame_pointer_of_zero_is_the_end_only_at_startup() {
+    let mut process = Process::new::<X86_64>(b"\xcc");
+    process.words(SP, &[CALLER]);
+    for (rule, end) in [
+        (Rule::Startup, Ok(Step::Outermost)),
+        (Rule::NoFde, Err(Stop::NoFramePointer)),
+    ] {
+        let mut registers = start::<X86_64>(TEXT, SP, 0);
+        process.step(&mut registers, rule_of(&[])).unwrap();
+        assert_eq!(process.step(&mut registers, rule), end);
+    }
+}
+
+#[test]
 fn a_known_entry_needs_no_code() {
     let mut process = Process::new::<X86_64>(b"\xcc");
     process.words(SP, &[CALLER]);

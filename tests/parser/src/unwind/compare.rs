@@ -119,7 +119,7 @@ impl<'a> Comparison<'a> {
             }
             if let Some(offset) = self.offset_of(end).filter(|_| next != Some(end)) {
                 self.tally.count("gaps");
-                if self.rule::<A>(offset) != Rule::NoFde {
+                if !matches!(self.rule::<A>(offset), Rule::NoFde | Rule::Startup) {
                     let difference = format!("{end:#x}: a rule in a gap");
                     self.tally.differences.push(difference);
                 }
@@ -200,7 +200,7 @@ impl<'a> Comparison<'a> {
         let memory = &mut |address| Some(word_at(address));
         let mut registers = registers_with::<A>(oracle.address, register::<A>);
         let outcome = match rule {
-            Rule::NoFde => return Err("no FDE".into()),
+            Rule::NoFde | Rule::Startup => return Err("no FDE".into()),
             Rule::Slow => {
                 self.tally.count("addresses with a slow rule");
                 let (file, budget) = (&mut File::new(self.elf.data()), &mut Budget::for_stack());
