@@ -27,7 +27,7 @@ demo: ## Boot the Rust kernel, resolve a program's stack, and draw out/flame.svg
 	@echo 'The flame graph is in out/flame.svg'
 
 test: ## Run the test suites; ONLY='kselftests doctests ...' picks some
-	@PACKAGES=browser $(TOOL) python3 -m harness.suites --only "$${ONLY:-}"
+	@PACKAGES='browser debug-data' $(TOOL) python3 -m harness.suites --only "$${ONLY:-}"
 
 vm: ## Build what is out of date, boot, and run CMD='...' as root (or a shell)
 	@scripts/vm

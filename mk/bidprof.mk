@@ -7,6 +7,7 @@ BIDPROF_CARGO := $(TOOL) python3 -m harness.bidprof cargo
 BIDPROF_FUZZ_SECONDS ?= 300
 
 .PHONY: bidprof bidprof-deb bidprof-demo test-bidprof test-bidprof-install \
+	test-bidprof-speedscope \
 	bench-bidprof fuzz-bidprof
 
 bidprof: ## Build the profiler as out/bidprof
@@ -22,7 +23,10 @@ bidprof-demo: ## Profile a program, delete it, and then draw out/flame.svg
 
 test-bidprof: ## Test the profiler: alone, in a browser and in a guest
 	@$(BIDPROF_CARGO) test --release --locked
-	@PACKAGES=browser $(TOOL) pytest -q tests/bidprof
+	@PACKAGES='browser debug-data' $(TOOL) pytest -q tests/bidprof
+
+test-bidprof-speedscope: ## Open the profiler's timelines in speedscope, which it fetches with npm
+	@PACKAGES='browser npm' $(TOOL) pytest -q tests/bidprof/speedscope/check_timeline.py
 
 test-bidprof-install: ## Install the profiler with cargo and from its package, and use both
 	@PACKAGES=bidprof-deb $(TOOL) python3 tests/bidprof/install/check.py

@@ -1,19 +1,16 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The flame graph, in Chromium. Needs the packages in configs/packages/browser.txt."""
+"""The flame graph, in Chromium."""
 
-import os
-import shutil
-import sys
+import random
+import re
 from pathlib import Path
 
+import chromium
 import pytest
+from chromium import ActionChains, Keys
 from recordings import of_names
 from support import bidprof
-
-# Debian's selenium is outside the virtual environment that pytest runs in.
-sys.path.append("/usr/lib/python3/dist-packages")
-from selenium import webdriver  # noqa: E402
-from selenium.webdriver import ActionChains, Keys  # noqa: E402
+from timed_recordings import WAITS, TimedRecording
 
 STACKS = [
     (["main", "parse", "lex"], 200),
@@ -25,29 +22,14 @@ STACKS = [
 
 @pytest.fixture(scope="module")
 def browser():
-    options = webdriver.ChromeOptions()
-    options.binary_location = shutil.which("chromium")
-    for flag in (
-        "headless",
-        "disable-gpu",
-        "disable-quic",
-        "no-first-run",
-        "disable-background-networking",
-        "disable-component-update",
-        "disable-sync",
-        "window-size=1200,600",
-        *(["no-sandbox"] if os.geteuid() == 0 else []),
-    ):
-        options.add_argument(f"--{flag}")
-    options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
-    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
+    with chromium.start() as driver:
         yield driver
 
 
 class Graph:
-    def __init__(self, browser, recording):
+    def __init__(self, browser, recording, *options):
         self.browser = browser
-        bidprof("report", recording.save(), "--format=svg", "-o", "graph.svg")
+        bidprof("report", recording.save(), "--format=svg", "-o", "graph.svg", *options)
         browser.get(Path("graph.svg").absolute().as_uri())
 
     def find(self, selector):
@@ -121,3 +103,52 @@ def test_names_stay_text(browser):
     assert graph.texts(".match text") == [names[3]]
     assert browser.title == names[0] and len(graph.texts("script")) == 1
     assert browser.get_log("browser") == []
+
+
+def test_a_large_graph_is_small_and_opens_on_its_root_and_its_warnings(browser):
+    rng, recording = random.Random(1), TimedRecording()
+    names = [f"library::{'Component<T>::' * 6}function_{number}" for number in range(3000)]
+    for _ in range(3000):
+        recording.sample(["main", *rng.choices(names[:4], k=3), *rng.choices(names, k=30)])
+    recording.sample(["main", *["deep"] * 120, recording.frame(recording.binary("ab" * 20), 1)], 99)
+    graph = Graph(browser, recording)
+    assert Path("graph.svg").stat().st_size < 1_000_000
+    in_view = "const it = arguments[0].getBoundingClientRect(); return it.bottom < innerHeight"
+    for element in (graph.box("all"), graph.box("main"), graph.box(names[0]), graph.find(".note")):
+        assert browser.execute_script(in_view, element)
+    assert "symbols are missing for program (in 99 samples)" in "".join(graph.texts(".note"))
+
+
+def test_boxes_too_narrow_to_draw_are_found_and_appear_on_zoom(browser):
+    stacks = [(["big"], 9900), (["small"], 90), (["small", "<tiny>"], 10)]
+    graph = Graph(browser, of_names(stacks))
+    assert "<tiny>" not in graph.texts(".frame text")
+    graph.type("/tiny")
+    assert graph.texts("#matched") == ["Matched: 0.1%"]
+    graph.click(graph.box("small"))
+    assert graph.width("<tiny>") == 10 and graph.texts(".match text") == ["<tiny>"]
+    graph.click(graph.box("<tiny>"))
+    assert graph.texts("#details") == ["<tiny> (10 samples, 0.10%)"]
+    assert browser.get_log("browser") == []
+
+
+def test_waits_are_drawn_by_their_length(browser):
+    recording = TimedRecording(WAITS).sample(["long"], wait=3).sample(["short"], 100, wait=0.01)
+    graph = Graph(browser, recording)
+    assert graph.width("long") == 75 and "long (3.000 s, 75.00%)" in graph.texts(".frame title")
+
+
+def test_a_differential_graph(browser):
+    of_names([(["grew"], 1), (["same"], 3), (["shrank"], 4), (["gone"], 2)]).save("base.bid")
+    graph = Graph(
+        browser, of_names([(["grew"], 60), (["same"], 30), (["shrank"], 10)]), "--diff=base.bid"
+    )
+
+    def redness(name):
+        red, _, blue = map(int, re.findall(r"\d+", graph.box(name).value_of_css_property("fill")))
+        return red - blue
+
+    assert redness("grew") > redness("same") == 0 > redness("shrank")
+    assert graph.width("grew") == 60
+    assert "grew (60 samples, 60.00%; base 10.00%, +50.00)" in graph.texts(".frame title")
+    assert "20% of the base is in stacks that no longer occur" in graph.texts(".note")[0]

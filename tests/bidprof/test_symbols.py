@@ -4,7 +4,6 @@
 import hashlib
 import os
 import re
-import shutil
 import socket
 import subprocess
 import time
@@ -12,6 +11,7 @@ import urllib.request
 from pathlib import Path
 
 import pytest
+from naming import in_tree, place
 from recordings import HASHED_FILE, Recording
 from support import (
     PROGRAMS,
@@ -43,16 +43,6 @@ def one_frame(binary, offset, returns=False):
     recording.sample([recording.frame(recording.binary(build_id(binary)), offset, returns)])
     [stack] = folded(recording.save(), "--symbols", binary.parent)[0]
     return stack.split(";")[1:]
-
-
-def place(source, destination):
-    Path(destination).parent.mkdir(parents=True, exist_ok=True)
-    shutil.copy(source, destination)
-
-
-def in_tree(root, binary):
-    identity = build_id(binary)
-    return f"{root}/.build-id/{identity[:2]}/{identity[2:]}"
 
 
 @pytest.fixture

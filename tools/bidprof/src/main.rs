@@ -2,6 +2,7 @@
 
 //! A profiler that records by build ID and symbolizes later, anywhere.
 
+mod calendar;
 mod capture;
 mod cli;
 mod files;

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, value_parser};
 
 pub use record::Record;
-pub use report::{Format, Report};
+pub use report::{Format, Report, Slice, Symbols, Table};
 
 /// A profiler that records by build ID and symbolizes later, anywhere
 ///

@@ -1,41 +1,134 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The flags of `bidprof report`.
+//! The flags of `bidprof report`, and of the commands that also name frames.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum, ValueHint};
 
+use crate::output::top::By;
+use crate::profile::Moment;
+
 #[derive(Args)]
 pub struct Report {
-    /// A recording from `bidprof record`
-    pub file: PathBuf,
+    /// Recordings from `bidprof record`, or folders of them. They are merged
+    #[arg(required = true, value_name = "FILE")]
+    pub files: Vec<PathBuf>,
 
-    /// What to write
-    #[arg(short, long, value_enum, default_value_t = Format::Top)]
-    pub format: Format,
+    /// What to write [default: by the name of OUT, else top]
+    #[arg(short, long, value_enum)]
+    pub format: Option<Format>,
 
     /// Write to OUT, not to standard output
     #[arg(short, long, value_name = "OUT")]
     pub output: Option<PathBuf>,
 
+    /// Show what changed since BASE, a recording or a folder (top, folded and svg)
+    #[arg(long, value_name = "BASE")]
+    pub diff: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub symbols: Symbols,
+
+    #[command(flatten)]
+    pub slice: Slice,
+
+    #[command(flatten)]
+    pub table: Table,
+}
+
+#[derive(Args)]
+pub struct Symbols {
     /// Also look in DIR: a folder of binaries and debug files, or a .build-id tree
-    #[arg(short, long, value_name = "DIR", value_hint = ValueHint::DirPath)]
-    pub symbols: Vec<PathBuf>,
+    #[arg(short = 's', long = "symbols", value_name = "DIR", value_hint = ValueHint::DirPath)]
+    pub folders: Vec<PathBuf>,
 
     /// The store that `record` filled [default: $BIDPROF_STORE, else ~/.cache/bidprof]
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
     pub store: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Filters")]
+pub struct Slice {
+    /// Only these processes
+    #[arg(short, long, value_name = "PID,...", value_delimiter = ',')]
+    pub pid: Vec<u32>,
+
+    /// Only these threads
+    #[arg(short, long, value_name = "TID,...", value_delimiter = ',')]
+    pub tid: Vec<u32>,
+
+    /// Only threads with this name; may be repeated
+    #[arg(short, long, value_name = "NAME")]
+    pub comm: Vec<String>,
+
+    /// Only this cgroup and those below it; may be repeated
+    #[arg(long, value_name = "PATH", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub cgroup: Vec<String>,
+
+    /// Only from this time on: seconds from the start, or such as 2026-01-31T09:30:00
+    #[arg(long, value_name = "TIME", allow_negative_numbers = true)]
+    pub from: Option<Moment>,
+
+    /// Only before this time
+    #[arg(long, value_name = "TIME", allow_negative_numbers = true)]
+    pub to: Option<Moment>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "The top table")]
+pub struct Table {
+    /// Print at most N rows, or all for 0 [default: 40 on a terminal, else all]
+    #[arg(short = 'n', long, value_name = "N", allow_negative_numbers = true)]
+    pub limit: Option<usize>,
+
+    /// What a row stands for [default: function]
+    #[arg(long, value_enum, value_name = "WHAT")]
+    pub by: Option<By>,
+
+    /// List the callers of this function
+    #[arg(long, value_name = "FUNCTION", conflicts_with_all = ["by", "diff", "lines"])]
+    pub callers: Option<String>,
+
+    /// List the source lines of this function
+    #[arg(long, value_name = "FUNCTION", conflicts_with_all = ["by", "diff"])]
+    pub lines: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Format {
     /// A table of functions, the busiest first
     Top,
-    /// One line for each stack, with its count
+    /// One line for each stack, with its count (*.folded)
     Folded,
-    /// A flame graph that zooms and searches
+    /// A flame graph that zooms and searches (*.svg)
     Svg,
-    /// For `go tool pprof`
+    /// For `go tool pprof` (*.pb.gz, *.pprof)
     Pprof,
+    /// A timeline for each thread, for speedscope (*.json)
+    Speedscope,
+    /// An OpenTelemetry request with profiles (*.otlp)
+    Otlp,
+}
+
+impl Format {
+    pub fn of_name(path: &Path) -> Option<Self> {
+        let name = path.file_name()?.to_string_lossy().to_lowercase();
+        let endings = [
+            (".svg", Self::Svg),
+            (".folded", Self::Folded),
+            (".collapsed", Self::Folded),
+            (".pb.gz", Self::Pprof),
+            (".pprof", Self::Pprof),
+            (".pprof.gz", Self::Pprof),
+            (".json", Self::Speedscope),
+            (".speedscope", Self::Speedscope),
+            (".otlp", Self::Otlp),
+            (".otlp.pb", Self::Otlp),
+        ];
+        endings
+            .into_iter()
+            .find_map(|(ending, format)| name.ends_with(ending).then_some(format))
+    }
 }

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail};
 use bidprof_format::{BuildId, Segment};
 use object::elf::{self, FileHeader32, FileHeader64};
 use object::read::elf::{FileHeader, NoteIterator, ProgramHeader, SectionHeader};
-use object::{Endianness, FileKind, ReadCache, ReadRef};
+use object::{Endian, Endianness, FileKind, ReadCache, ReadRef};
 
 pub use crate::files::open_regular as open;
 
@@ -77,6 +77,27 @@ pub struct Elf {
     /// Its headers pass [`MAX_HEADERS`], so its sections are not all known.
     #[allow(dead_code)]
     pub is_oversized: bool,
+    pub debug_link: Option<DebugLink>,
+}
+
+/// The name and the CRC-32 of a separate debug file.
+#[derive(Clone, Debug)]
+pub struct DebugLink {
+    pub name: Vec<u8>,
+    pub crc: u32,
+}
+
+impl DebugLink {
+    fn parse(endian: impl Endian, content: &[u8]) -> Option<Self> {
+        let length = content.iter().position(|&byte| byte == 0)?;
+        let crc = content
+            .get((length + 1).next_multiple_of(4)..)?
+            .first_chunk()?;
+        Some(Self {
+            name: content[..length].to_vec(),
+            crc: endian.read_u32_bytes(*crc),
+        })
+    }
 }
 
 impl Elf {
@@ -149,7 +170,12 @@ impl Elf {
                 facts.id = find_id(endian, section.notes(endian, data).ok().flatten());
             }
             let detail = match sections.section_name(endian, section) {
-                Ok(b".debug_info") if has_content => Detail::Dwarf,
+                Ok(b".gnu_debuglink") => {
+                    let content = section.data(endian, data).ok();
+                    facts.debug_link = content.and_then(|it| DebugLink::parse(endian, it));
+                    continue;
+                }
+                Ok(b".debug_info" | b".zdebug_info") if has_content => Detail::Dwarf,
                 Ok(b".symtab") if has_content => Detail::SymbolTable,
                 _ => Detail::Exports,
             };

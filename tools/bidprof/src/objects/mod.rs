@@ -4,7 +4,6 @@
 
 pub mod binaries;
 pub mod elf;
-#[allow(dead_code)]
 pub mod fingerprint;
 pub mod kallsyms;
 pub mod mapped_file;

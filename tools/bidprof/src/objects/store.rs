@@ -24,7 +24,6 @@ pub fn tree_path(root: &Path, id: &BuildId) -> PathBuf {
 }
 
 /// All that the tree under `root` has for this ID: files that were run, and their debug files.
-#[allow(dead_code)]
 pub fn entries(root: &Path, id: &BuildId) -> Vec<PathBuf> {
     let plain = tree_path(root, id);
     let folder = plain.parent().and_then(|folder| fs::read_dir(folder).ok());

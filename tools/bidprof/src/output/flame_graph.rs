@@ -1,62 +1,99 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! A flame graph in one SVG file. Names appear only as escaped text, never in script.
+//!
+//! The root is at the top, where a browser opens the page. Boxes that are too narrow to see are
+//! only listed, and the script draws them when they are zoomed into.
 
+use std::cmp::Reverse;
+use std::fmt::Write as _;
 use std::io::{self, Write};
 
-use super::paths::{Paths, Role};
-use crate::profile::Profile;
-use crate::text;
+use super::paths::{Paths, Role, Weights};
+use super::summary::Summary;
+use crate::profile::table::Table;
+use crate::profile::{Profile, Side};
+use crate::text::percent;
 
 const ROW: usize = 17;
-const ABOVE: usize = 58;
-const BELOW: usize = 28;
-/// A box with less than this part of all samples is left out, which bounds the file's size.
-const FINEST: u64 = 10_000;
+const HEADER: usize = 72;
+const NOTE_ROW: usize = 16;
+/// A box with less than this part of the whole is left out.
+const FINEST: u64 = 20_000;
+/// A narrower box is listed, not drawn.
+const NARROWEST_BOX_PERCENT: f64 = 0.2;
 /// A narrower box shows no name until it is zoomed into.
 const NARROWEST_LABEL_PERCENT: f64 = 1.5;
+/// The widest boxes are drawn up to the first size, and the next listed up to the second.
+const MAX_DRAWN_BYTES: usize = 600_000;
+const MAX_BYTES: usize = 940_000;
+/// In characters.
+const LONGEST_NAME: usize = 400;
+const NOTE_WIDTH: usize = 170;
+const MAX_NOTE_ROWS: usize = 6;
+
+const LEGEND: &str = "Orange is user code, blue is the kernel, grey has no symbol.";
+const DIFF_LEGEND: &str = "Red has a larger share than in the base, blue a smaller one.";
 
 struct Block {
     name: u32,
     depth: usize,
     start: u64,
-    samples: u64,
+    weights: Weights,
 }
 
-fn escape(text: &str) -> String {
-    text.replace('&', "&amp;")
+fn escape(text: &str, longest: usize) -> String {
+    let cut = text
+        .char_indices()
+        .nth(longest)
+        .map_or(text.len(), |(at, _)| at);
+    let kept = text[..cut]
+        .replace('&', "&amp;")
         .replace('<', "&lt;")
-        .replace('>', "&gt;")
+        .replace('>', "&gt;");
+    if cut < text.len() { kept + "…" } else { kept }
+}
+
+struct Layout {
+    /// The widest first, and each after its caller.
+    blocks: Vec<Block>,
+    /// What the base has in paths that the profile lacks, and that so have no box of their own.
+    gone: u64,
 }
 
 /// Merges the neighbouring paths' common starts into boxes.
-fn lay_out(paths: &Paths<'_>, total: u64) -> io::Result<Vec<Block>> {
-    let mut blocks = Vec::new();
+fn lay_out(paths: &Paths<'_>, total: u64) -> io::Result<Layout> {
+    let (mut blocks, mut gone) = (Vec::new(), 0);
     // The name and start of each box of the last path.
-    let mut open: Vec<(u32, u64)> = Vec::new();
-    let mut position = 0;
-    let mut advance = |path: &[u32], samples| {
+    let mut open: Vec<(u32, Weights)> = Vec::new();
+    let mut position = Weights::default();
+    let mut advance = |path: &[u32], weights: Weights| {
         let pairs = open.iter().zip(path);
         let shared = pairs.take_while(|((a, _), b)| a == *b).count();
         for (depth, (name, start)) in (shared + 1..).zip(open.drain(shared..)) {
-            let samples = position - start;
-            if samples * FINEST >= total {
+            let weights = Weights {
+                main: position.main - start.main,
+                base: position.base - start.base,
+            };
+            if weights.main >= total.div_ceil(FINEST).max(1) {
                 blocks.push(Block {
                     name,
                     depth,
-                    start,
-                    samples,
+                    start: start.main,
+                    weights,
                 });
             }
         }
         open.extend(path[shared..].iter().map(|&name| (name, position)));
-        position += samples;
+        position.main += weights.main;
+        position.base += weights.base;
+        gone += if weights.main == 0 { weights.base } else { 0 };
         Ok(())
     };
     paths.for_each(&mut advance)?;
-    advance(&[], 0)?;
-    blocks.sort_unstable_by_key(|block| (block.start, block.depth));
-    Ok(blocks)
+    advance(&[], Weights::default())?;
+    blocks.sort_unstable_by_key(|it| (Reverse(it.weights.main), it.depth, it.start));
+    Ok(Layout { blocks, gone })
 }
 
 /// The same for a name in every graph.
@@ -73,52 +110,172 @@ fn colour(name: &str, role: Role) -> String {
     format!("hsl({hue},{saturation}%,{}%)", 66 + hash / 64 % 12)
 }
 
-pub fn write(profile: &Profile<'_>, out: &mut impl Write) -> io::Result<()> {
-    let total = profile.recording.samples;
-    let paths = Paths::new(profile, str::to_owned);
-    let blocks = lay_out(&paths, total)?;
-    let deepest = blocks.iter().map(|block| block.depth).max().unwrap_or(0);
-    let height = ABOVE + (deepest + 1) * ROW + BELOW;
-    let subject = escape(&text::printable(&profile.recording.info.subject));
-    write!(
-        out,
-        include_str!("flame_graph.svg"),
-        height = height,
-        subject = subject,
-        totals = escape(&profile.totals()),
-        details_y = height - 9,
-    )?;
+struct Painter<'a> {
+    profile: &'a Profile,
+    totals: Weights,
+    /// The change in share that gets the strongest colour.
+    greatest_change: f64,
+}
 
-    let mut draw = |name: &str, role, depth: usize, start, samples| {
-        let width = if depth == 0 {
-            100.0
-        } else {
-            text::percent(samples, total)
+impl Painter<'_> {
+    /// In percent of the whole.
+    fn change(&self, weights: Weights) -> f64 {
+        percent(weights.main, self.totals.main) - percent(weights.base, self.totals.base)
+    }
+
+    fn fill(&self, name: &str, role: Role, weights: Weights) -> String {
+        if !self.profile.has_base {
+            return colour(name, role);
+        }
+        let strength = self.change(weights) / self.greatest_change;
+        let hue = if strength > 0.0 { 4 } else { 215 };
+        let saturation = if strength.abs() < 0.01 { 0 } else { 85 };
+        format!(
+            "hsl({hue},{saturation}%,{:.0}%)",
+            91.0 - 28.0 * strength.abs().sqrt()
+        )
+    }
+
+    fn figures(&self, weights: Weights) -> String {
+        let amount = self.profile.unit.describe(weights.main);
+        let share = percent(weights.main, self.totals.main);
+        if !self.profile.has_base {
+            return format!("({amount}, {share:.2}%)");
+        }
+        let before = percent(weights.base, self.totals.base);
+        format!(
+            "({amount}, {share:.2}%; base {before:.2}%, {:+.2})",
+            self.change(weights)
+        )
+    }
+
+    fn draw(&self, name: &str, role: Role, block: &Block) -> String {
+        let width = match block.depth {
+            0 => 100.0,
+            _ => percent(block.weights.main, self.totals.main),
         };
-        writeln!(
-            out,
-            r#"<svg class="frame{}" x="{:.4}%" y="{}" width="{width:.4}%" height="{}" data-start="{start}" data-samples="{samples}"><title>{name} ({}, {width:.2}%)</title><rect width="100%" height="100%" fill="{}"/><text x="3" y="12">{name}</text></svg>"#,
+        format!(
+            r#"<svg class="frame{}" x="{:.3}%" y="{}" width="{width:.3}%" height="{}" data-start="{}" data-samples="{}"><title>{name} {}</title><rect width="100%" height="100%" fill="{}"/><text x="3" y="12">{name}</text></svg>"#,
             if width < NARROWEST_LABEL_PERCENT {
                 " narrow"
             } else {
                 ""
             },
-            text::percent(start, total),
-            ABOVE + (deepest - depth) * ROW,
+            percent(block.start, self.totals.main),
+            block.depth * ROW,
             ROW - 1,
-            text::count(samples, "sample"),
-            colour(name, role),
-            name = escape(name),
+            block.start,
+            block.weights.main,
+            self.figures(block.weights),
+            self.fill(name, role, block.weights),
+            name = escape(name, LONGEST_NAME),
+        ) + "\n"
+    }
+}
+
+/// Breaks the notes at spaces.
+fn note_rows(notes: &[String]) -> Vec<String> {
+    let mut rows: Vec<String> = Vec::new();
+    for note in notes {
+        rows.push("⚠".to_owned());
+        for word in note.split(' ') {
+            match rows.last_mut() {
+                Some(row) if row.len() + word.len() < NOTE_WIDTH => *row += &format!(" {word}"),
+                _ => rows.push(format!("    {word}")),
+            }
+        }
+    }
+    if rows.len() > MAX_NOTE_ROWS {
+        rows.truncate(MAX_NOTE_ROWS - 1);
+        rows.push("⚠ and more, which bidprof report printed".to_owned());
+    }
+    rows
+}
+
+pub fn write(profile: &Profile, summary: &Summary, out: &mut impl Write) -> io::Result<()> {
+    let totals = Weights {
+        main: profile.total_weight(Side::Main),
+        base: profile.total_weight(Side::Base),
+    };
+    let paths = Paths::new(profile, str::to_owned);
+    let Layout { blocks, gone } = lay_out(&paths, totals.main)?;
+    let mut painter = Painter {
+        profile,
+        totals,
+        greatest_change: 0.0,
+    };
+    let changes = blocks.iter().map(|it| painter.change(it.weights).abs());
+    painter.greatest_change = changes.fold(1.0, f64::max);
+
+    let root = Block {
+        name: 0,
+        depth: 0,
+        start: 0,
+        weights: totals,
+    };
+    let mut drawn = painter.draw("all", Role::Label, &root);
+    let (mut listed, mut names, mut numbers) = (String::new(), String::new(), Table::default());
+    let mut deepest = 0;
+    for block in &blocks {
+        if drawn.len() + listed.len() + names.len() > MAX_BYTES {
+            break;
+        }
+        let (name, role) = &paths.names[block.name as usize];
+        deepest = deepest.max(block.depth);
+        if percent(block.weights.main, totals.main) >= NARROWEST_BOX_PERCENT
+            && drawn.len() < MAX_DRAWN_BYTES
+        {
+            drawn += &painter.draw(name, *role, block);
+            continue;
+        }
+        let known = numbers.len();
+        let number = numbers.add(block.name);
+        if numbers.len() > known {
+            names += &(escape(name, LONGEST_NAME) + "\n");
+        }
+        let Block {
+            depth,
+            start,
+            weights,
+            ..
+        } = *block;
+        let (fill, figures) = (painter.fill(name, *role, weights), painter.figures(weights));
+        let _ = writeln!(
+            listed,
+            "{number}|{}|{start}|{}|{fill}|{figures}",
+            depth * ROW,
+            weights.main
+        );
+    }
+
+    let gone = percent(gone, totals.base);
+    let gone = (gone >= 1.0).then(|| format!("{gone:.0}% of the base is in stacks that no longer occur; the table of --diff has their functions"));
+    let notes: Vec<_> = gone.into_iter().chain(summary.notes()).collect();
+    let rows = note_rows(&notes);
+    let top = HEADER + rows.len() * NOTE_ROW;
+    let row = |(index, row): (usize, &String)| {
+        let y = HEADER + index * NOTE_ROW + 8;
+        format!(
+            "<text class=\"note\" x=\"1%\" y=\"{y}\">{}</text>\n",
+            escape(row, LONGEST_NAME)
         )
     };
-    draw("all", Role::Label, 0, 0, total)?;
-    for block in blocks {
-        let (name, role) = &paths.names[block.name as usize];
-        draw(name, *role, block.depth, block.start, block.samples)?;
-    }
-    let script = include_str!("flame_graph.js");
-    writeln!(
+    write!(
         out,
-        "</svg>\n<script><![CDATA[\n{script}]]></script>\n</svg>"
+        include_str!("flame_graph.svg"),
+        height = top + (deepest + 2) * ROW,
+        subject = escape(&profile.about.subject, LONGEST_NAME),
+        totals = escape(&summary.headline, LONGEST_NAME),
+        legend = if profile.has_base {
+            DIFF_LEGEND
+        } else {
+            LEGEND
+        },
+        notes = rows.iter().enumerate().map(row).collect::<String>(),
+        top = top,
+        drawn = drawn,
+        names = names,
+        listed = listed,
+        script = include_str!("flame_graph.js"),
     )
 }

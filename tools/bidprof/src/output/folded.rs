@@ -1,19 +1,27 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `thread;outer;inner COUNT`, as flame graph tools read it.
+//! `thread;outer;inner COUNT`, as flame graph tools read it. A time is in microseconds. With a base
+//! there are two counts, the base's first.
 
 use std::io::{self, Write};
 
 use super::paths::Paths;
 use crate::profile::Profile;
 
-pub fn write(profile: &Profile<'_>, out: &mut impl Write) -> io::Result<()> {
+pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
     // The format has no way to escape its separator.
     let paths = Paths::new(profile, |name| name.replace(';', ":"));
+    let count = |weight: u64| {
+        if profile.unit.is_time() {
+            (weight + 500) / 1000
+        } else {
+            weight
+        }
+    };
     let mut line = Vec::new();
     // Each name in `line`, and where it ends. Neighbours share most of their names.
     let mut spelled: Vec<(u32, usize)> = Vec::new();
-    paths.for_each(|path, samples| {
+    paths.for_each(|path, weights| {
         let pairs = spelled.iter().zip(path);
         let shared = pairs.take_while(|((a, _), b)| a == *b).count();
         spelled.truncate(shared);
@@ -26,6 +34,9 @@ pub fn write(profile: &Profile<'_>, out: &mut impl Write) -> io::Result<()> {
             spelled.push((name, line.len()));
         }
         out.write_all(&line)?;
-        writeln!(out, " {samples}")
+        if profile.has_base {
+            write!(out, " {}", count(weights.base))?;
+        }
+        writeln!(out, " {}", count(weights.main))
     })
 }

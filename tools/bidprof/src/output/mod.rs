@@ -2,9 +2,17 @@
 
 //! The ways to show a profile.
 
+pub mod diff;
 pub mod flame_graph;
 pub mod folded;
+pub mod otlp;
 mod paths;
 pub mod pprof;
+mod protobuf;
+mod sheet;
+pub mod speedscope;
 pub mod summary;
 pub mod top;
+mod wholeness;
+
+pub use sheet::Sheet;

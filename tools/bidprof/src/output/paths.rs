@@ -9,10 +9,7 @@
 use std::io;
 use std::ops::Range;
 
-use bidprof_format::Stack;
-
-use crate::profile::Profile;
-use crate::text;
+use crate::profile::{Profile, Side, Stack, Unit};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Role {
@@ -23,15 +20,35 @@ pub enum Role {
 }
 
 pub struct Paths<'a> {
-    profile: &'a Profile<'a>,
+    profile: &'a Profile,
     /// Sorted and distinct, so that comparing indices compares names.
     pub names: Vec<(String, Role)>,
     /// For each frame, its part of `functions`.
     of_frame: Vec<Range<u32>>,
     /// Each frame's function, followed by those that were inlined in it.
     functions: Vec<u32>,
-    of_string: Vec<u32>,
-    of_source: Vec<u32>,
+    /// For each owner, the names that its paths start with.
+    labels: Vec<[Option<u32>; 2]>,
+}
+
+/// What a path weighs in the profile, and in its base.
+#[derive(Clone, Copy, Default)]
+pub struct Weights {
+    pub main: u64,
+    pub base: u64,
+}
+
+/// Two builds of a program are often compared under two names, which would part all their paths.
+fn threads_differ(profile: &Profile) -> bool {
+    let busiest = profile
+        .stacks_of(Side::Main)
+        .max_by_key(|it| profile.weight(it));
+    let thread = busiest.map(|it| profile.owner(it).thread);
+    profile.has_base
+        && !profile
+            .owners
+            .iter()
+            .any(|it| it.side == Side::Base && Some(it.thread) == thread)
 }
 
 /// How far a stack's path has been read.
@@ -46,36 +63,48 @@ struct Cursor {
 
 impl<'a> Paths<'a> {
     /// `spell` may make two names equal; their paths then merge.
-    pub fn new(profile: &'a Profile<'a>, spell: impl Fn(&str) -> String) -> Self {
-        let recording = profile.recording;
+    pub fn new(profile: &'a Profile, spell: impl Fn(&str) -> String) -> Self {
         let mut roles = vec![Role::User; profile.functions.len()];
-        for (frame, location) in recording.frames.iter().zip(&profile.locations) {
-            let kind = recording.objects[frame.object as usize].kind;
+        for (frame, location) in (0..).zip(&profile.locations) {
             let role = &mut roles[location.lines[0].function as usize];
-            if kind == bidprof_format::ObjectKind::Kernel {
+            if profile.is_kernel(frame) {
                 *role = Role::Kernel;
             } else if location.gap.is_some() {
                 *role = Role::Unnamed;
             }
         }
-        let label = |bytes: &Vec<u8>| match &bytes[..] {
-            [] => ("[unnamed]".to_owned(), Role::Label),
-            bytes => (spell(&text::printable(bytes)), Role::Label),
-        };
         let functions = profile.functions.iter().map(|it| spell(&it.name));
         let functions: Vec<_> = functions.zip(roles).collect();
-        let strings: Vec<_> = recording.strings.iter().map(label).collect();
-        let sources: Vec<_> = recording.sources.iter().map(|it| label(&it.name)).collect();
+        let label = |string: u32| match &profile.strings[string][..] {
+            "" => ("[unnamed]".to_owned(), Role::Label),
+            name => (spell(name), Role::Label),
+        };
+        let has_thread = !threads_differ(profile);
+        let has_probe = profile.unit == Unit::Hits && profile.about.sources.len() > 1;
+        let labels = profile.owners.iter();
+        let labels: Vec<_> = labels
+            .map(|it| {
+                [
+                    has_thread.then(|| label(it.thread)),
+                    has_probe.then(|| label(it.source)),
+                ]
+            })
+            .collect();
 
-        // The strings include kernel symbols, which are to keep their role as functions.
-        let mut names = [&functions[..], &strings, &sources].concat();
+        // A thread that is named as a function takes that one's role.
+        let mut names: Vec<_> = functions
+            .iter()
+            .chain(labels.iter().flatten().flatten())
+            .cloned()
+            .collect();
         names.sort_unstable_by(|a, b| a.0.cmp(&b.0).then(b.1.cmp(&a.1)));
         names.dedup_by(|a, b| a.0 == b.0);
-        let ranks = |list: Vec<(String, Role)>| {
-            let rank = |(name, _)| names.partition_point(|other| other.0 < name) as u32;
-            list.into_iter().map(rank).collect()
-        };
-        let of_function: Vec<u32> = ranks(functions);
+        let rank = |(name, _)| names.partition_point(|other| other.0 < name) as u32;
+        let of_function: Vec<u32> = functions.into_iter().map(rank).collect();
+        let labels = labels
+            .into_iter()
+            .map(|pair| pair.map(|it| it.map(rank)))
+            .collect();
         let (mut of_frame, mut functions) = (Vec::new(), Vec::new());
         for location in &profile.locations {
             let start = functions.len() as u32;
@@ -87,15 +116,9 @@ impl<'a> Paths<'a> {
             profile,
             of_frame,
             functions,
-            of_string: ranks(strings),
-            of_source: ranks(sources),
+            labels,
             names,
         }
-    }
-
-    fn labels(&self, stack: &Stack) -> (u32, Option<u32>) {
-        let probe = (self.of_source.len() > 1).then(|| self.of_source[stack.source as usize]);
-        (self.of_string[stack.thread as usize], probe)
     }
 
     fn functions(&self, frame: u32) -> &[u32] {
@@ -104,24 +127,25 @@ impl<'a> Paths<'a> {
     }
 
     fn stack(&self, cursor: &Cursor) -> &Stack {
-        &self.profile.recording.stacks[cursor.stack as usize]
+        &self.profile.stacks[cursor.stack as usize]
     }
 
     /// A cursor that has read the labels.
     fn start(&self, index: u32, stack: &Stack) -> Cursor {
-        let (thread, probe) = self.labels(stack);
+        let [thread, probe] =
+            self.labels[stack.owner as usize].map(|it| u64::from(it.unwrap_or(0)));
         Cursor {
-            key: ((u64::from(thread) + 1) << 32) | u64::from(probe.unwrap_or(0)),
+            key: ((thread + 1) << 32) | probe,
             stack: index,
-            frames_left: self.profile.recording.frames_of(stack).len() as u16,
+            frames_left: self.profile.frames_of(stack).len() as u16,
             within_frame: 0,
         }
     }
 
     /// Reads as many names as fit in the key. Each is one up, so that a shorter path sorts first.
     fn advance(&self, cursor: &mut Cursor) {
-        let frames = self.profile.recording.frames_of(self.stack(cursor));
-        let bits = self.names.len().ilog2() + 1;
+        let frames = self.profile.frames_of(self.stack(cursor));
+        let bits = self.names.len().max(1).ilog2() + 1;
         let mut free = u64::BITS;
         cursor.key = 0;
         while cursor.frames_left > 0 && free >= bits {
@@ -136,21 +160,25 @@ impl<'a> Paths<'a> {
     }
 
     fn spell_out(&self, stack: &Stack, path: &mut Vec<u32>) {
-        let (thread, probe) = self.labels(stack);
         path.clear();
-        path.push(thread);
-        path.extend(probe);
-        for &frame in self.profile.recording.frames_of(stack).iter().rev() {
+        path.extend(self.labels[stack.owner as usize].iter().flatten());
+        for &frame in self.profile.frames_of(stack).iter().rev() {
             self.functions(frame).iter().for_each(|&it| path.push(it));
         }
     }
 
-    /// Gives `visit` each distinct path, as indices into `names`, and its samples, in order.
-    pub fn for_each(&self, mut visit: impl FnMut(&[u32], u64) -> io::Result<()>) -> io::Result<()> {
-        let stacks = &self.profile.recording.stacks;
+    /// Gives `visit` each distinct path, as indices into `names`, and its weights, in order.
+    pub fn for_each(
+        &self,
+        mut visit: impl FnMut(&[u32], Weights) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let stacks = &self.profile.stacks;
         let mut cursors = Vec::with_capacity(stacks.len());
-        let sampled = (0..).zip(stacks).filter(|(_, stack)| stack.samples > 0);
-        cursors.extend(sampled.map(|(index, stack)| self.start(index, stack)));
+        cursors.extend(
+            (0..)
+                .zip(stacks)
+                .map(|(index, stack)| self.start(index, stack)),
+        );
         cursors.sort_unstable_by_key(|cursor| cursor.key);
 
         // The ends of nested runs. The paths in a run agree up to their keys, and are sorted by them.
@@ -166,7 +194,14 @@ impl<'a> Paths<'a> {
             };
             if alike.len() == 1 || alike[0].key == 0 {
                 self.spell_out(self.stack(&alike[0]), &mut path);
-                visit(&path, alike.iter().map(|it| self.stack(it).samples).sum())?;
+                let mut weights = Weights::default();
+                for stack in alike.iter().map(|it| self.stack(it)) {
+                    *match self.profile.owner(stack).side {
+                        Side::Main => &mut weights.main,
+                        Side::Base => &mut weights.base,
+                    } += self.profile.weight(stack);
+                }
+                visit(&path, weights)?;
                 next += alike.len();
             } else {
                 alike.iter_mut().for_each(|cursor| self.advance(cursor));

@@ -4,139 +4,167 @@
 
 use std::io::{self, BufWriter, Write};
 
-use bidprof_format::wire::{put_bytes, put_number};
-use bidprof_format::{ObjectKind, SourceKind};
+use bidprof_format::ObjectKind;
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use foldhash::HashMap;
 
-use crate::profile::Profile;
+use super::protobuf::{Message, new, signed};
+use crate::profile::table::Table;
+use crate::profile::{Owner, Profile, Unit};
 use crate::text;
 
-// The fields of `Profile`.
-const SAMPLE_TYPE: u64 = 1;
-const SAMPLE: u64 = 2;
-const MAPPING: u64 = 3;
-const LOCATION: u64 = 4;
-const FUNCTION: u64 = 5;
-const STRING_TABLE: u64 = 6;
-const TIME_NANOS: u64 = 9;
-const DURATION_NANOS: u64 = 10;
-const PERIOD_TYPE: u64 = 11;
-const PERIOD: u64 = 12;
-const COMMENT: u64 = 13;
+/// The numbers of each message's fields.
+mod field {
+    pub mod profile {
+        pub const SAMPLE_TYPE: u64 = 1;
+        pub const SAMPLE: u64 = 2;
+        pub const MAPPING: u64 = 3;
+        pub const LOCATION: u64 = 4;
+        pub const FUNCTION: u64 = 5;
+        pub const STRING_TABLE: u64 = 6;
+        pub const TIME_NANOS: u64 = 9;
+        pub const DURATION_NANOS: u64 = 10;
+        pub const PERIOD_TYPE: u64 = 11;
+        pub const PERIOD: u64 = 12;
+        pub const COMMENT: u64 = 13;
+    }
+    pub mod value_type {
+        pub const TYPE: u64 = 1;
+        pub const UNIT: u64 = 2;
+    }
+    pub mod sample {
+        pub const LOCATION_ID: u64 = 1;
+        pub const VALUE: u64 = 2;
+        pub const LABEL: u64 = 3;
+    }
+    pub mod label {
+        pub const KEY: u64 = 1;
+        pub const STR: u64 = 2;
+    }
+    pub mod mapping {
+        pub const ID: u64 = 1;
+        pub const MEMORY_START: u64 = 2;
+        pub const MEMORY_LIMIT: u64 = 3;
+        pub const FILENAME: u64 = 5;
+        pub const BUILD_ID: u64 = 6;
+        pub const HAS_FUNCTIONS: u64 = 7;
+        pub const HAS_FILENAMES: u64 = 8;
+        pub const HAS_LINE_NUMBERS: u64 = 9;
+        pub const HAS_INLINE_FRAMES: u64 = 10;
+    }
+    pub mod location {
+        pub const ID: u64 = 1;
+        pub const MAPPING_ID: u64 = 2;
+        pub const ADDRESS: u64 = 3;
+        pub const LINE: u64 = 4;
+    }
+    pub mod line {
+        pub const FUNCTION_ID: u64 = 1;
+        pub const LINE: u64 = 2;
+    }
+    pub mod function {
+        pub const ID: u64 = 1;
+        pub const NAME: u64 = 2;
+        pub const FILENAME: u64 = 4;
+    }
+}
+use field::{function, label, line, location, mapping, profile as top, sample, value_type};
 
 /// A recording has no addresses, so each object is given a range of this size.
 const MAPPING_SIZE: u64 = 1 << 40;
 
-#[derive(Default)]
-struct Message(Vec<u8>);
-
-impl Message {
-    /// A message whose fields 1, 2, 3 and so on are these numbers.
-    fn of<const N: usize>(numbers: [u64; N]) -> Self {
-        let fields = (1..).zip(numbers);
-        fields.fold(Self::default(), |it, (field, number)| {
-            it.number(field, number)
-        })
-    }
-
-    fn number(mut self, field: u64, number: u64) -> Self {
-        put_number(&mut self.0, field << 3);
-        put_number(&mut self.0, number);
-        self
-    }
-
-    fn bytes(mut self, field: u64, bytes: &[u8]) -> Self {
-        put_number(&mut self.0, (field << 3) | 2);
-        put_bytes(&mut self.0, bytes);
-        self
-    }
-
-    fn packed(self, field: u64, numbers: impl IntoIterator<Item = u64>) -> Self {
-        let mut bytes = Vec::new();
-        numbers
-            .into_iter()
-            .for_each(|it| put_number(&mut bytes, it));
-        self.bytes(field, &bytes)
-    }
-}
-
 /// Writes the fields of `Profile` as they come; only the strings are kept until the end.
-struct Encoder<W> {
+struct Encoder<'a, W> {
+    profile: &'a Profile,
     out: W,
-    strings: HashMap<String, u64>,
+    strings: Table<String>,
 }
 
-impl<W: Write> Encoder<W> {
-    fn string(&mut self, text: &str) -> u64 {
-        self.strings.get(text).copied().unwrap_or_else(|| {
-            let index = self.strings.len() as u64;
-            self.strings.insert(text.to_owned(), index);
-            index
-        })
+impl<W: Write> Encoder<'_, W> {
+    fn string(&mut self, text: &str) -> u32 {
+        self.strings.add(text.to_owned())
     }
 
     fn put(&mut self, field: u64, message: Message) -> io::Result<()> {
-        self.out
-            .write_all(&Message::default().bytes(field, &message.0).0)
+        self.out.write_all(&new().message(field, &message).0)
     }
 
     fn value_type(&mut self, field: u64, kind: &str, unit: &str) -> io::Result<()> {
-        let value_type = Message::of([self.string(kind), self.string(unit)]);
-        self.put(field, value_type)
+        let message = new()
+            .number(value_type::TYPE, self.string(kind))
+            .number(value_type::UNIT, self.string(unit));
+        self.put(field, message)
     }
 
-    /// `period` is the nanoseconds that one sample stands for.
-    fn header(&mut self, profile: &Profile<'_>, period: Option<u64>) -> io::Result<()> {
-        let recording = profile.recording;
-        let mut header = Message::default()
-            .number(TIME_NANOS, recording.info.start_time)
-            .number(DURATION_NANOS, recording.progress.duration)
-            .number(
-                COMMENT,
-                self.string(&text::printable(&recording.info.subject)),
-            );
-        self.value_type(SAMPLE_TYPE, "samples", "count")?;
-        if let Some(period) = period {
-            self.value_type(SAMPLE_TYPE, "cpu", "nanoseconds")?;
-            self.value_type(PERIOD_TYPE, "cpu", "nanoseconds")?;
-            header = header.number(PERIOD, period);
+    fn header(&mut self) -> io::Result<()> {
+        let about = &self.profile.about;
+        let mut header = new()
+            .number(top::TIME_NANOS, signed(about.span.start))
+            .number(top::DURATION_NANOS, signed(about.duration))
+            .number(top::COMMENT, self.string(&about.subject));
+        self.value_type(top::SAMPLE_TYPE, "samples", "count")?;
+        match self.profile.unit {
+            Unit::Hits => {}
+            Unit::WaitTime => self.value_type(top::SAMPLE_TYPE, "off_cpu", "nanoseconds")?,
+            Unit::Samples | Unit::CpuTime => {
+                self.value_type(top::SAMPLE_TYPE, "cpu", "nanoseconds")?;
+                self.value_type(top::PERIOD_TYPE, "cpu", "nanoseconds")?;
+                header = header.number(top::PERIOD, about.period());
+            }
         }
         self.out.write_all(&header.0)
     }
 
-    fn samples(&mut self, profile: &Profile<'_>, period: Option<u64>) -> io::Result<()> {
-        let recording = profile.recording;
-        for stack in recording.sampled_stacks() {
-            let locations = recording
-                .frames_of(stack)
-                .iter()
-                .map(|&it| u64::from(it) + 1);
-            let time = period.map(|it| it.saturating_mul(stack.samples).min(i64::MAX as u64));
-            let thread = [
-                self.string("thread"),
-                self.string(&profile.string(stack.thread)),
-            ];
-            let mut sample = Message::default()
-                .packed(1, locations)
-                .packed(2, [stack.samples].into_iter().chain(time))
-                .bytes(3, &Message::of(thread).0);
-            let source = &recording.sources[stack.source as usize];
-            if source.kind == SourceKind::Probe {
-                let probe = [
-                    self.string("probe"),
-                    self.string(&text::printable(&source.name)),
-                ];
-                sample = sample.bytes(3, &Message::of(probe).0);
-            }
-            self.put(SAMPLE, sample)?;
+    fn labels(&mut self, owner: &Owner) -> Vec<Message> {
+        let Profile {
+            strings,
+            origins,
+            unit,
+            ..
+        } = self.profile;
+        let origin = &origins[owner.origin];
+        let probe = if *unit == Unit::Hits { owner.source } else { 0 };
+        let own = [
+            ("thread", &strings[owner.thread]),
+            ("probe", &strings[probe]),
+            ("cgroup", &strings[owner.cgroup]),
+            ("host", &origin.host),
+        ];
+        let labels = own
+            .into_iter()
+            .chain(origin.labels.iter().map(|(key, value)| (&key[..], value)));
+        labels
+            .filter(|(_, value)| !value.is_empty())
+            .map(|(key, value)| {
+                new()
+                    .number(label::KEY, self.string(key))
+                    .number(label::STR, self.string(value))
+            })
+            .collect()
+    }
+
+    fn samples(&mut self) -> io::Result<()> {
+        let profile = self.profile;
+        let labels: Vec<_> = profile.owners.iter().map(|it| self.labels(it)).collect();
+        for stack in &profile.stacks {
+            let time = (profile.unit != Unit::Hits).then_some(stack.amount.nanoseconds);
+            let message = new()
+                .packed(
+                    sample::LOCATION_ID,
+                    profile.frames_of(stack).iter().map(|it| it + 1),
+                )
+                .packed(
+                    sample::VALUE,
+                    [stack.amount.samples].into_iter().chain(time).map(signed),
+                )
+                .messages(sample::LABEL, &labels[stack.owner as usize]);
+            self.put(top::SAMPLE, message)?;
         }
         Ok(())
     }
 
-    fn mappings(&mut self, profile: &Profile<'_>) -> io::Result<()> {
-        let mut objects: Vec<_> = (1..).zip(&profile.recording.objects).collect();
+    fn mappings(&mut self) -> io::Result<()> {
+        let mut objects: Vec<_> = (1..).zip(&self.profile.objects).collect();
         // pprof takes the first for the main program.
         objects.sort_by_key(|(_, it)| {
             it.kind == ObjectKind::Kernel
@@ -146,64 +174,82 @@ impl<W: Write> Encoder<W> {
         });
         for (id, object) in objects {
             let start = MAPPING_SIZE.wrapping_mul(id);
-            let path = self.string(&text::printable(&object.path));
-            let build_id = object
-                .id
-                .as_ref()
-                .filter(|_| object.kind != ObjectKind::HashedFile);
-            let build_id = self.string(&build_id.map(ToString::to_string).unwrap_or_default());
-            // The ones say that names, files, lines and inlined frames need no looking up.
-            let end = start.wrapping_add(MAPPING_SIZE);
-            self.put(
-                MAPPING,
-                Message::of([id, start, end, 0, path, build_id, 1, 1, 1, 1]),
-            )?;
+            let message = new()
+                .number(mapping::ID, id)
+                .number(mapping::MEMORY_START, start)
+                .number(mapping::MEMORY_LIMIT, start.wrapping_add(MAPPING_SIZE))
+                .number(
+                    mapping::FILENAME,
+                    self.string(&text::printable(&object.path)),
+                )
+                .number(
+                    mapping::BUILD_ID,
+                    self.string(&crate::profile::build_id(object).unwrap_or_default()),
+                )
+                // So pprof looks nothing up.
+                .number(mapping::HAS_FUNCTIONS, true)
+                .number(mapping::HAS_FILENAMES, true)
+                .number(mapping::HAS_LINE_NUMBERS, true)
+                .number(mapping::HAS_INLINE_FRAMES, true);
+            self.put(top::MAPPING, message)?;
         }
         Ok(())
     }
 
-    fn locations(&mut self, profile: &Profile<'_>) -> io::Result<()> {
-        for (id, (frame, location)) in
-            (1..).zip(profile.recording.frames.iter().zip(&profile.locations))
-        {
+    fn locations(&mut self) -> io::Result<()> {
+        let profile = self.profile;
+        // pprof keeps the source file with the function, not with the line.
+        let mut functions = Table::default();
+        for (index, frame) in (0..).zip(profile.frames.iter()) {
             let mapping = u64::from(frame.object) + 1;
-            let address = MAPPING_SIZE.wrapping_mul(mapping) | (frame.offset % MAPPING_SIZE);
-            let mut message = Message::of([id, mapping, address]);
-            for line in &location.lines {
-                let line = Message::of([u64::from(line.function) + 1, line.line.into()]);
-                message = message.bytes(4, &line.0);
+            let mut message = new()
+                .number(location::ID, index + 1)
+                .number(location::MAPPING_ID, mapping)
+                .number(
+                    location::ADDRESS,
+                    MAPPING_SIZE.wrapping_mul(mapping) | (frame.offset % MAPPING_SIZE),
+                );
+            for it in profile.lines(index) {
+                let function = functions.add((it.function, it.file)) + 1;
+                message = message.message(
+                    location::LINE,
+                    &new()
+                        .number(line::FUNCTION_ID, function)
+                        .number(line::LINE, it.line),
+                );
             }
-            self.put(LOCATION, message)?;
+            self.put(top::LOCATION, message)?;
         }
-        for (id, function) in (1..).zip(&profile.functions) {
+        for (id, &(index, file)) in (1u64..).zip(functions.iter()) {
             // With no system name, pprof leaves the name as it is.
-            let (name, file) = (self.string(&function.name), self.string(&function.file));
-            self.put(FUNCTION, Message::of([id, name, 0, file]))?;
+            let message = new()
+                .number(function::ID, id)
+                .number(function::NAME, self.string(&profile.functions[index].name))
+                .number(function::FILENAME, self.string(&profile.strings[file]));
+            self.put(top::FUNCTION, message)?;
         }
         Ok(())
     }
 
     fn finish(mut self) -> io::Result<W> {
-        let mut strings: Vec<_> = self.strings.drain().collect();
-        strings.sort_unstable_by_key(|&(_, index)| index);
-        for (text, _) in strings {
-            self.put(STRING_TABLE, Message(text.into_bytes()))?;
+        for text in self.strings.iter() {
+            self.out
+                .write_all(&new().bytes(top::STRING_TABLE, text.as_bytes()).0)?;
         }
         Ok(self.out)
     }
 }
 
-pub fn write(profile: &Profile<'_>, out: &mut impl Write) -> io::Result<()> {
+pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
     let mut encoder = Encoder {
+        profile,
         out: BufWriter::new(GzEncoder::new(out, Compression::fast())),
-        strings: HashMap::from_iter([(String::new(), 0)]),
+        strings: Table::starting_with(String::new()),
     };
-    let first = profile.recording.sources.first();
-    let period = first.and_then(|source| 1_000_000_000u64.checked_div(source.frequency));
-    encoder.header(profile, period)?;
-    encoder.samples(profile, period)?;
-    encoder.mappings(profile)?;
-    encoder.locations(profile)?;
+    encoder.header()?;
+    encoder.samples()?;
+    encoder.mappings()?;
+    encoder.locations()?;
     encoder.finish()?.into_inner()?.finish()?;
     Ok(())
 }

@@ -1,206 +1,210 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the reader must know to trust a report. It goes to standard error.
+//! What the reader must know to trust a report. It goes to standard error, and into a flame graph.
 
 use std::cmp::Reverse;
 
-use bidprof_format::{Ending, Object, ObjectKind, Stack};
+use bidprof_format::{Object, ObjectKind};
 
-use crate::profile::{Profile, short_name};
+use super::wholeness::{Wholeness, user_frames};
+use crate::profile::{Profile, Side, Unit, short_name};
 use crate::symbolize::Gap;
 use crate::text::{self, percent, say};
 
-/// The most user frames that the kernel gives.
-const DEPTH_LIMIT: usize = 127;
-/// Some stacks are always cut short: those caught in a prologue, for one.
-const TOLERATED_PERCENT: f64 = 10.0;
+/// Of each kind. A thousand recordings may each have some.
+const MAX_WARNINGS: usize = 12;
 
-/// Functions that programs and threads start in.
-const ROOTS: [&str; 12] = [
-    "main",
-    "_start",
-    "_dl_start",
-    "_dl_start_user",
-    "__libc_start_main",
-    "__libc_start_call_main",
-    "start_thread",
-    "clone",
-    "clone3",
-    "runtime.goexit",
-    "runtime.mstart",
-    "runtime.mcall",
-];
+/// An object with frames that have no name.
+struct Lack {
+    samples: u64,
+    name: String,
+    line: String,
+}
+
+pub struct Summary {
+    pub headline: String,
+    /// Lines under the headline that are no warnings.
+    remarks: Vec<String>,
+    warnings: Vec<String>,
+    lacks: Vec<Lack>,
+}
 
 #[derive(Default)]
 struct Tally {
     named: u64,
-    user_samples: u64,
-    user_frames: u64,
-    raw_frames: u64,
-    too_deep: u64,
-    /// By object, the samples whose stack ends in it too soon.
-    cut_short: Vec<u64>,
-    /// By object, the samples with an unnamed frame in it, and the cause.
+    user_frames: f64,
+    raw_frames: f64,
+    /// By object, the samples with an unnamed frame in it, and the gravest cause.
     gaps: Vec<(u64, Option<Gap>)>,
 }
 
-fn is_libc(object: &Object) -> bool {
-    let name = text::file_name(&object.path);
-    [&b"libc.so"[..], b"libc-", b"libpthread", b"ld-musl"]
-        .iter()
-        .any(|it| name.starts_with(it))
-}
-
-/// Whether the user frames, innermost first, reach the start of their thread.
-fn is_whole(profile: &Profile<'_>, frames: &[u32], is_root: &[bool]) -> bool {
-    let in_libc = |&frame: &u32| is_libc(profile.recording.object_of(frame));
-    // Without symbols, a call out of libc is taken for the start.
-    frames.iter().rev().any(|&frame| is_root[frame as usize])
-        || frames.last().is_some_and(in_libc) && !frames.iter().all(in_libc)
-}
-
 impl Tally {
-    fn new(profile: &Profile<'_>) -> Self {
-        let recording = profile.recording;
+    fn new(profile: &Profile) -> Self {
         let mut tally = Self {
-            cut_short: vec![0; recording.objects.len()],
-            gaps: vec![(0, None); recording.objects.len()],
+            gaps: vec![(0, None); profile.objects.len()],
             ..Self::default()
         };
-        let name = |function: u32| profile.functions[function as usize].name.as_str();
-        let is_root: Vec<_> = (profile.locations.iter())
-            .map(|it| {
-                it.lines
-                    .iter()
-                    .any(|line| ROOTS.contains(&name(line.function)))
-            })
-            .collect();
-        for stack in recording.sampled_stacks() {
-            tally.add_names(profile, stack);
-            tally.add_user_frames(profile, stack, &is_root);
+        let mut counted = Vec::new();
+        for stack in &profile.stacks {
+            let samples = stack.amount.samples;
+            counted.clear();
+            for &frame in profile.frames_of(stack) {
+                if let gap @ Some(_) = profile.locations[frame as usize].gap {
+                    let object = profile.frames[frame].object as usize;
+                    let (sum, cause) = &mut tally.gaps[object];
+                    *cause = gap.max(*cause);
+                    if !counted.contains(&object) {
+                        counted.push(object);
+                        *sum += samples;
+                    }
+                }
+            }
+            if profile.owner(stack).side == Side::Main {
+                let leaf = profile.frames_of(stack).first();
+                let is_named = leaf.is_some_and(|&it| profile.locations[it as usize].gap.is_none());
+                tally.named += if is_named { samples } else { 0 };
+                let frames = user_frames(profile, stack);
+                let raw = frames.iter().filter(|&&it| profile.frames[it].raw).count();
+                tally.user_frames += samples as f64 * frames.len() as f64;
+                tally.raw_frames += samples as f64 * raw as f64;
+            }
         }
         tally
     }
+}
 
-    fn add_names(&mut self, profile: &Profile<'_>, stack: &Stack) {
-        let mut counted = Vec::new();
-        for (depth, &frame) in profile.recording.frames_of(stack).iter().enumerate() {
-            let object = profile.recording.frames[frame as usize].object as usize;
-            match profile.locations[frame as usize].gap {
-                None if depth == 0 => self.named += stack.samples,
-                Some(gap) if !counted.contains(&object) => {
-                    counted.push(object);
-                    self.gaps[object] = (self.gaps[object].0 + stack.samples, Some(gap));
-                }
-                _ => {}
-            }
+fn cause(object: &Object, gap: Gap) -> &'static str {
+    match (object.kind, gap) {
+        (ObjectKind::Anonymous, _) => {
+            "generated code that no /tmp/perf-PID.map names, or no known mapping"
+        }
+        (ObjectKind::Kernel, _) => "not in /proc/kallsyms when it was recorded",
+        _ if object.id.is_none() => "its ID could not be read",
+        (ObjectKind::HashedFile, Gap::NoFile) => "no build ID, and no file with this SHA-1",
+        (_, Gap::NoFile) => "no file has this ID",
+        (_, Gap::OnlyDebugFile) => "found its debug file, but need the binary too",
+        (_, Gap::NoSymbol) => "it has symbols, but none at these addresses",
+        (_, Gap::Stripped) => "stripped; need its debug file",
+        (_, Gap::OtherFile) => "only another program has this ID",
+        (_, Gap::Disputed) => "different files have this ID, and which one ran cannot be told",
+        (_, Gap::Unverified) => {
+            "it could not be read when it ran, so the store's file with this ID may be another"
         }
     }
+}
 
-    fn add_user_frames(&mut self, profile: &Profile<'_>, stack: &Stack, is_root: &[bool]) {
-        let recording = profile.recording;
-        let frames = recording.frames_of(stack);
-        let in_kernel = |&&frame: &&u32| recording.object_of(frame).kind == ObjectKind::Kernel;
-        let frames = &frames[frames.iter().take_while(in_kernel).count()..];
-        let Some(&outermost) = frames.last() else {
-            return;
+fn remarks(profile: &Profile) -> Vec<String> {
+    let (about, mut remarks) = (&profile.about, Vec::new());
+    if profile.unit == Unit::Hits && about.sources.len() > 1 {
+        let mut hits = vec![0; profile.strings.len()];
+        for stack in profile.stacks_of(Side::Main) {
+            hits[profile.owner(stack).source as usize] += stack.amount.samples;
+        }
+        let line = |&probe: &u32| format!("{:9}  {}", hits[probe as usize], profile.strings[probe]);
+        remarks.extend(about.sources.iter().map(line));
+    }
+    if about.left_out > 0 {
+        remarks.push(format!(
+            "the filters left out {}",
+            text::count(about.left_out, "sample")
+        ));
+    }
+    if profile.has_base {
+        remarks.push(format!(
+            "the base has {}",
+            profile.unit.describe(profile.total_weight(Side::Base))
+        ));
+    }
+    if profile.stacks.is_empty() && profile.unit == Unit::Samples {
+        remarks.push(
+            "nothing ran on a CPU; to see where a program waits, record with --off-cpu".into(),
+        );
+    }
+    remarks
+}
+
+fn at_most(warnings: &[String]) -> impl Iterator<Item = String> {
+    let more = warnings
+        .len()
+        .checked_sub(MAX_WARNINGS)
+        .filter(|&more| more > 0);
+    warnings
+        .iter()
+        .take(MAX_WARNINGS)
+        .cloned()
+        .chain(more.map(|it| format!("and {it} more of that kind")))
+}
+
+impl Summary {
+    pub fn new(profile: &Profile) -> Self {
+        let (tally, wholeness, about) =
+            (Tally::new(profile), Wholeness::new(profile), &profile.about);
+        let headline = format!(
+            "{}; {} lost, {:.1}% raw frames, {:.1}% of samples named{}",
+            profile.totals(),
+            about.lost_samples,
+            100.0 * tally.raw_frames / tally.user_frames.max(1.0),
+            percent(tally.named, profile.total(Side::Main).samples),
+            wholeness
+                .headline()
+                .map_or(String::new(), |it| format!(", {it}")),
+        );
+        let lack = |(&(samples, gap), object): (&(u64, Option<Gap>), &Object)| {
+            let line = format!(
+                "{}  {} (in {}; {})",
+                object
+                    .id
+                    .as_ref()
+                    .map_or("-".to_owned(), ToString::to_string),
+                text::printable(&object.path),
+                text::count(samples, "sample"),
+                cause(object, gap?),
+            );
+            Some(Lack {
+                samples,
+                name: short_name(object),
+                line,
+            })
         };
-        let raw = frames
+        let mut lacks: Vec<_> = tally
+            .gaps
             .iter()
-            .filter(|&&it| recording.frames[it as usize].raw);
-        self.user_samples += stack.samples;
-        self.user_frames += stack.samples * frames.len() as u64;
-        self.raw_frames += stack.samples * raw.count() as u64;
-        if frames.len() >= DEPTH_LIMIT {
-            self.too_deep += stack.samples;
-        } else if !is_whole(profile, frames, is_root) {
-            self.cut_short[recording.frames[outermost as usize].object as usize] += stack.samples;
+            .zip(&profile.objects)
+            .filter_map(lack)
+            .collect();
+        lacks.sort_by_key(|it| Reverse(it.samples));
+        let warnings = at_most(&about.warnings).chain(wholeness.warnings(profile));
+        Self {
+            headline,
+            remarks: remarks(profile),
+            warnings: warnings.chain(at_most(&about.problems)).collect(),
+            lacks,
         }
     }
-}
 
-pub fn print(file: &str, profile: &Profile<'_>) {
-    let recording = profile.recording;
-    let tally = Tally::new(profile);
-    say!(
-        "{file}: {}; {} lost, {:.1}% raw frames, {:.1}% of samples named",
-        profile.totals(),
-        recording.progress.lost_samples,
-        percent(tally.raw_frames, tally.user_frames),
-        percent(tally.named, recording.samples),
-    );
-    if recording.sources.len() > 1 {
-        let mut hits = vec![0; recording.sources.len()];
-        for stack in &recording.stacks {
-            hits[stack.source as usize] += stack.samples;
-        }
-        for (source, hits) in recording.sources.iter().zip(hits) {
-            say!("{hits:9}  {}", text::printable(&source.name));
-        }
-    }
-    match recording.ending {
-        Ending::Complete => {}
-        Ending::CutOff => say!("warning: the recording is cut off; this is what it holds"),
-        Ending::Damaged(byte) => {
-            say!("warning: the recording is damaged at byte {byte}; this is what comes before");
-        }
-    }
-    if recording.progress.lost_events > 0 {
-        say!("warning: records of mappings were lost; some frames may lack names");
-    }
-    print_short_stacks(profile, &tally);
-    print_gaps(profile, &tally);
-}
-
-fn print_short_stacks(profile: &Profile<'_>, tally: &Tally) {
-    if tally.too_deep > 0 {
-        say!(
-            "warning: {} reached the limit of {DEPTH_LIMIT} user frames; outer callers are missing",
-            text::count(tally.too_deep, "sample")
-        );
-    }
-    let share = percent(tally.cut_short.iter().sum(), tally.user_samples);
-    if share > TOLERATED_PERCENT {
-        let ends = tally.cut_short.iter().zip(&profile.recording.objects);
-        let mut ends: Vec<_> = ends.filter(|&(&samples, _)| samples > 0).collect();
-        ends.sort_by_key(|&(samples, _)| Reverse(samples));
-        let names: Vec<_> = ends.iter().take(3).map(|(_, it)| short_name(it)).collect();
-        say!(
-            "warning: {share:.0}% of user stacks look cut short by missing frame pointers, most in \
-             {}; build with -fno-omit-frame-pointer (Rust: -C force-frame-pointers=yes)",
-            names.join(", ")
-        );
-    }
-}
-
-fn print_gaps(profile: &Profile<'_>, tally: &Tally) {
-    let objects = tally.gaps.iter().zip(&profile.recording.objects);
-    let mut gaps: Vec<_> = objects
-        .filter_map(|(&(samples, gap), object)| Some((samples, gap?, object)))
-        .collect();
-    if gaps.is_empty() {
-        return;
-    }
-    gaps.sort_by_key(|&(samples, ..)| Reverse(samples));
-    say!("symbols are missing for these; give --symbols DIR, or set DEBUGINFOD_URLS:");
-    for (samples, gap, object) in gaps {
-        let cause = match (object.kind, gap) {
-            (ObjectKind::Anonymous, _) => "generated code, or no known mapping",
-            (ObjectKind::Kernel, _) => "not in /proc/kallsyms when it was recorded",
-            _ if object.id.is_none() => "its ID could not be read",
-            (ObjectKind::HashedFile, Gap::NoFile) => "no build ID, and no file with this SHA-1",
-            (_, Gap::NoFile) => "no file has this ID",
-            (_, Gap::OnlyDebugFile) => "found its debug file, but need the binary too",
-            (_, Gap::NoSymbol) => "stripped; need its debug file",
+    /// The warnings in brief, for a page.
+    pub fn notes(&self) -> impl Iterator<Item = String> {
+        let named = |it: &Lack| format!("{} (in {})", it.name, text::count(it.samples, "sample"));
+        let names: Vec<_> = self.lacks.iter().take(4).map(named).collect();
+        let more = if self.lacks.len() > names.len() {
+            " and more"
+        } else {
+            ""
         };
-        say!(
-            "  {}  {} (in {}; {cause})",
-            object
-                .id
-                .as_ref()
-                .map_or("-".to_owned(), ToString::to_string),
-            text::printable(&object.path),
-            text::count(samples, "sample"),
-        );
+        let lacks = format!("symbols are missing for {}{more}", names.join(", "));
+        self.warnings
+            .iter()
+            .cloned()
+            .chain((!names.is_empty()).then_some(lacks))
+    }
+
+    pub fn print(&self, name: &str) {
+        say!("{name}: {}", self.headline);
+        self.remarks.iter().for_each(|it| say!("{it}"));
+        self.warnings.iter().for_each(|it| say!("warning: {it}"));
+        if !self.lacks.is_empty() {
+            say!("symbols are missing for these; give --symbols DIR, or set DEBUGINFOD_URLS:");
+            self.lacks.iter().for_each(|it| say!("  {}", it.line));
+        }
     }
 }

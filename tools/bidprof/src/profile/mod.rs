@@ -1,27 +1,42 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A recording with a name for every frame.
+//! One or more recordings, filtered and merged, with a name for every frame.
+//!
+//! A `u32` is an index into one of [`Profile`]'s tables.
 
-use bidprof_format::{Frame, Object, ObjectKind, Recording, SourceKind};
-use foldhash::HashMap;
+mod filter;
+mod merge;
+mod naming;
+pub mod table;
+mod unit;
 
-use crate::symbolize::{Gap, Locator, Names, Symbol};
+use std::ops::Range;
+
+use bidprof_format::{Frame, Object, ObjectKind, StackEnd};
+
+use crate::symbolize::Gap;
 use crate::text;
+pub use filter::{Filter, Moment};
+pub use merge::{Keep, Merger, Side};
+use table::Table;
+pub use unit::Unit;
 
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Function {
     pub name: String,
+    /// The first object of its program. Copies of one program share their functions.
     pub object: u32,
-    /// Its source file, or empty.
-    pub file: String,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Line {
     pub function: u32,
+    /// A string, which may be empty.
+    pub file: u32,
     pub line: u32,
 }
 
-/// What one frame of the recording stands for.
+/// What one frame stands for.
 #[derive(Clone, Default)]
 pub struct Location {
     /// Inlined functions first, from the innermost. Never empty.
@@ -30,112 +45,207 @@ pub struct Location {
     pub gap: Option<Gap>,
 }
 
-pub struct Profile<'a> {
-    pub recording: &'a Recording,
-    pub functions: Vec<Function>,
-    /// One for each of the recording's frames.
-    pub locations: Vec<Location>,
+/// Where a recording was made.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub struct Origin {
+    pub host: String,
+    pub labels: Vec<(String, String)>,
 }
 
-fn placeholder(object: &Object, frame: &Frame) -> String {
-    match (&object.id, object.kind, frame.offset) {
-        (_, ObjectKind::Anonymous, 0) => "[unknown]".to_owned(),
-        (_, ObjectKind::Anonymous, address) => format!("{address:#x}"),
-        (Some(id), _, offset) => format!("{id}+{offset:#x}"),
-        (None, _, offset) => format!("{}+{offset:#x}", short_name(object)),
+/// Whose samples a stack holds. A field that [`Keep`] does not ask for is 0 or empty.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Owner {
+    pub side: Side,
+    pub origin: u32,
+    /// A string.
+    pub cgroup: u32,
+    pub pid: u32,
+    pub tid: u32,
+    /// The string that names the thread.
+    pub thread: u32,
+    /// The string that names the probe or the clock.
+    pub source: u32,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Amount {
+    pub samples: u64,
+    /// Spent on a CPU or waiting. 0 for a probe.
+    pub nanoseconds: u64,
+}
+
+pub struct Stack {
+    pub owner: u32,
+    pub end: StackEnd,
+    pub amount: Amount,
+    frames: Range<u32>,
+}
+
+/// One sample, for a timeline.
+pub struct Event {
+    /// Nanoseconds since 1970.
+    pub time: u64,
+    /// How long it stands for.
+    pub nanoseconds: u64,
+    pub stack: u32,
+}
+
+/// What is known of the recordings as a whole.
+#[derive(Default)]
+pub struct About {
+    pub recordings: u64,
+    /// What the first one recorded.
+    pub subject: String,
+    /// From the first start to the last end, within the filter's times, in nanoseconds since 1970.
+    pub span: Range<u64>,
+    /// The nanoseconds that were recorded, added up.
+    pub duration: u64,
+    /// The strings that name the probes or the clocks.
+    pub sources: Vec<u32>,
+    /// Samples a second, in the first recording.
+    pub frequency: u64,
+    pub lost_samples: u64,
+    /// The samples that the filter left out.
+    pub left_out: u64,
+    pub warnings: Table<String>,
+    /// Debug data that was found, and could not be used.
+    pub problems: Table<String>,
+}
+
+#[derive(Default)]
+pub struct Profile {
+    pub about: About,
+    pub unit: Unit,
+    /// It also holds the stacks of a base to compare with.
+    pub has_base: bool,
+    /// The first is empty.
+    pub strings: Table<String>,
+    pub origins: Table<Origin>,
+    pub owners: Table<Owner>,
+    pub objects: Vec<Object>,
+    pub frames: Table<Frame>,
+    /// One for each frame.
+    pub locations: Vec<Location>,
+    pub functions: Table<Function>,
+    /// Distinct, and each with a sample.
+    pub stacks: Vec<Stack>,
+    stack_frames: Vec<u32>,
+    /// Empty unless [`Keep::Timeline`] was asked for.
+    pub events: Vec<Event>,
+}
+
+impl About {
+    /// The nanoseconds that one sample stands for.
+    pub fn period(&self) -> u64 {
+        1_000_000_000u64.checked_div(self.frequency).unwrap_or(0)
+    }
+}
+
+impl Amount {
+    pub fn add(&mut self, other: Self) {
+        self.samples = self.samples.saturating_add(other.samples);
+        self.nanoseconds = self.nanoseconds.saturating_add(other.nanoseconds);
     }
 }
 
 /// The file's name without its directory, or the ID if no path is known.
 pub fn short_name(object: &Object) -> String {
-    let path = object
-        .path
-        .strip_suffix(b" (deleted)")
-        .unwrap_or(&object.path);
-    match (text::file_name(path), &object.id) {
+    let path = object.path.strip_suffix(b" (deleted)");
+    match (text::file_name(path.unwrap_or(&object.path)), &object.id) {
         ([], Some(id)) => id.to_string(),
         (name, _) => text::printable(name),
     }
 }
 
-impl<'a> Profile<'a> {
-    /// Takes one object at a time, so that only one's debug information is in memory.
-    pub fn new(recording: &'a Recording, locator: &mut Locator) -> Self {
-        let mut frames_by_object = vec![Vec::new(); recording.objects.len()];
-        for (index, frame) in recording.frames.iter().enumerate() {
-            frames_by_object[frame.object as usize].push(index);
-        }
-        let mut profile = Self {
-            recording,
-            functions: Vec::new(),
-            locations: vec![Location::default(); recording.frames.len()],
-        };
-        for (object, frames) in recording.objects.iter().zip(frames_by_object) {
-            if !frames.is_empty() {
-                profile.name_frames(object, &frames, locator);
-            }
-        }
-        profile
-    }
+/// `None` also where the ID is only a hash of the content.
+pub fn build_id(object: &Object) -> Option<String> {
+    let id = object
+        .id
+        .as_ref()
+        .filter(|_| object.kind != ObjectKind::HashedFile);
+    id.map(ToString::to_string)
+}
 
-    fn name_frames(&mut self, object: &Object, frames: &[usize], locator: &mut Locator) {
-        let candidates = match object.kind {
-            ObjectKind::File | ObjectKind::HashedFile => locator.find(object),
-            ObjectKind::Kernel | ObjectKind::Anonymous => Vec::new(),
-        };
-        let names = Names::new(object, candidates, self.recording.info.page_size);
-        let mut functions = HashMap::default();
-        for &index in frames {
-            let frame = &self.recording.frames[index];
-            let symbols = match frame.symbol {
-                Some(name) => Ok(vec![Symbol::named(self.string(name))]),
-                None => names.at(frame.offset.saturating_sub(frame.return_address.into())),
-            };
-            let location = &mut self.locations[index];
-            location.gap = symbols.as_ref().err().copied();
-            let symbols =
-                symbols.unwrap_or_else(|_| vec![Symbol::named(placeholder(object, frame))]);
-            for Symbol { name, file, line } in symbols {
-                let function = *functions.entry(name).or_insert_with_key(|name| {
-                    self.functions.push(Function {
-                        name: name.clone(),
-                        object: frame.object,
-                        file,
-                    });
-                    self.functions.len() as u32 - 1
-                });
-                location.lines.push(Line { function, line });
-            }
-        }
-    }
-
-    pub fn string(&self, index: u32) -> String {
-        text::printable(&self.recording.strings[index as usize])
+impl Profile {
+    /// Innermost first.
+    pub fn frames_of(&self, stack: &Stack) -> &[u32] {
+        &self.stack_frames[stack.frames.start as usize..stack.frames.end as usize]
     }
 
     pub fn lines(&self, frame: u32) -> &[Line] {
         &self.locations[frame as usize].lines
     }
 
+    /// Innermost first, with the inlined functions.
+    pub fn lines_of(&self, stack: &Stack) -> impl DoubleEndedIterator<Item = &Line> {
+        self.frames_of(stack).iter().flat_map(|&it| self.lines(it))
+    }
+
+    pub fn object_of(&self, frame: u32) -> &Object {
+        &self.objects[self.frames[frame].object as usize]
+    }
+
+    pub fn is_kernel(&self, frame: u32) -> bool {
+        self.object_of(frame).kind == ObjectKind::Kernel
+    }
+
+    pub fn binary_of(&self, function: u32) -> String {
+        short_name(&self.objects[self.functions[function].object as usize])
+    }
+
+    pub fn owner(&self, stack: &Stack) -> &Owner {
+        &self.owners[stack.owner]
+    }
+
+    /// In the profile's unit.
+    pub fn weight(&self, stack: &Stack) -> u64 {
+        self.unit.weight(stack.amount)
+    }
+
+    pub fn stacks_of(&self, side: Side) -> impl Iterator<Item = &Stack> {
+        self.stacks
+            .iter()
+            .filter(move |it| self.owner(it).side == side)
+    }
+
+    pub fn total(&self, side: Side) -> Amount {
+        let mut total = Amount::default();
+        self.stacks_of(side).for_each(|it| total.add(it.amount));
+        total
+    }
+
+    pub fn total_weight(&self, side: Side) -> u64 {
+        self.unit.weight(self.total(side))
+    }
+
     /// Such as "12 samples in 1.0 s, by cycles at 999 Hz".
     pub fn totals(&self) -> String {
-        let recording = self.recording;
-        let how = match &recording.sources[..] {
-            [] => String::new(),
-            [source] if source.kind == SourceKind::Probe => {
-                format!(", at {}", text::printable(&source.name))
+        let (about, total) = (&self.about, self.total(Side::Main));
+        let sources: Vec<_> = about
+            .sources
+            .iter()
+            .map(|&it| &self.strings[it][..])
+            .collect();
+        let how = match (self.unit, &sources[..]) {
+            (_, []) => String::new(),
+            (Unit::Hits, [probe]) => format!(", at {probe}"),
+            (Unit::Hits, probes) => format!(", at {} probes", probes.len()),
+            (Unit::Samples, clocks) => {
+                format!(", by {} at {} Hz", clocks.join(" and "), about.frequency)
             }
-            [source] => format!(
-                ", by {} at {} Hz",
-                text::printable(&source.name),
-                source.frequency
+            (Unit::CpuTime, _) => format!(
+                ", at differing rates, for {} of CPU time",
+                self.unit.describe(total.nanoseconds)
             ),
-            sources => format!(", at {} probes", sources.len()),
+            (Unit::WaitTime, _) => format!(
+                ", of {} spent waiting",
+                self.unit.describe(total.nanoseconds)
+            ),
         };
-        let seconds = recording.progress.duration as f64 / 1e9;
+        let seconds = about.duration as f64 / 1e9;
         format!(
             "{} in {seconds:.1} s{how}",
-            text::count(recording.samples, "sample")
+            text::count(total.samples, "sample")
         )
     }
 }

@@ -2,69 +2,175 @@
 
 //! `bidprof report`.
 
-use std::fs::{self, File};
-use std::io::{self, BufReader, BufWriter, IsTerminal, Write};
-use std::os::unix::fs::MetadataExt;
+pub mod inputs;
 
-use anyhow::{Context, Result, ensure};
-use bidprof_format::Recording;
+use std::fs::File;
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::cli::{self, Format};
-use crate::objects::store::Store;
-use crate::output::{flame_graph, folded, pprof, summary, top};
-use crate::profile::Profile;
-use crate::symbolize::Locator;
-use crate::text;
+use crate::output::summary::Summary;
+use crate::output::top::By;
+use crate::output::{Sheet, diff, flame_graph, folded, otlp, pprof, speedscope, top};
+use crate::private::Output;
+use crate::profile::{Filter, Keep, Merger, Profile, Side};
+use crate::text::{self, say};
+use inputs::Inputs;
 
 const BUFFER_SIZE: usize = 64 << 10;
+const ROWS_ON_A_TERMINAL: usize = 40;
+
+fn choose_format(options: &cli::Report) -> Result<Format> {
+    let by_name = options.output.as_deref().and_then(Format::of_name);
+    let format = options.format.or(by_name).unwrap_or(Format::Top);
+    let (name, table) = (format!("{format:?}").to_lowercase(), &options.table);
+    let table_flags = [
+        ("--limit", table.limit.is_some()),
+        ("--by", table.by.is_some()),
+        ("--callers", table.callers.is_some()),
+        ("--lines", table.lines.is_some()),
+    ];
+    if let Some((flag, _)) = table_flags
+        .into_iter()
+        .find(|&(_, given)| given && format != Format::Top)
+    {
+        bail!("{flag} shapes the top table, but the format is {name}");
+    }
+    ensure!(
+        options.diff.is_none() || matches!(format, Format::Top | Format::Folded | Format::Svg),
+        "--diff works with the formats top, folded and svg, not with {name}"
+    );
+    Ok(format)
+}
+
+fn load(
+    options: &cli::Report,
+    format: Format,
+    main: &Inputs,
+    base: Option<&Inputs>,
+) -> Result<Profile> {
+    let locator = inputs::locator(&options.symbols)?;
+    let cli::Slice {
+        pid,
+        tid,
+        comm,
+        cgroup,
+        from,
+        to,
+    } = options.slice.clone();
+    let filter = Filter {
+        pids: pid,
+        tids: tid,
+        comms: comm,
+        cgroups: cgroup,
+        from,
+        to,
+    };
+    let keep = match (format, options.table.by) {
+        (Format::Speedscope, _) => Keep::Timeline,
+        (_, Some(By::Process | By::Cgroup)) => Keep::Processes,
+        (Format::Pprof | Format::Otlp, _) => Keep::Origins,
+        _ => Keep::Stacks,
+    };
+    let mut merger = Merger::new(&filter, keep);
+    let start = |inputs: &Inputs| filter.needs_times().then(|| inputs.start()).flatten();
+    main.merge(&mut merger, Side::Main, start(main))?;
+    if let Some(base) = base {
+        base.merge(&mut merger, Side::Base, start(base))
+            .context("--diff")?;
+    }
+    let profile = merger.finish(&locator)?;
+    for (side, inputs) in base
+        .into_iter()
+        .flat_map(|base| [(Side::Main, main), (Side::Base, base)])
+    {
+        ensure!(
+            profile.total_weight(side) > 0,
+            "--diff: {} has no samples to compare",
+            inputs.name()
+        );
+    }
+    ensure!(
+        format != Format::Speedscope || !profile.events.is_empty(),
+        "{} has no samples for a timeline; to see where a program waits, record with --off-cpu",
+        main.name()
+    );
+    Ok(profile)
+}
+
+fn table(profile: &Profile, options: &cli::Table) -> Result<Sheet> {
+    let by = options.by.unwrap_or_default();
+    match (&options.callers, &options.lines) {
+        (Some(function), _) => top::callers(profile, function),
+        (_, Some(function)) => top::lines(profile, function),
+        _ if profile.has_base => Ok(diff::table(profile, by)),
+        _ => Ok(top::table(profile, by)),
+    }
+}
+
+pub fn write_to(
+    mut output: Output,
+    fill: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>,
+) -> io::Result<()> {
+    output.commit()?;
+    let mut out = BufWriter::with_capacity(BUFFER_SIZE, output.file()?);
+    fill(&mut out)?;
+    out.flush()
+}
 
 pub fn run(options: &cli::Report) -> Result<()> {
-    ensure!(
-        options.format != Format::Pprof || options.output.is_some() || !io::stdout().is_terminal(),
-        "the pprof format is binary; give -o FILE"
-    );
-    let store = Store::locate(options.store.as_deref()).map(|store| store.root);
-    let mut locator = Locator::new(store, &options.symbols)?;
-    let name = text::path(&options.file);
-    let recording = read(options).with_context(|| format!("cannot read {name}"))?;
-    let profile = Profile::new(&recording, &mut locator);
-
-    let written = match &options.output {
-        Some(path) => File::create(path)
-            .and_then(|file| write(&profile, options.format, file))
-            .with_context(|| format!("cannot write {}", text::path(path))),
-        None => {
-            write(&profile, options.format, io::stdout().lock()).context("cannot write the report")
-        }
-    };
-    summary::print(&name, &profile);
-    written
-}
-
-fn read(options: &cli::Report) -> Result<Recording> {
-    let file = File::open(&options.file)?;
-    let input = file.metadata()?;
-    let output = options
-        .output
+    let format = choose_format(options)?;
+    let main = Inputs::find(&options.files)?;
+    let base = options
+        .diff
         .as_ref()
-        .and_then(|path| fs::metadata(path).ok());
+        .map(|it| Inputs::find(std::slice::from_ref(it)))
+        .transpose()?;
+    let path = options.output.as_deref().unwrap_or(Path::new("-"));
     ensure!(
-        output.is_none_or(|output| (output.dev(), output.ino()) != (input.dev(), input.ino())),
+        ![&main].into_iter().chain(&base).any(|it| it.contains(path)),
         "-o names the recording itself, which the report would overwrite"
     );
-    Ok(bidprof_format::read(BufReader::with_capacity(
-        BUFFER_SIZE,
-        file,
-    ))?)
-}
+    let unwritable = || match &options.output {
+        Some(path) => format!("cannot write {}", text::path(path)),
+        None => "cannot write the report".to_owned(),
+    };
+    let output = Output::open(path)?;
+    let is_terminal = output.file()?.is_terminal();
+    ensure!(
+        !(is_terminal && matches!(format, Format::Pprof | Format::Otlp)),
+        "this format is binary; give -o FILE"
+    );
 
-fn write(profile: &Profile<'_>, format: Format, output: impl Write) -> io::Result<()> {
-    let output = &mut BufWriter::with_capacity(BUFFER_SIZE, output);
-    match format {
-        Format::Top => top::write(profile, output),
-        Format::Folded => folded::write(profile, output),
-        Format::Svg => flame_graph::write(profile, output),
-        Format::Pprof => pprof::write(profile, output),
-    }?;
-    output.flush()
+    let profile = load(options, format, &main, base.as_ref())?;
+    let summary = Summary::new(&profile);
+    let sheet = (format == Format::Top)
+        .then(|| table(&profile, &options.table))
+        .transpose()?;
+    let limit = options
+        .table
+        .limit
+        .or(is_terminal.then_some(ROWS_ON_A_TERMINAL));
+    let limit = limit.filter(|&rows| rows > 0).unwrap_or(usize::MAX);
+    let left_out = sheet
+        .as_ref()
+        .map_or(0, |it| it.len().saturating_sub(limit));
+    let written = write_to(output, |out| match format {
+        Format::Top => sheet.into_iter().try_for_each(|it| it.write(limit, out)),
+        Format::Folded => folded::write(&profile, out),
+        Format::Svg => flame_graph::write(&profile, &summary, out),
+        Format::Pprof => pprof::write(&profile, out),
+        Format::Speedscope => speedscope::write(&profile, out),
+        Format::Otlp => out.write_all(&otlp::encode(&profile)),
+    });
+    if left_out > 0 {
+        say!(
+            "{} left out; --limit 0 prints all",
+            text::count(left_out as u64, "row")
+        );
+    }
+    summary.print(&main.name());
+    written.with_context(unwritable)
 }

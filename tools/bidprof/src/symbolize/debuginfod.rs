@@ -4,10 +4,10 @@
 //!
 //! The library is loaded on demand, so that bidprof runs where it is not installed.
 
-use std::ffi::{c_char, c_int, c_void};
-use std::fs::File;
+use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
 use std::io;
-use std::os::fd::FromRawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::ptr::{self, NonNull};
 
 use anyhow::{Context, Result};
@@ -52,19 +52,26 @@ impl Debuginfod {
         }
     }
 
-    pub fn fetch(&mut self, id: &BuildId, artifact: Artifact) -> io::Result<File> {
+    /// Returns its path in the cache.
+    pub fn fetch(&mut self, id: &BuildId, artifact: Artifact) -> io::Result<PathBuf> {
         let find = match artifact {
             Artifact::DebugFile => self.find_debug_file,
             Artifact::Executable => self.find_executable,
         };
         let (client, id) = (self.client.as_ptr(), id.as_bytes());
-        // SAFETY: The client is live, `id` has the stated length, and the path is optional.
-        let fd = unsafe { find(client, id.as_ptr(), id.len() as c_int, ptr::null_mut()) };
+        let mut path = ptr::null_mut();
+        // SAFETY: The client is live, `id` has the stated length, and `path` is valid for a write.
+        let fd = unsafe { find(client, id.as_ptr(), id.len() as c_int, &mut path) };
         if fd < 0 {
             return Err(io::Error::from_raw_os_error(-fd));
         }
-        // SAFETY: The library hands the descriptor over to its caller.
-        Ok(unsafe { File::from_raw_fd(fd) })
+        // SAFETY: On success the library hands over a descriptor, and a C string from `malloc`.
+        unsafe {
+            let cached = OsStr::from_bytes(CStr::from_ptr(path).to_bytes()).into();
+            libc::free(path.cast());
+            libc::close(fd);
+            Ok(cached)
+        }
     }
 }
 

@@ -2,70 +2,99 @@
 
 //! Finds the files that have a given ID. A name or a place is only a hint: each file is checked.
 
-use std::cell::OnceCell;
-use std::cmp::Reverse;
+use std::cell::{OnceCell, RefCell};
 use std::env;
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use bidprof_format::{BuildId, Object, ObjectKind};
-use foldhash::HashMap;
+use bidprof_format::{BuildId, Identity, Object, ObjectKind};
+use foldhash::HashSet;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::debuginfod::{Artifact, Debuginfod};
-use crate::objects::elf::{self, Detail, Elf};
-use crate::objects::store::tree_path;
+use super::index::{Index, is_package};
+use crate::files::open_regular;
+use crate::objects::elf::{self, Elf};
+use crate::objects::store::{self, tree_path};
 use crate::text::{self, say};
 
 const SYSTEM_DEBUG_DIRECTORY: &str = "/usr/lib/debug";
 
 pub struct Candidate {
+    pub path: PathBuf,
     pub file: File,
     pub elf: Elf,
+    /// It came out of the recording itself.
+    pub is_recorded_image: bool,
 }
 
 impl Candidate {
-    fn check(file: File, id: &BuildId, kind: ObjectKind) -> Option<Self> {
-        let elf = Elf::read(&file).ok()?;
-        let own = match (kind, &elf.id) {
-            (ObjectKind::HashedFile, None) => elf::content_id(&file).ok(),
-            (_, own) => own.clone(),
-        };
-        (own.as_ref() == Some(id)).then_some(Self { file, elf })
+    pub fn open(path: PathBuf) -> Result<Self> {
+        let file = open_regular(&path)?;
+        let elf = Elf::read(&file)?;
+        Ok(Self {
+            path,
+            file,
+            elf,
+            is_recorded_image: false,
+        })
     }
-}
 
-/// The ELF files in plain folders, by build ID.
-type Index = HashMap<Option<BuildId>, Vec<PathBuf>>;
+    fn in_memory(image: &[u8]) -> Result<Self> {
+        let mut file = File::from(memfd_create("vdso", MemfdFlags::CLOEXEC)?);
+        file.write_all(image)?;
+        let elf = Elf::read(&file)?;
+        let path = "[vdso]".into();
+        Ok(Self {
+            path,
+            file,
+            elf,
+            is_recorded_image: true,
+        })
+    }
 
-fn index_folder(folder: &Path, index: &mut Index) {
-    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-        let path = entry.path();
-        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-            // A tree is searched by name, which is quicker.
-            if entry.file_name() != ".build-id" {
-                index_folder(&path, index);
-            }
-        } else if let Some(elf) = elf::open(&path).ok().and_then(|file| Elf::read(&file).ok()) {
-            index.entry(elf.id).or_default().push(path);
+    fn has_id_of(&self, object: &Object) -> bool {
+        match (object.kind, &self.elf.id) {
+            (ObjectKind::HashedFile, None) => elf::content_id(&self.file).ok() == object.id,
+            (_, own) => *own == object.id,
         }
     }
+
+    /// The same for all links to one file.
+    pub fn inode(&self) -> Option<(u64, u64)> {
+        self.file.metadata().ok().map(|it| (it.dev(), it.ino()))
+    }
 }
 
-fn in_memory(image: &[u8]) -> io::Result<File> {
-    let mut file = File::from(memfd_create("vdso", MemfdFlags::CLOEXEC)?);
-    file.write_all(image)?;
-    Ok(file)
+fn recorded_path(object: &Object) -> Option<&Path> {
+    let path = object.path.strip_suffix(b" (deleted)");
+    Some(Path::new(OsStr::from_bytes(path.unwrap_or(&object.path)))).filter(|it| it.is_absolute())
+}
+
+/// Where the object was when it was recorded. Its debug data may still be there.
+pub fn recorded_folder(object: &Object) -> Option<&Path> {
+    recorded_path(object)?.parent()
+}
+
+fn in_tree(root: &Path, id: &BuildId) -> Vec<PathBuf> {
+    let mut paths = store::entries(root, id);
+    // This is where perf keeps them.
+    paths.extend(["elf", "debug"].map(|name| tree_path(root, id).join(name)));
+    paths.retain(|path| path.exists() && !path.is_dir());
+    paths
 }
 
 pub struct Locator {
-    trees: Vec<PathBuf>,
+    store: Option<PathBuf>,
     folders: Vec<PathBuf>,
     index: OnceCell<Index>,
     /// Unset until it is first needed; `None` if there is none or it has failed.
-    debuginfod: Option<Option<Debuginfod>>,
+    debuginfod: RefCell<Option<Option<Debuginfod>>>,
 }
 
 impl Locator {
@@ -73,76 +102,131 @@ impl Locator {
         for folder in folders {
             fs::read_dir(folder).with_context(|| format!("--symbols {}", text::path(folder)))?;
         }
-        let trees = store.into_iter().chain(folders.iter().cloned());
         Ok(Self {
-            trees: trees.chain([SYSTEM_DEBUG_DIRECTORY.into()]).collect(),
+            store,
             folders: folders.to_vec(),
             index: OnceCell::new(),
-            debuginfod: None,
+            debuginfod: RefCell::new(None),
         })
-    }
-
-    /// The files with the object's ID, those with the best names first.
-    pub fn find(&mut self, object: &Object) -> Vec<Candidate> {
-        let Some(id) = &object.id else {
-            return Vec::new();
-        };
-        let suffices = |found: &[Candidate]| {
-            found.iter().any(|it| it.elf.detail == Detail::Dwarf)
-                && (!object.segments.is_empty() || found.iter().any(|it| !it.elf.is_debug_file))
-        };
-        let check = |file| Candidate::check(file, id, object.kind);
-        let open = |path: &PathBuf| check(elf::open(path).ok()?);
-
-        let mut found = Vec::new();
-        if !object.image.is_empty() {
-            found.extend(in_memory(&object.image).ok().and_then(check));
-        }
-        for tree in &self.trees {
-            let path = tree_path(tree, id);
-            // The last two are where perf keeps them.
-            let (elf, debug) = (path.join("elf"), path.join("debug"));
-            found.extend(
-                [path.with_extension("debug"), path, elf, debug]
-                    .iter()
-                    .filter_map(open),
-            );
-        }
-        if !suffices(&found) {
-            let key = (object.kind != ObjectKind::HashedFile).then(|| id.clone());
-            found.extend(
-                self.index()
-                    .get(&key)
-                    .into_iter()
-                    .flatten()
-                    .filter_map(open),
-            );
-        }
-        if object.kind == ObjectKind::File {
-            if found.iter().all(|it| it.elf.detail != Detail::Dwarf) {
-                found.extend(self.download(id, Artifact::DebugFile).and_then(check));
-            }
-            let has_code = found.iter().any(|it| !it.elf.is_debug_file);
-            if !has_code && !suffices(&found) {
-                found.extend(self.download(id, Artifact::Executable).and_then(check));
-            }
-        }
-        found.sort_by_key(|it| Reverse(it.elf.detail));
-        found
     }
 
     fn index(&self) -> &Index {
-        self.index.get_or_init(|| {
-            let mut index = Index::default();
-            for folder in &self.folders {
-                index_folder(folder, &mut index);
-            }
-            index
-        })
+        self.index.get_or_init(|| Index::new(&self.folders))
     }
 
-    fn download(&mut self, id: &BuildId, artifact: Artifact) -> Option<File> {
-        let client = self.debuginfod.get_or_insert_with(|| {
+    fn stored(&self, id: &BuildId) -> Vec<PathBuf> {
+        self.store
+            .iter()
+            .flat_map(|root| in_tree(root, id))
+            .collect()
+    }
+
+    fn in_other_trees(&self, id: &BuildId) -> Vec<PathBuf> {
+        let trees = self.folders.iter().map(PathBuf::as_path);
+        let trees = trees.chain([Path::new(SYSTEM_DEBUG_DIRECTORY)]);
+        trees.flat_map(|root| in_tree(root, id)).collect()
+    }
+
+    fn paths_in_trees(&self, id: &BuildId) -> Vec<PathBuf> {
+        [self.stored(id), self.in_other_trees(id)].concat()
+    }
+
+    pub fn paths_with_id(&self, id: &BuildId) -> Vec<PathBuf> {
+        [&self.paths_in_trees(id), self.index().with_id(Some(id))].concat()
+    }
+
+    /// Whether the store has a file with this ID that is passed over. Anybody can run a program
+    /// with any ID, so a stored file stands only for one that the recorder has read.
+    pub fn distrusts_store(&self, object: &Object) -> bool {
+        object.identity == Identity::Unread
+            && object
+                .id
+                .as_ref()
+                .is_some_and(|id| !self.stored(id).is_empty())
+    }
+
+    /// The files in the `--symbols` folders that are named as `path` ends.
+    pub fn paths_named(&self, path: &Path) -> Vec<PathBuf> {
+        let paths = path.file_name().and_then(|it| self.index().by_name.get(it));
+        paths.cloned().unwrap_or_default()
+    }
+
+    /// Where the file that a `.gnu_debuglink` names may be.
+    pub fn linked_paths(&self, object: &Object, name: &Path) -> Vec<PathBuf> {
+        let mut paths = self.paths_named(name);
+        if let (Some(folder), Some(name)) = (recorded_folder(object), name.file_name()) {
+            let below_root = folder.strip_prefix("/").unwrap_or(folder);
+            let system = Path::new(SYSTEM_DEBUG_DIRECTORY).join(below_root);
+            paths.extend([folder, &folder.join(".debug"), &system].map(|it| it.join(name)));
+        }
+        paths.retain(|path| path.exists());
+        paths.extend(object.id.iter().flat_map(|id| self.paths_in_trees(id)));
+        paths
+    }
+
+    /// The `.dwp` files that may be the object's.
+    pub fn packages(&self, object: &Object) -> Vec<PathBuf> {
+        let mut paths: Vec<_> = object
+            .id
+            .iter()
+            .flat_map(|id| self.paths_in_trees(id))
+            .collect();
+        paths.retain(|path| is_package(path));
+        paths.extend_from_slice(&self.index().packages);
+        let beside =
+            recorded_path(object).map(|it| [it.as_os_str(), ".dwp".as_ref()].join(OsStr::new("")));
+        paths.extend(beside.map(PathBuf::from).filter(|path| path.exists()));
+        paths
+    }
+
+    /// The files on this machine that have the object's ID, the likeliest first, and the errors of
+    /// those that cannot be read.
+    pub fn find(&self, object: &Object) -> impl Iterator<Item = Result<Candidate>> {
+        let mut paths = match &object.id {
+            Some(id) if self.distrusts_store(object) => {
+                [&self.in_other_trees(id), self.index().with_id(Some(id))].concat()
+            }
+            Some(id) => self.paths_with_id(id),
+            None => Vec::new(),
+        };
+        if object.kind == ObjectKind::HashedFile && object.id.is_some() {
+            paths.extend_from_slice(self.index().with_id(None));
+        }
+        paths.retain(|path| !is_package(path));
+        if let Identity::Known(mapped) = object.identity {
+            let digest = mapped.file.to_string();
+            paths.sort_by_key(|path| path.extension() != Some(digest.as_ref()));
+        }
+        let open = |path: PathBuf| Candidate::open(path.clone()).with_context(|| text::path(&path));
+        let mut seen = HashSet::default();
+        let files = paths
+            .into_iter()
+            .map(open)
+            .filter(move |opened| match opened {
+                Ok(it) => seen.insert(it.inode()) && it.has_id_of(object),
+                Err(_) => true,
+            });
+        let image = (!object.image.is_empty())
+            .then(|| Candidate::in_memory(&object.image).context("[vdso]"));
+        image.into_iter().chain(files)
+    }
+
+    pub fn download(&self, object: &Object, artifact: Artifact) -> Option<Candidate> {
+        let id = object
+            .id
+            .as_ref()
+            .filter(|_| object.kind == ObjectKind::File)?;
+        let candidate = Candidate::open(self.fetch(id, artifact)?).ok();
+        candidate.filter(|it| it.has_id_of(object))
+    }
+
+    pub fn download_debug_file(&self, id: &BuildId) -> Option<PathBuf> {
+        self.fetch(id, Artifact::DebugFile)
+    }
+
+    fn fetch(&self, id: &BuildId, artifact: Artifact) -> Option<PathBuf> {
+        let mut client = self.debuginfod.borrow_mut();
+        let client = client.get_or_insert_with(|| {
             env::var("DEBUGINFOD_URLS")
                 .ok()
                 .filter(|urls| !urls.trim().is_empty())?;
@@ -153,7 +237,7 @@ impl Locator {
                 .ok()
         });
         let error = match client.as_mut()?.fetch(id, artifact) {
-            Ok(file) => return Some(file),
+            Ok(path) => return Some(path),
             Err(error) if error.kind() == io::ErrorKind::NotFound => return None,
             Err(error) => error,
         };

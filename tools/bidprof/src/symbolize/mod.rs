@@ -2,10 +2,20 @@
 
 //! Finds debug data, and names frames with it.
 
+mod allowance;
+mod choose;
 mod debuginfod;
+mod demangle;
+mod family;
+mod findings;
+mod index;
+mod kinship;
 mod locate;
 mod names;
-mod plt;
+mod read;
+mod sandbox;
 
+pub use demangle::demangle;
+pub use findings::Symbol;
 pub use locate::Locator;
-pub use names::{Gap, Names, Symbol};
+pub use names::{Gap, Name, name_offsets};

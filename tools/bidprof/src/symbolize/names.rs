@@ -2,152 +2,86 @@
 
 //! Names the offsets in one object.
 
-use std::cell::OnceCell;
-use std::os::unix::ffi::OsStrExt;
+use anyhow::Result;
+use bidprof_format::{Identity, Object};
 
-use bidprof_format::{Object, Segment};
-use blazesym::symbolize::source::{self, Source};
-use blazesym::symbolize::{CodeInfo, Input, Sym, Symbolizer};
+use super::choose::{Choice, Panel, Witness};
+use super::family::Family;
+use super::findings::Symbol;
+use super::locate::Locator;
 
-use super::locate::Candidate;
-use super::plt::Plt;
-use crate::objects::elf::Detail;
-use crate::{procfs, text};
-
-/// A function, and a place in its source.
-#[derive(Default)]
-pub struct Symbol {
-    pub name: String,
-    pub file: String,
-    pub line: u32,
-}
-
-impl Symbol {
-    pub fn named(name: String) -> Self {
-        Self {
-            name,
-            ..Self::default()
-        }
-    }
-
-    fn new(name: &str, code: Option<&CodeInfo<'_>>) -> Self {
-        let file = |code: &CodeInfo<'_>| text::printable(code.to_path().as_os_str().as_bytes());
-        Self {
-            name: text::printable(name.as_bytes()),
-            file: code.map(file).unwrap_or_default(),
-            line: code.and_then(|code| code.line).unwrap_or(0),
-        }
-    }
-}
-
-/// Why some of an object's frames have no name.
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// Why a frame has no name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Gap {
+    /// The file has symbols, and none is at this address.
+    NoSymbol,
+    Stripped,
     NoFile,
     OnlyDebugFile,
-    NoSymbol,
+    /// The files with its ID are other programs.
+    OtherFile,
+    /// Several files have its ID, and which one was mapped cannot be told.
+    Disputed,
+    /// The store has a file with its ID, but the recorder could not read the mapped one.
+    Unverified,
 }
 
-pub struct Names {
-    symbolizer: Symbolizer,
-    candidates: Vec<Candidate>,
-    segments: Vec<Segment>,
-    plt: OnceCell<Option<Plt>>,
+#[derive(Clone)]
+pub enum Name {
+    /// The inlined functions, innermost first, then the real one.
+    Known(Vec<Symbol>),
+    /// With the offset at which the function starts, if that is known.
+    Missing(Gap, Option<u64>),
 }
 
-/// A debug file keeps a segment's address but not its offset. The mapping began at the page that
-/// holds the segment's start, and the two agree within a page.
-fn segment_from_mapping(object: &Object, debug: &Candidate, page_size: u64) -> Option<Segment> {
-    let [segment] = debug.elf.segments[..] else {
-        return None;
+/// Why a frame that no file names has no name.
+fn gap(family: &Family<'_>, witnesses: &[Witness]) -> Gap {
+    match (witnesses, &family.relatives[..], &family.strangers[..]) {
+        _ if family.has_doubtful => Gap::Disputed,
+        ([_, ..], _, _) if witnesses.iter().any(|it| it.has_symbol_table) => Gap::NoSymbol,
+        ([_, ..], _, _) => Gap::Stripped,
+        ([], [_, ..], _) => Gap::OnlyDebugFile,
+        ([], [], [_, ..]) => Gap::OtherFile,
+        ([], [], []) => Gap::NoFile,
+    }
+}
+
+/// A name for each offset, and what was wrong with the debug data that was found.
+pub fn name_offsets(
+    object: &Object,
+    offsets: &[u64],
+    page_size: u64,
+    locator: &Locator,
+) -> Result<(Vec<Name>, Vec<String>)> {
+    if object.identity == Identity::Ambiguous {
+        return Ok((
+            vec![Name::Missing(Gap::Disputed, None); offsets.len()],
+            Vec::new(),
+        ));
+    }
+    let mut family = Family::gather(object, page_size, locator);
+    let witnesses = family.hear(offsets, locator)?;
+    let gap = match gap(&family, &witnesses) {
+        Gap::NoFile if locator.distrusts_store(object) => Gap::Unverified,
+        gap => gap,
     };
-    let within_page = segment.address.checked_rem(page_size)?;
-    Some(Segment {
-        offset: object.mapped_offset?.checked_add(within_page)?,
-        ..segment
-    })
-}
-
-impl Names {
-    pub fn new(object: &Object, candidates: Vec<Candidate>, page_size: u64) -> Self {
-        let binary = candidates.iter().find(|it| !it.elf.is_debug_file);
-        let segments = match (binary, candidates.first()) {
-            _ if !object.segments.is_empty() => object.segments.clone(),
-            (Some(binary), _) => binary.elf.segments.clone(),
-            (None, Some(debug)) => Vec::from_iter(segment_from_mapping(object, debug, page_size)),
-            (None, None) => Vec::new(),
-        };
-        Self {
-            symbolizer: Symbolizer::builder().enable_auto_reload(false).build(),
-            candidates,
-            segments,
-            plt: OnceCell::new(),
+    let panel = Panel::new(witnesses, &mut family.rejections);
+    let first = family.relatives.first();
+    let segments = first.map_or(Vec::new(), |it| family.segments(&it.candidate.elf));
+    let name = |(place, &offset): (usize, &u64)| match panel.choose(place) {
+        Choice::Named(finding) => Name::Known(finding.symbols),
+        Choice::Disputed => Name::Missing(Gap::Disputed, None),
+        Choice::Unnamed(start) => {
+            let address = segments.iter().find_map(|it| it.address_of(offset));
+            let distance = address
+                .zip(start)
+                .and_then(|(at, start)| at.checked_sub(start));
+            Name::Missing(gap, distance.and_then(|it| offset.checked_sub(it)))
         }
+    };
+    let names: Vec<_> = offsets.iter().enumerate().map(name).collect();
+    if names.iter().any(|it| matches!(it, Name::Missing(..))) {
+        family.problems.append(&mut family.rejections);
     }
-
-    /// The functions at `offset`: those that were inlined, innermost first, then the real one.
-    pub fn at(&self, offset: u64) -> Result<Vec<Symbol>, Gap> {
-        if self.candidates.is_empty() {
-            return Err(Gap::NoFile);
-        }
-        if self.segments.is_empty() {
-            return Err(Gap::OnlyDebugFile);
-        }
-        let address = self.segments.iter().find_map(|it| it.address_of(offset));
-        let address = address.ok_or(Gap::NoSymbol)?;
-        let in_file = |candidate: &Candidate| {
-            // The symbol table may still serve where DWARF is damaged or in a form not known.
-            let has_dwarf = candidate.elf.detail == Detail::Dwarf;
-            let from_dwarf = has_dwarf.then(|| self.look_up(candidate, address, true));
-            from_dwarf
-                .flatten()
-                .or_else(|| self.look_up(candidate, address, false))
-        };
-        let found = self.candidates.iter().find_map(in_file);
-        found
-            .map(expand)
-            .or_else(|| self.stub(address))
-            .ok_or(Gap::NoSymbol)
-    }
-
-    fn look_up(&self, candidate: &Candidate, address: u64, dwarf: bool) -> Option<Sym<'_>> {
-        let mut file = source::Elf::new(procfs::path_of(&candidate.file));
-        file.debug_syms = dwarf;
-        let found = self
-            .symbolizer
-            .symbolize_single(&Source::Elf(file), Input::VirtOffset(address));
-        let symbol = found.ok()?.into_sym().filter(|it| !it.name.is_empty())?;
-
-        // A symbol without a size, such as `_init`, seems to cover all up to the next one.
-        let mut sections = candidate.elf.code_sections.iter();
-        let is_credible = symbol.size.is_some()
-            || candidate.elf.detail > Detail::Exports
-                && sections.any(|it| it.contains(&symbol.addr) && it.contains(&address));
-        is_credible.then_some(symbol)
-    }
-
-    fn stub(&self, address: u64) -> Option<Vec<Symbol>> {
-        let read = || {
-            Plt::read(
-                &self
-                    .candidates
-                    .iter()
-                    .find(|it| !it.elf.is_debug_file)?
-                    .file,
-            )
-        };
-        let target = self.plt.get_or_init(read).as_ref()?.target(address)?;
-        let demangled = cpp_demangle::Symbol::new(target).ok();
-        let demangled = demangled.and_then(|name| name.demangle().ok());
-        let name = format!("{}@plt", demangled.as_deref().unwrap_or(target));
-        Some(vec![Symbol::new(&name, None)])
-    }
-}
-
-fn expand(symbol: Sym<'_>) -> Vec<Symbol> {
-    let inlined = symbol.inlined.iter().rev().filter(|it| !it.name.is_empty());
-    inlined
-        .map(|it| Symbol::new(&it.name, it.code_info.as_ref()))
-        .chain([Symbol::new(&symbol.name, symbol.code_info.as_deref())])
-        .collect()
+    Ok((names, family.problems))
 }

@@ -3,12 +3,12 @@
 //! Names the stubs through which x86-64 code calls into shared libraries. They have no symbols.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 
 use foldhash::HashMap;
-use object::read::elf::ElfFile64;
-use object::{Architecture, Endianness, Object, ObjectSection, ObjectSymbol};
-use object::{ObjectSymbolTable, ReadCache, RelocationTarget};
+use object::{Architecture, Object, ObjectSection, ObjectSymbol};
+use object::{ObjectSymbolTable, RelocationTarget};
+
+use super::image::{Bytes, Image};
 
 /// `jmp *disp32(%rip)`
 const INDIRECT_JUMP: [u8; 2] = [0xff, 0x25];
@@ -16,12 +16,13 @@ const JUMP_LENGTH: usize = 6;
 
 /// By address: each stub's end and name.
 #[derive(Default)]
-pub struct Plt(BTreeMap<u64, (u64, String)>);
+pub struct Plt(BTreeMap<u64, (u64, Bytes)>);
 
 impl Plt {
-    pub fn read(file: &File) -> Option<Self> {
-        let data = ReadCache::new(file);
-        let elf = ElfFile64::<Endianness, _>::parse(&data).ok()?;
+    pub fn read(image: &Image) -> Option<Self> {
+        let object::File::Elf64(elf) = &image.elf else {
+            return None;
+        };
         if elf.architecture() != Architecture::X86_64 {
             return None;
         }
@@ -34,7 +35,7 @@ impl Plt {
             let &RelocationTarget::Symbol(index) = targets.get(&slot)? else {
                 return None;
             };
-            symbols.symbol_by_index(index).ok()?.name().ok()
+            symbols.symbol_by_index(index).ok()?.name_bytes().ok()
         };
 
         let mut plt = Self::default();
@@ -44,11 +45,11 @@ impl Plt {
             };
             let is_short = section.elf_section_header().sh_entsize.get(elf.endian()) == 8;
             let size = if is_short { 8 } else { 16 };
-            for (number, stub) in section.data().ok()?.chunks(size).enumerate() {
+            for (number, stub) in image.section(name).ok()?.chunks(size).enumerate() {
                 let start = section.address().wrapping_add((number * size) as u64);
                 if let Some(name) = slot_of(stub, start).and_then(name_in) {
                     let end = start.saturating_add(size as u64);
-                    plt.0.insert(start, (end, name.to_owned()));
+                    plt.0.insert(start, (end, name));
                 }
             }
         }
@@ -56,9 +57,9 @@ impl Plt {
     }
 
     /// The function that the stub at `address` leads to.
-    pub fn target(&self, address: u64) -> Option<&str> {
+    pub fn target(&self, address: u64) -> Option<Bytes> {
         let (_, (end, name)) = self.0.range(..=address).next_back()?;
-        (address < *end).then_some(name)
+        (address < *end).then_some(*name)
     }
 }
 

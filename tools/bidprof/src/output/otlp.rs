@@ -1,0 +1,357 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! OpenTelemetry's `ExportProfilesServiceRequest`, as opentelemetry-proto 1.10 defines it in
+//! `profiles/v1development`. That schema is still alpha.
+
+use bidprof_format::{ObjectKind, Segment};
+use foldhash::HashMap;
+
+use super::protobuf::{Message, new, signed};
+use crate::profile::table::Table;
+use crate::profile::{self, Origin, Owner, Profile, Unit};
+use crate::text;
+
+/// The numbers of each message's fields.
+mod field {
+    pub mod request {
+        pub const RESOURCE_PROFILES: u64 = 1;
+        pub const DICTIONARY: u64 = 2;
+    }
+    pub mod dictionary {
+        pub const MAPPINGS: u64 = 1;
+        pub const LOCATIONS: u64 = 2;
+        pub const FUNCTIONS: u64 = 3;
+        pub const LINKS: u64 = 4;
+        pub const STRINGS: u64 = 5;
+        pub const ATTRIBUTES: u64 = 6;
+        pub const STACKS: u64 = 7;
+    }
+    pub mod resource_profiles {
+        pub const RESOURCE: u64 = 1;
+        pub const SCOPE_PROFILES: u64 = 2;
+    }
+    pub mod resource {
+        pub const ATTRIBUTES: u64 = 1;
+    }
+    pub mod scope_profiles {
+        pub const SCOPE: u64 = 1;
+        pub const PROFILES: u64 = 2;
+    }
+    pub mod scope {
+        pub const NAME: u64 = 1;
+        pub const VERSION: u64 = 2;
+    }
+    pub mod profile {
+        pub const SAMPLE_TYPE: u64 = 1;
+        pub const SAMPLES: u64 = 2;
+        pub const TIME: u64 = 3;
+        pub const DURATION: u64 = 4;
+        pub const PERIOD_TYPE: u64 = 5;
+        pub const PERIOD: u64 = 6;
+        pub const ID: u64 = 7;
+    }
+    pub mod value_type {
+        pub const TYPE: u64 = 1;
+        pub const UNIT: u64 = 2;
+    }
+    pub mod sample {
+        pub const STACK: u64 = 1;
+        pub const ATTRIBUTES: u64 = 2;
+        pub const VALUES: u64 = 4;
+    }
+    pub mod mapping {
+        pub const MEMORY_START: u64 = 1;
+        pub const MEMORY_LIMIT: u64 = 2;
+        pub const FILE_OFFSET: u64 = 3;
+        pub const FILENAME: u64 = 4;
+        pub const ATTRIBUTES: u64 = 5;
+    }
+    pub mod stack {
+        pub const LOCATIONS: u64 = 1;
+    }
+    pub mod location {
+        pub const MAPPING: u64 = 1;
+        pub const ADDRESS: u64 = 2;
+        pub const LINES: u64 = 3;
+        pub const ATTRIBUTES: u64 = 4;
+    }
+    pub mod line {
+        pub const FUNCTION: u64 = 1;
+        pub const LINE: u64 = 2;
+    }
+    pub mod function {
+        pub const NAME: u64 = 1;
+        pub const FILENAME: u64 = 3;
+    }
+    pub mod link {
+        pub const TRACE_ID: u64 = 1;
+        pub const SPAN_ID: u64 = 2;
+    }
+    /// Both `KeyValue` and `KeyValueAndUnit`.
+    pub mod attribute {
+        pub const KEY: u64 = 1;
+        pub const VALUE: u64 = 2;
+    }
+    pub mod any_value {
+        pub const STRING: u64 = 1;
+    }
+}
+
+/// Each table holds a value once, and starts with the empty one, which means "none".
+struct Dictionary {
+    strings: Table<String>,
+    mappings: Table<Message>,
+    locations: Table<Message>,
+    functions: Table<Message>,
+    attributes: Table<Message>,
+    stacks: Table<Message>,
+}
+
+fn any_value(text: &str) -> Message {
+    new().bytes(field::any_value::STRING, text.as_bytes())
+}
+
+impl Dictionary {
+    fn new() -> Self {
+        let table = || Table::starting_with(new());
+        Self {
+            strings: Table::starting_with(String::new()),
+            mappings: table(),
+            locations: table(),
+            functions: table(),
+            attributes: table(),
+            stacks: table(),
+        }
+    }
+
+    fn string(&mut self, text: &str) -> u32 {
+        self.strings.add(text.to_owned())
+    }
+
+    fn attribute(&mut self, key: &str, value: &str) -> Option<u32> {
+        use field::attribute::{KEY, VALUE};
+        (!value.is_empty()).then(|| {
+            let key = self.string(key);
+            self.attributes
+                .add(new().number(KEY, key).message(VALUE, &any_value(value)))
+        })
+    }
+
+    fn value_type(&mut self, kind: &str, unit: &str) -> Message {
+        use field::value_type::{TYPE, UNIT};
+        new()
+            .number(TYPE, self.string(kind))
+            .number(UNIT, self.string(unit))
+    }
+
+    /// A segment is mapped at its own address. So an address is the ELF file's, as Pyroscope takes
+    /// it, and also converts to the right offset through its mapping, as Parca does.
+    fn location(&mut self, profile: &Profile, index: u32) -> u32 {
+        use field::{function, line, location, mapping};
+        let (frame, object) = (&profile.frames[index], profile.object_of(index));
+        let offset = frame.offset.saturating_sub(frame.return_address.into());
+        let in_segment = object
+            .segments
+            .iter()
+            .find_map(|it| Some((*it, it.address_of(offset)?)));
+        let all = Segment {
+            offset: 0,
+            address: 0,
+            size: u64::MAX,
+        };
+        let (segment, address) = in_segment.unwrap_or((all, offset));
+        let build_id = profile::build_id(object).unwrap_or_default();
+        let mapping = new()
+            .number(mapping::MEMORY_START, segment.address)
+            .number(
+                mapping::MEMORY_LIMIT,
+                segment.address.saturating_add(segment.size),
+            )
+            .number(mapping::FILE_OFFSET, segment.offset)
+            .number(
+                mapping::FILENAME,
+                self.string(&text::printable(&object.path)),
+            )
+            .packed(
+                mapping::ATTRIBUTES,
+                self.attribute("process.executable.build_id.gnu", &build_id),
+            );
+        let kind = if object.kind == ObjectKind::Kernel {
+            "kernel"
+        } else {
+            "native"
+        };
+        let mut message = new()
+            .number(location::MAPPING, self.mappings.add(mapping))
+            .number(location::ADDRESS, address)
+            .packed(
+                location::ATTRIBUTES,
+                self.attribute("profile.frame.type", kind),
+            );
+
+        // A server may have the symbols that are missing here, and looks up frames with no lines.
+        let is_left_to_server = profile.locations[index as usize].gap.is_some()
+            && in_segment.is_some()
+            && !build_id.is_empty();
+        for it in profile.lines(index).iter().filter(|_| !is_left_to_server) {
+            let function = new()
+                .number(
+                    function::NAME,
+                    self.string(&profile.functions[it.function].name),
+                )
+                .number(function::FILENAME, self.string(&profile.strings[it.file]));
+            let line = new()
+                .number(line::FUNCTION, self.functions.add(function))
+                .number(line::LINE, it.line);
+            message = message.message(location::LINES, &line);
+        }
+        self.locations.add(message)
+    }
+
+    fn sample_attributes(&mut self, profile: &Profile, owner: &Owner) -> Vec<u32> {
+        let probe = if profile.unit == Unit::Hits {
+            owner.source
+        } else {
+            0
+        };
+        [
+            ("thread.name", owner.thread),
+            ("process.linux.cgroup", owner.cgroup),
+            ("bidprof.probe", probe),
+        ]
+        .into_iter()
+        .filter_map(|(key, value)| self.attribute(key, &profile.strings[value]))
+        .collect()
+    }
+
+    /// Pyroscope knows a profile's kind by these very types.
+    fn header(&mut self, profile: &Profile) -> Message {
+        use field::profile::{DURATION, PERIOD, PERIOD_TYPE, SAMPLE_TYPE, TIME};
+        let about = &profile.about;
+        let (sample, period) = match profile.unit {
+            Unit::Samples => (
+                ("samples", "count"),
+                Some(("cpu", "nanoseconds", about.period())),
+            ),
+            Unit::CpuTime => (("samples", "count"), Some(("cpu", "nanoseconds", 1))),
+            Unit::Hits => (("events", "count"), Some(("probe", "count", 1))),
+            Unit::WaitTime => (("off_cpu", "nanoseconds"), None),
+        };
+        let header = new()
+            .message(SAMPLE_TYPE, &self.value_type(sample.0, sample.1))
+            .fixed(TIME, about.span.start)
+            .number(DURATION, about.span.end - about.span.start);
+        match period {
+            Some((kind, unit, period)) => header
+                .message(PERIOD_TYPE, &self.value_type(kind, unit))
+                .number(PERIOD, period),
+            None => header,
+        }
+    }
+
+    fn encode(&self) -> Message {
+        use field::dictionary::*;
+        let no_link = new()
+            .bytes(field::link::TRACE_ID, &[0; 16])
+            .bytes(field::link::SPAN_ID, &[0; 8]);
+        let tables = new()
+            .messages(MAPPINGS, self.mappings.iter())
+            .messages(LOCATIONS, self.locations.iter())
+            .messages(FUNCTIONS, self.functions.iter())
+            .message(LINKS, &no_link)
+            .messages(ATTRIBUTES, self.attributes.iter())
+            .messages(STACKS, self.stacks.iter());
+        self.strings
+            .iter()
+            .fold(tables, |it, text| it.bytes(STRINGS, text.as_bytes()))
+    }
+}
+
+/// A label takes the place of the default with its key.
+fn resource(origin: &Origin) -> Message {
+    use field::attribute::{KEY, VALUE};
+    let mut attributes = std::collections::BTreeMap::from([
+        ("service.name", "bidprof"),
+        ("host.name", &origin.host),
+    ]);
+    attributes.extend(
+        origin
+            .labels
+            .iter()
+            .map(|(key, value)| (&key[..], &value[..])),
+    );
+    let given = attributes
+        .into_iter()
+        .filter(|(_, value)| !value.is_empty());
+    given.fold(new(), |it, (key, value)| {
+        it.message(
+            field::resource::ATTRIBUTES,
+            &new()
+                .bytes(KEY, key.as_bytes())
+                .message(VALUE, &any_value(value)),
+        )
+    })
+}
+
+/// Pairs of a stack and its attributes, and a value for each pair.
+type Samples<'a> = (Table<(u32, &'a [u32])>, Vec<u64>);
+
+/// One resource for each host and set of labels.
+pub fn encode(profile: &Profile) -> Vec<u8> {
+    use field::{request, resource_profiles, sample, scope, scope_profiles, stack};
+    let mut dictionary = Dictionary::new();
+    let frames = 0..profile.frames.len() as u32;
+    let locations: Vec<_> = frames.map(|it| dictionary.location(profile, it)).collect();
+    let attributes: Vec<_> = profile
+        .owners
+        .iter()
+        .map(|it| dictionary.sample_attributes(profile, it))
+        .collect();
+
+    // Stacks that differ only in what OTLP does not hold become one sample.
+    let mut samples: HashMap<u32, Samples<'_>> = HashMap::default();
+    for it in &profile.stacks {
+        let frames = profile
+            .frames_of(it)
+            .iter()
+            .map(|&frame| locations[frame as usize]);
+        let stack = dictionary
+            .stacks
+            .add(new().packed(stack::LOCATIONS, frames));
+        let (keys, values) = samples.entry(profile.owner(it).origin).or_default();
+        let index = keys.add((stack, &attributes[it.owner as usize])) as usize;
+        values.resize(keys.len(), 0);
+        values[index] += profile.weight(it);
+    }
+
+    let scope = new()
+        .bytes(scope::NAME, b"bidprof")
+        .bytes(scope::VERSION, env!("CARGO_PKG_VERSION").as_bytes());
+    let mut message = new();
+    for (index, origin) in (0..).zip(profile.origins.iter()) {
+        let Some((keys, values)) = samples.remove(&index) else {
+            continue;
+        };
+        let mut body = dictionary.header(profile);
+        for (&(stack, attributes), value) in keys.iter().zip(values) {
+            let sample = new()
+                .number(sample::STACK, stack)
+                .packed(sample::ATTRIBUTES, attributes.iter().copied())
+                .packed(sample::VALUES, [signed(value)]);
+            body = body.message(field::profile::SAMPLES, &sample);
+        }
+        // The same each time that it is sent, so that a server can drop a repeat.
+        let resource = resource(origin);
+        let mut digest = sha1_smol::Sha1::from(&resource.0);
+        digest.update(&body.0);
+        let body = body.bytes(field::profile::ID, &digest.digest().bytes()[..16]);
+        let scoped = new()
+            .message(scope_profiles::SCOPE, &scope)
+            .message(scope_profiles::PROFILES, &body);
+        let part = new()
+            .message(resource_profiles::RESOURCE, &resource)
+            .message(resource_profiles::SCOPE_PROFILES, &scoped);
+        message = message.message(request::RESOURCE_PROFILES, &part);
+    }
+    message.message(request::DICTIONARY, &dictionary.encode()).0
+}

@@ -1,0 +1,135 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! From the files on a command line to a profile.
+
+use std::fs::{self, File};
+use std::io::{self, BufReader};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use bidprof_format::Reader;
+use foldhash::HashSet;
+
+use crate::cli::Symbols;
+use crate::files::open_regular;
+use crate::objects::store::Store;
+use crate::profile::{Merger, Side};
+use crate::symbolize::Locator;
+use crate::text;
+
+const BUFFER_SIZE: usize = 64 << 10;
+
+pub fn locator(options: &Symbols) -> Result<Locator> {
+    let store = Store::locate(options.store.as_deref()).map(|store| store.root);
+    Locator::new(store, &options.folders)
+}
+
+/// The finished recordings in a folder, in the order of their names.
+pub fn recordings_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let paths = fs::read_dir(folder)?.map(|entry| Ok(entry?.path()));
+    let mut paths = paths.collect::<io::Result<Vec<_>>>()?;
+    paths.retain(|path| path.extension().is_some_and(|it| it == "bid") && path.is_file());
+    paths.sort();
+    Ok(paths)
+}
+
+pub fn inode(path: &Path) -> io::Result<(u64, u64)> {
+    fs::metadata(path).map(|it| (it.dev(), it.ino()))
+}
+
+struct Input {
+    path: PathBuf,
+    /// Then it may be pruned at any moment, and must be no pipe.
+    is_from_folder: bool,
+}
+
+/// The recordings of one side.
+pub struct Inputs {
+    inputs: Vec<Input>,
+    inodes: HashSet<(u64, u64)>,
+}
+
+impl Inputs {
+    /// A file that is named twice counts once.
+    pub fn find(paths: &[PathBuf]) -> Result<Self> {
+        let mut found = Self {
+            inputs: Vec::new(),
+            inodes: HashSet::default(),
+        };
+        for path in paths {
+            let unreadable = || format!("cannot read {}", text::path(path));
+            let is_from_folder = fs::metadata(path).with_context(unreadable)?.is_dir();
+            let files = if is_from_folder {
+                recordings_in(path).with_context(unreadable)?
+            } else {
+                vec![path.clone()]
+            };
+            ensure!(
+                !files.is_empty(),
+                "the folder {} has no finished recording (*.bid)",
+                text::path(path)
+            );
+            for path in files {
+                if inode(&path).is_ok_and(|it| found.inodes.insert(it)) {
+                    found.inputs.push(Input {
+                        path,
+                        is_from_folder,
+                    });
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    pub fn contains(&self, path: &Path) -> bool {
+        inode(path).is_ok_and(|it| self.inodes.contains(&it))
+    }
+
+    /// For messages.
+    pub fn name(&self) -> String {
+        match &self.inputs[..] {
+            [only] => text::path(&only.path),
+            all => text::count(all.len() as u64, "recording"),
+        }
+    }
+
+    /// When the earliest begins. `None` for a single one, which may be a pipe that reads only once.
+    pub fn start(&self) -> Option<u64> {
+        let start = |input: &Input| {
+            let mut reader = Reader::new(BufReader::new(open_regular(&input.path).ok()?)).ok()?;
+            reader.next_sample().ok()?;
+            Some(reader.recording().info.start_time).filter(|&start| start > 0)
+        };
+        self.inputs
+            .iter()
+            .filter(|_| self.inputs.len() > 1)
+            .filter_map(start)
+            .min()
+    }
+
+    pub fn merge(&self, merger: &mut Merger<'_>, side: Side, start: Option<u64>) -> Result<()> {
+        merger.begin(side, start);
+        for Input {
+            path,
+            is_from_folder,
+        } in &self.inputs
+        {
+            let name = text::path(path);
+            match if *is_from_folder {
+                open_regular(path)
+            } else {
+                File::open(path)
+            } {
+                Err(error) if *is_from_folder && error.kind() == io::ErrorKind::NotFound => {
+                    text::say!("warning: {name} was deleted before it could be read");
+                }
+                file => {
+                    let file = file.with_context(|| format!("cannot read {name}"))?;
+                    merger.add(&name, BufReader::with_capacity(BUFFER_SIZE, file))?;
+                }
+            }
+        }
+        merger.end()
+    }
+}

@@ -1,0 +1,116 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! How a file with the right ID is related to the one that was mapped.
+//!
+//! An ID does not name one file. Two programs can share it, a copy can be stripped or laid out
+//! anew, and renaming a function can leave it as it was.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Seek};
+use std::ops::Range;
+
+use bidprof_format::{Digest, Fingerprint, Identity, Object, ObjectKind, Segment};
+
+use super::allowance::allowance;
+use super::locate::Candidate;
+use crate::objects::elf::Elf;
+
+/// The closest first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kinship {
+    /// The very file.
+    Mapped,
+    /// The debug file whose CRC is in the mapped file.
+    Linked,
+    /// A binary whose code is the same.
+    SameCode,
+    /// Its code lies where the mapped file's did, and no more is known.
+    SameLayout,
+    /// Another program.
+    Stranger,
+}
+
+pub fn crc(mut file: &File) -> io::Result<u32> {
+    if file.metadata()?.len() > allowance(file)? {
+        return Err(io::Error::other(
+            "it is over the limit for a file of its size on disk",
+        ));
+    }
+    file.rewind()?;
+    let mut reader = BufReader::with_capacity(1 << 16, file.take(file.metadata()?.len()));
+    let mut hasher = crc32fast::Hasher::new();
+    while let bytes @ [_, ..] = reader.fill_buf()? {
+        hasher.update(bytes);
+        let length = bytes.len();
+        reader.consume(length);
+    }
+    Ok(hasher.finalize())
+}
+
+fn end(segment: &Segment) -> u64 {
+    segment.address.saturating_add(segment.size)
+}
+
+/// Tools that rewrite a file move its offsets and the start of its first segment, but neither the
+/// addresses of its code nor a segment's end.
+fn fits(elf: &Elf, recorded: &[Segment]) -> bool {
+    let holds = |code: &Range<u64>| {
+        let mut segments = recorded.iter();
+        code.is_empty() || segments.any(|it| it.address <= code.start && code.end <= end(it))
+    };
+    let ends = elf.segments.iter().map(end);
+    let mut ends = ends.chain(elf.code_sections.iter().map(|it| it.end));
+    recorded.is_empty()
+        || elf.code_sections.iter().all(holds)
+            && ends.any(|at| recorded.iter().any(|it| end(it) == at))
+}
+
+/// A file without section headers says nothing against it.
+pub fn same_sections(a: &Elf, b: &Elf) -> bool {
+    let sorted = |elf: &Elf| {
+        let mut sections = elf.code_sections.clone();
+        sections.sort_unstable_by_key(|it| (it.start, it.end));
+        sections
+    };
+    a.code_sections.is_empty() || b.code_sections.is_empty() || sorted(a) == sorted(b)
+}
+
+/// A file without section headers has only the digest of the whole.
+pub fn code_digest(fingerprint: &Fingerprint) -> Option<Digest> {
+    Some(fingerprint.code).filter(|&code| code != fingerprint.file)
+}
+
+/// Judges a binary, whose own fingerprint is `own`, by what the recording says.
+pub fn of_binary(object: &Object, candidate: &Candidate, own: Option<&Fingerprint>) -> Kinship {
+    if object.kind == ObjectKind::HashedFile || candidate.is_recorded_image {
+        return Kinship::Mapped;
+    }
+    if let (Identity::Known(mapped), Some(own)) = (&object.identity, own) {
+        match (code_digest(mapped), code_digest(own)) {
+            _ if mapped.file == own.file => return Kinship::Mapped,
+            // Stripping changes the size. This is a twin in which something has another name.
+            _ if mapped.size == own.size => return Kinship::Stranger,
+            (Some(a), Some(b)) if a == b => return Kinship::SameCode,
+            (Some(_), Some(_)) => return Kinship::Stranger,
+            _ => {}
+        }
+    }
+    if fits(&candidate.elf, &object.segments) {
+        Kinship::SameLayout
+    } else {
+        Kinship::Stranger
+    }
+}
+
+/// Judges a debug file, which has no code to compare. `binary` has the mapped code.
+pub fn of_debug_file(object: &Object, debug: &Elf, binary: Option<&Elf>) -> Kinship {
+    let matches = match binary.filter(|it| !it.code_sections.is_empty()) {
+        Some(binary) => same_sections(binary, debug),
+        None => fits(debug, &object.segments),
+    };
+    if matches {
+        Kinship::SameLayout
+    } else {
+        Kinship::Stranger
+    }
+}
