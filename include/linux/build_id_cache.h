@@ -14,11 +14,18 @@ void build_id_cache_fill(struct inode *inode);
 void build_id_cache_forget(const struct inode *inode);
 void build_id_cache_flush(const struct super_block *sb);
 void build_id_cache_enable(bool on);
+void build_id_cache_distrust(const struct inode *inode);
 
 /* Defined in kernel/build_id/cache/glue.c */
 bool build_id_cache_allowed(const struct inode *inode);
 void build_id_cache_watch(struct inode *inode);
-int build_id_cache_read(struct inode *inode, loff_t pos, u8 *buf, size_t len);
+int build_id_cache_read(struct inode *inode, struct file *file, loff_t pos, u8 *buf, size_t len);
+
+#ifdef CONFIG_INODE_BUILD_ID
+void mapping_set_diverged(struct address_space *mapping);
+#else
+static inline void mapping_set_diverged(struct address_space *mapping) { }
+#endif
 
 /* A VMA was just mapped. */
 static inline void build_id_cache_mmap(const struct vm_area_struct *vma)

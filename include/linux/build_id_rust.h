@@ -10,7 +10,6 @@
 
 struct bpf_stack_build_id;
 struct file;
-struct seq_file;
 struct task_struct;
 struct vm_area_struct;
 
@@ -35,8 +34,5 @@ const void *arch_vma_vdso_image(const struct vm_area_struct *vma);
 
 /* For kernel/build_id/glue.c */
 int build_id_init(unsigned long memory_pages);
-void build_id_show_stats(struct seq_file *m);
-bool build_id_vma_lock(void);
-void build_id_set_vma_lock(bool on);
 
 #endif /* _LINUX_BUILD_ID_RUST_H */

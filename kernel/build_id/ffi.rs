@@ -5,62 +5,31 @@
 //! C header: [`include/linux/build_id_rust.h`](srctree/include/linux/build_id_rust.h)
 
 use crate::{
+    debugfs,
     elf::{
         BuildId,
         ID_SIZE_MAX, //
     },
+    error::RawReason,
     file::{
         self,
+        source::Budget,
         Caller, //
     },
     frames::Frames,
-    hold,
-    source::Budget,
-    stack,
-    stats::{
-        self,
-        Origin,
-        Raw, //
-    },
-    vdso,
-    Service, //
+    locate::own_mm,
+    resolve,
+    service::Service,
+    vdso, //
 };
 use kernel::{
     bindings,
     fs::LocalFile,
-    mm::{
-        virt::VmaRef,
-        MmWithUser, //
-    },
     prelude::*,
-    seq_file::SeqFile,
-    sync::rcu,
-    task::CurrentTask, //
+    sync::rcu, //
 };
 
 static_assert!(ID_SIZE_MAX == bindings::BUILD_ID_SIZE_MAX as usize);
-
-/// Returns the mm in which the stack of `owner` makes sense.
-///
-/// This is the crate's only way to an mm. `owner` is compared and never followed, so that is
-/// `current`'s or none.
-#[inline(always)]
-fn own_mm(current: &CurrentTask, owner: *const bindings::task_struct) -> Result<&MmWithUser, Raw> {
-    let task = current.as_ptr();
-    if owner != task {
-        return Err(if owner.is_null() {
-            Raw::NoMm
-        } else {
-            Raw::OtherTask
-        });
-    }
-    // SAFETY: `task` is `current`. Only `current` writes the word that holds this bit, and it is
-    // here, or was interrupted by the caller.
-    if unsafe { bindings::task_struct::stale_user_regs_raw(task) } != 0 {
-        return Err(Raw::Exec);
-    }
-    current.mm().ok_or(Raw::NoMm)
-}
 
 /// Turns each frame's address into an ID and an offset, or marks it raw and zeroes its ID.
 ///
@@ -81,46 +50,41 @@ pub(crate) unsafe extern "C" fn build_id_resolve_stack(
     // SAFETY: By the safety requirement. `frames` does not outlive this call.
     let frames = unsafe { Frames::new(frames, nr as usize) };
     let Some(service) = Service::get() else {
-        return frames.set_all_raw();
+        return frames.iter().for_each(|frame| frame.set_raw());
     };
-    match (own_mm(current!(), owner), frames.aligned()) {
-        (Err(reason), _) => stack::refuse(service, frames, reason),
-        (Ok(mm), _) if may_fault => stack::resolve_sleepable(service, mm, frames),
-        (Ok(mm), Some(aligned)) => stack::resolve(service, mm, aligned),
-        (Ok(mm), None) => stack::resolve(service, mm, frames),
-    }
-}
-
-fn errno(reason: Raw) -> Error {
-    match reason {
-        Raw::NoId => ENOENT,
-        Raw::NotElf | Raw::Truncated | Raw::Malformed => ENOEXEC,
-        Raw::IdTooLong => EOVERFLOW,
-        Raw::FileBudget | Raw::StackBudget => E2BIG,
-        Raw::SpecialFile => EINVAL,
-        Raw::ReadFailed => EIO,
-        _ => EAGAIN,
+    let task = current!();
+    let mm = if owner == task.as_ptr() {
+        own_mm(task)
+    } else if owner.is_null() {
+        Err(RawReason::NoMm)
+    } else {
+        Err(RawReason::OtherTask)
+    };
+    match mm {
+        Ok(mm) if may_fault => resolve::resolve_sleepable(service, mm, frames),
+        Ok(mm) => resolve::resolve(service, mm, frames),
+        Err(reason) => resolve::refuse(service, frames, reason),
     }
 }
 
 /// # Safety
 ///
 /// `file` must be open throughout the call, and `id` valid for writing [`ID_SIZE_MAX`] bytes.
-unsafe fn answer(
+unsafe fn write_file_id(
     file: *mut bindings::file,
     id: *mut u8,
-    name: impl FnOnce(&'static Service, &LocalFile) -> Result<(BuildId, Origin), Raw>,
+    find: impl FnOnce(&'static Service, &LocalFile) -> Result<BuildId, RawReason>,
 ) -> c_int {
     // SAFETY: The file stays open, and its position is not used.
     let file = unsafe { LocalFile::from_raw_file(file) };
-    let service = Service::get().ok_or(Raw::SlotBusy);
-    match service.and_then(|service| name(service, file)) {
-        Ok((found, _)) => {
+    let service = Service::get().ok_or(RawReason::SlotBusy);
+    match service.and_then(|service| find(service, file)) {
+        Ok(found) => {
             // SAFETY: By the safety requirement.
             unsafe { id.cast::<[u8; ID_SIZE_MAX]>().write(*found.padded()) };
             found.bytes().len() as c_int
         }
-        Err(reason) => errno(reason).to_errno(),
+        Err(reason) => reason.to_error().to_errno(),
     }
 }
 
@@ -131,11 +95,11 @@ unsafe fn answer(
 /// `file` must be open throughout the call, and `id` valid for writing `BUILD_ID_SIZE_MAX` bytes.
 #[export]
 pub(crate) unsafe extern "C" fn build_id_of_file(file: *mut bindings::file, id: *mut u8) -> c_int {
-    let name = |service, file: &_| {
-        file::name_sleepable(service, file, Caller::Syscall, &mut Budget::for_stack())
+    let find = |service, file: &_| {
+        file::read_id(service, file, Caller::Syscall, &mut Budget::for_stack()).map(|(id, _)| id)
     };
     // SAFETY: By the safety requirement.
-    unsafe { answer(file, id, name) }
+    unsafe { write_file_id(file, id, find) }
 }
 
 /// Like [`build_id_of_file`], for any context. With `read_later`, a miss fills the cache soon.
@@ -149,30 +113,26 @@ pub(crate) unsafe extern "C" fn build_id_of_file_nofault(
     id: *mut u8,
     read_later: bool,
 ) -> c_int {
-    let name = |service, file: &LocalFile| {
-        let (budget, rcu) = (&mut Budget::for_stack(), rcu::read_lock());
-        file::name(service, file.inode(), budget, &rcu, || read_later)
+    let find = |service: &'static Service, file: &LocalFile| {
+        let (inode, rcu) = (file.inode(), rcu::read_lock());
+        match service.cache.get(inode, &rcu) {
+            Some(&cached) => Ok(cached?),
+            None => file::parse_resident(service, inode, &mut Budget::for_stack(), read_later),
+        }
     };
     // SAFETY: By the safety requirement.
-    unsafe { answer(file, id, name) }
+    unsafe { write_file_id(file, id, find) }
 }
 
 /// Learns the ID of a vDSO image. May be called before [`build_id_init`].
 ///
 /// # Safety
 ///
-/// `image` must be valid for reading `size` bytes, which do not change during the call.
+/// `image` must be valid for reading `size` bytes, which never change or go away.
 #[export]
 pub(crate) unsafe extern "C" fn build_id_add_vdso(image: *const c_void, size: usize) {
     // SAFETY: By the safety requirement.
     vdso::add(unsafe { core::slice::from_raw_parts(image.cast(), size) });
-}
-
-/// Returns the address of the vDSO image that `vma` maps.
-pub(crate) fn vdso_image(vma: &VmaRef) -> Option<usize> {
-    // SAFETY: A `VmaRef` is read-locked.
-    let image = unsafe { bindings::arch_vma_vdso_image(vma.as_ptr()) };
-    (!image.is_null()).then_some(image as usize)
 }
 
 /// Allocates what lookups need. Until it has, every frame is raw.
@@ -182,38 +142,10 @@ pub(crate) fn vdso_image(vma: &VmaRef) -> Option<usize> {
 /// The caller must be able to sleep.
 #[export]
 pub(crate) unsafe extern "C" fn build_id_init(memory_pages: c_ulong) -> c_int {
-    Service::start(memory_pages).map_or_else(Error::to_errno, |()| 0)
-}
-
-/// Prints the `stats` file.
-///
-/// # Safety
-///
-/// `m` must be valid, and used by no other thread during the call.
-#[export]
-pub(crate) unsafe extern "C" fn build_id_show_stats(m: *mut bindings::seq_file) {
-    if let Some(service) = Service::get() {
-        // SAFETY: By the safety requirement.
-        stats::show(service, unsafe { SeqFile::from_raw(m) });
-    }
-}
-
-/// Returns whether lookups try a VMA's own lock before `mmap_lock`.
-///
-/// # Safety
-///
-/// Always safe; `#[export]` needs the signature of a C function.
-#[export]
-pub(crate) unsafe extern "C" fn build_id_vma_lock() -> bool {
-    hold::vma_lock()
-}
-
-/// Sets what [`build_id_vma_lock`] returns.
-///
-/// # Safety
-///
-/// As for [`build_id_vma_lock`].
-#[export]
-pub(crate) unsafe extern "C" fn build_id_set_vma_lock(on: bool) {
-    hold::set_vma_lock(on);
+    let started = Service::start(memory_pages).and_then(|service| {
+        #[cfg(CONFIG_UNWIND_USER_EH_FRAME)]
+        crate::unwind::Unwinder::start()?;
+        debugfs::create(service)
+    });
+    started.map_or_else(Error::to_errno, |()| 0)
 }

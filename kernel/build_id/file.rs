@@ -1,25 +1,23 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Names a file: by its cached ID, or else by parsing it.
+//! Reads a file's ID from its content.
 //!
-//! Context: [`name`] runs in any, and takes this CPU's folio slot and one folio reference at a
-//! time. [`name_sleepable`] may do I/O.
+//! Context: [`parse_resident`] and [`with_resident_pages`] run in any, and take this CPU's folio
+//! slot and one folio reference at a time. [`read_id`] may do I/O.
+
+pub(crate) mod elf;
+pub(crate) mod source;
 
 use crate::{
-    elf::BuildId,
-    source::{
-        self,
-        Budget,
-        Verdict, //
-    },
+    error::RawReason,
+    service::Service,
     stats::{
         CacheEvent,
         Event,
-        Origin,
-        Raw, //
+        Origin, //
     },
-    Service,
 };
+use elf::BuildId;
 use kernel::{
     fs::{
         page_cache::PageCacheReader,
@@ -29,49 +27,37 @@ use kernel::{
     prelude::EAGAIN,
     sync::rcu,
 };
+use source::Budget;
 
-#[inline(always)]
-fn from(verdict: Verdict, origin: Origin) -> Result<(BuildId, Origin), Raw> {
-    Ok((verdict?, origin))
-}
-
-/// Returns a file's ID from memory.
-///
-/// If the cache lacks it and `worth_caching` agrees, it is filled in the background.
-#[inline(always)]
-pub(crate) fn name(
-    service: &'static Service,
+/// Lets `read` see the pages of a file that are in memory.
+#[inline]
+pub(crate) fn with_resident_pages<T>(
+    service: &Service,
     inode: &Inode,
-    budget: &mut Budget,
-    rcu: &rcu::Guard,
-    worth_caching: impl FnOnce() -> bool,
-) -> Result<(BuildId, Origin), Raw> {
-    match service.cache.get(inode, rcu) {
-        Some(verdict) => from(*verdict, Origin::Cache),
-        None => parse_resident(service, inode, budget, worth_caching()),
-    }
-}
-
-#[inline(never)]
-fn parse_resident(
-    service: &'static Service,
-    inode: &Inode,
-    budget: &mut Budget,
-    worth_caching: bool,
-) -> Result<(BuildId, Origin), Raw> {
+    read: impl FnOnce(&mut PageCacheReader<'_>) -> T,
+) -> Result<T, RawReason> {
     // Reserved first, so that a tracepoint in what follows cannot come back here.
-    let mut slot = service.folio_puts.try_reserve().ok_or(Raw::SlotBusy)?;
-    let parsed = match PageCacheReader::atomic(inode, &mut slot) {
-        Some(mut pages) => source::parse(&mut pages, None, budget),
-        None => Err(Raw::SpecialFile),
-    };
+    let slot = service.folio_puts.try_reserve();
+    let mut slot = slot.ok_or(RawReason::SlotBusy)?;
+    let result = PageCacheReader::atomic(inode, &mut slot).as_mut().map(read);
     if slot.value().is_some() {
         service.stats.add(Event::DeferredFolioPut, 1);
     }
-    if worth_caching {
+    result.ok_or(RawReason::SpecialFile)
+}
+
+/// Returns a file's ID from the page cache. With `fill_cache`, a workqueue then caches it.
+pub(crate) fn parse_resident(
+    service: &'static Service,
+    inode: &Inode,
+    budget: &mut Budget,
+    fill_cache: bool,
+) -> Result<BuildId, RawReason> {
+    let parsed = with_resident_pages(service, inode, |pages| source::parse(pages, None, budget))?;
+    if fill_cache {
         service.cache.fill_later(&service.stats, inode);
     }
-    from(parsed?, Origin::PageCache)
+    Ok(parsed??)
 }
 
 /// Who asks for a file to be read.
@@ -84,26 +70,26 @@ pub(crate) enum Caller {
 }
 
 /// Returns a file's ID, reading it if need be, and caches it.
-pub(crate) fn name_sleepable(
+pub(crate) fn read_id(
     service: &Service,
     file: &LocalFile,
     caller: Caller,
     budget: &mut Budget,
-) -> Result<(BuildId, Origin), Raw> {
+) -> Result<(BuildId, Origin), RawReason> {
     let inode = file.inode();
-    if let Some(verdict) = service.cache.get(inode, &rcu::read_lock()) {
-        return from(*verdict, Origin::Cache);
+    if let Some(&cached) = service.cache.get(inode, &rcu::read_lock()) {
+        return Ok((cached?, Origin::Cache));
     }
-    let mut pages = PageCacheReader::sleepable(inode).ok_or(Raw::SpecialFile)?;
+    let mut pages = PageCacheReader::sleepable(inode).ok_or(RawReason::SpecialFile)?;
     let fetch = |offset, buf: &mut [u8]| match caller {
         Caller::Program if file.lock_has_writer() => Err(EAGAIN),
         _ => file.read_exact_at(offset, buf),
     };
 
     let permit = service.cache.begin_fill(inode);
-    let verdict = source::parse(&mut pages, Some(&fetch), budget)?;
+    let parsed = source::parse(&mut pages, Some(&fetch), budget)?;
     if let Some(permit) = permit {
-        permit.publish(&service.stats, &pages, verdict, CacheEvent::FillByRead);
+        permit.publish(&service.stats, &pages, parsed, CacheEvent::FillByRead);
     }
-    from(verdict, Origin::Read)
+    Ok((parsed?, Origin::Read))
 }

@@ -25,29 +25,51 @@ use kernel::{
 
 #[derive(Clone, Copy)]
 #[repr(C, packed)]
-struct Word(u64);
+struct Unaligned(u64);
 
-/// A frame: three words for the status and the ID, then the address or the offset.
-type Frame = [Word; 4];
+/// Writes words to memory that BPF programs share.
+///
+/// # Safety
+///
+/// `to` must be valid for volatile writes of `N` words. It need not be aligned.
+#[inline]
+pub(crate) unsafe fn write_words<const N: usize>(to: *mut u64, words: [u64; N]) {
+    // A volatile write of an unaligned word goes by way of the stack.
+    if to.is_aligned() {
+        for (at, word) in words.into_iter().enumerate() {
+            // SAFETY: By the safety requirement, and the check above.
+            unsafe { to.add(at).write_volatile(word) };
+        }
+    } else {
+        for (at, word) in words.into_iter().enumerate() {
+            // SAFETY: By the safety requirement.
+            unsafe {
+                to.cast::<Unaligned>()
+                    .add(at)
+                    .write_volatile(Unaligned(word))
+            };
+        }
+    }
+}
 
+/// The word of a frame that has the address or the offset. The status and the ID come before it.
 const ADDRESS: usize = 3;
 
-static_assert!(size_of::<Frame>() == size_of::<bpf_stack_build_id>());
+static_assert!(size_of::<[u64; ADDRESS + 1]>() == size_of::<bpf_stack_build_id>());
 static_assert!(offset_of!(bpf_stack_build_id, status) == 0);
 static_assert!(offset_of!(bpf_stack_build_id, build_id) == size_of::<u32>());
 static_assert!(ID_SIZE_MAX == bindings::BPF_BUILD_ID_SIZE as usize);
 
 /// A frame's status and ID, laid out once for all the frames of a VMA.
 #[derive(Clone, Copy)]
-pub(crate) struct Label([u64; ADDRESS]);
+pub(crate) struct StatusAndId([u64; ADDRESS]);
 
-impl Label {
+impl StatusAndId {
     pub(crate) const RAW: Self = Self::new(
         bindings::bpf_stack_build_id_status_BPF_STACK_BUILD_ID_IP,
         [0; ID_SIZE_MAX],
     );
 
-    #[inline(always)]
     pub(crate) fn valid(id: &BuildId) -> Self {
         Self::new(
             bindings::bpf_stack_build_id_status_BPF_STACK_BUILD_ID_VALID,
@@ -55,7 +77,6 @@ impl Label {
         )
     }
 
-    #[inline(always)]
     const fn new(status: u32, id: [u8; ID_SIZE_MAX]) -> Self {
         #[repr(C)]
         struct Parts(u32, [u8; ID_SIZE_MAX]);
@@ -66,11 +87,35 @@ impl Label {
 
 /// # Invariants
 ///
-/// `first` is valid for volatile reads and writes of `count` frames throughout `'a`. If `ALIGNED`
-/// is set, it is aligned for a `u64`.
+/// The pointer is valid for volatile reads and writes of one frame throughout `'a`, and the frame's
+/// address is initialized.
 #[derive(Clone, Copy)]
-pub(crate) struct Frames<'a, const ALIGNED: bool = false> {
-    first: *mut Frame,
+pub(crate) struct Frame<'a>(*mut bpf_stack_build_id, PhantomData<&'a ()>);
+
+impl Frame<'_> {
+    pub(crate) fn address(self) -> u64 {
+        // SAFETY: By the type invariants. An `Unaligned` needs no alignment.
+        unsafe { self.0.cast::<Unaligned>().add(ADDRESS).read_volatile() }.0
+    }
+
+    /// `value` is the offset of a valid frame, or the address of a raw one.
+    #[inline]
+    pub(crate) fn set(self, &StatusAndId([a, b, c]): &StatusAndId, value: u64) {
+        // SAFETY: By the type invariants.
+        unsafe { write_words(self.0.cast(), [a, b, c, value]) };
+    }
+
+    pub(crate) fn set_raw(self) {
+        self.set(&StatusAndId::RAW, self.address());
+    }
+}
+
+/// # Invariants
+///
+/// Each of the `count` frames from `first` on meets the invariants of a [`Frame<'a>`].
+#[derive(Clone, Copy)]
+pub(crate) struct Frames<'a> {
+    first: *mut bpf_stack_build_id,
     count: usize,
     _buffer: PhantomData<&'a ()>,
 }
@@ -83,69 +128,36 @@ impl<'a> Frames<'a> {
     pub(crate) unsafe fn new(first: *mut bpf_stack_build_id, count: usize) -> Self {
         // INVARIANT: By the safety requirement.
         Self {
-            first: first.cast(),
+            first,
             count,
             _buffer: PhantomData,
         }
     }
 
-    /// Returns the same frames, for faster writes, if they are aligned. They nearly always are.
-    #[inline(always)]
-    pub(crate) fn aligned(self) -> Option<Frames<'a, true>> {
-        // INVARIANT: The alignment is checked here.
-        self.first.cast::<u64>().is_aligned().then_some(Frames {
-            first: self.first,
-            count: self.count,
-            _buffer: PhantomData,
+    pub(crate) fn get(self, index: usize) -> Option<Frame<'a>> {
+        // INVARIANT: The frame is one of `count`.
+        (index < self.count).then(|| Frame(self.first.wrapping_add(index), PhantomData))
+    }
+
+    pub(crate) fn iter(self) -> impl Iterator<Item = Frame<'a>> {
+        let (mut next, end) = (self.first, self.first.wrapping_add(self.count));
+        core::iter::from_fn(move || {
+            // INVARIANT: `next` goes through the `count` frames, and no further.
+            let frame = (next != end).then_some(Frame(next, PhantomData))?;
+            next = next.wrapping_add(1);
+            Some(frame)
         })
     }
-}
 
-impl<const ALIGNED: bool> Frames<'_, ALIGNED> {
-    #[inline(always)]
-    fn frame(self, index: usize) -> Option<*mut Word> {
-        (index < self.count).then(|| self.first.wrapping_add(index).cast())
-    }
-
-    /// Writes the first `N` words of a frame.
-    #[inline(always)]
-    fn write<const N: usize>(self, index: usize, words: [u64; N]) {
-        const { assert!(N <= ADDRESS + 1) };
-        let Some(frame) = self.frame(index) else {
-            return;
-        };
-        for (at, word) in words.into_iter().enumerate() {
-            if ALIGNED {
-                // SAFETY: The word is inside the array, which by the type invariants is aligned.
-                unsafe { frame.add(at).cast::<u64>().write_volatile(word) };
-            } else {
-                // SAFETY: The word is inside the array, and a `Word` needs no alignment.
-                unsafe { frame.add(at).write_volatile(Word(word)) };
-            }
-        }
-    }
-
-    /// `value` is the offset of a valid frame, or the address of a raw one.
-    #[inline(always)]
-    pub(crate) fn set(self, index: usize, &Label([a, b, c]): &Label, value: u64) {
-        self.write(index, [a, b, c, value]);
-    }
-
-    /// Keeps the addresses, and zeroes the IDs.
-    #[cold]
-    pub(crate) fn set_all_raw(self) {
-        (0..self.count).for_each(|index| self.write(index, Label::RAW.0));
-    }
-
-    #[inline(always)]
-    pub(crate) fn count(self) -> usize {
-        self.count
-    }
-
-    #[inline(always)]
-    pub(crate) fn address(self, index: usize) -> u64 {
-        // SAFETY: The word is inside the array and initialized, and a `Word` needs no alignment.
-        let read = |frame: *mut Word| unsafe { frame.add(ADDRESS).read_volatile() }.0;
-        self.frame(index).map_or(0, read)
+    /// Splits the frames into runs of at most `size`.
+    pub(crate) fn chunks(mut self, size: usize) -> impl Iterator<Item = Self> {
+        core::iter::from_fn(move || {
+            let count = self.count.min(size);
+            // INVARIANT: Both parts lie within the frames that `self` had.
+            let chunk = Self { count, ..self };
+            self.first = self.first.wrapping_add(count);
+            self.count = self.count.wrapping_sub(count);
+            (count != 0).then_some(chunk)
+        })
     }
 }

@@ -3,7 +3,7 @@
 //! The cache without `CONFIG_INODE_BUILD_ID`: it holds nothing, and permits no fill.
 
 use crate::{
-    source::Verdict,
+    file::source::IdOrFlaw,
     stats::{
         CacheEvent,
         Stats, //
@@ -27,8 +27,12 @@ impl Cache {
         Ok(Self)
     }
 
-    pub(crate) fn get(&self, _: &Inode, _: &rcu::Guard) -> Option<&Verdict> {
+    pub(crate) fn get(&self, _: &Inode, _: &rcu::Guard) -> Option<&IdOrFlaw> {
         None
+    }
+
+    pub(crate) fn generation(&self) -> usize {
+        0
     }
 
     pub(crate) fn begin_fill(&self, _: &Inode) -> Option<Permit> {
@@ -43,7 +47,7 @@ impl Cache {
 }
 
 impl Permit {
-    pub(crate) fn publish(self, _: &Stats, _: &PageCacheReader<'_>, _: Verdict, _: CacheEvent) {
+    pub(crate) fn publish(self, _: &Stats, _: &PageCacheReader<'_>, _: IdOrFlaw, _: CacheEvent) {
         match self {}
     }
 }

@@ -1,52 +1,24 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What is counted, the reasons for a raw frame among it, and the `stats` file in debugfs.
+//! What is counted.
 //!
-//! Context: counting is safe in any. Showing may sleep.
+//! Context: any.
 
 use crate::{
-    elf::Flaw,
-    Service, //
+    counter::{
+        counters,
+        Counter, //
+    },
+    error::RawReason,
 };
 use kernel::{
     percpu::Counters,
-    prelude::*,
-    seq_file::SeqFile,
-    seq_print, //
+    prelude::*, //
 };
-
-/// Defines an enum of counters, which take the indices from `$first` on.
-macro_rules! counters {
-    (
-        $(#[$meta:meta])*
-        enum $name:ident from $first:expr;
-        $($(#[$doc:meta])* $variant:ident = $label:literal,)*
-    ) => {
-        $(#[$meta])*
-        #[derive(Clone, Copy, PartialEq, Eq)]
-        // As a byte, this would make the compiler take apart the ID that shares a `Result` with it.
-        #[repr(u32)]
-        pub(crate) enum $name {
-            $($(#[$doc])* $variant,)*
-        }
-
-        impl $name {
-            const LABELED: &[(Self, &str)] = &[$((Self::$variant, $label),)*];
-            const END: usize = $first + Self::LABELED.len();
-        }
-
-        impl From<$name> for usize {
-            #[inline]
-            fn from(counter: $name) -> usize {
-                (counter as usize).wrapping_add($first)
-            }
-        }
-    };
-}
 
 counters! {
     /// Work done.
-    enum Event from 0usize;
+    enum Event from RawReason::END;
     Stacks = "stacks",
     Vmas = "vmas",
     DeferredMmapUnlock = "deferred_mmap_unlocks",
@@ -57,9 +29,10 @@ counters! {
 counters! {
     /// The lock under which a valid frame's VMA was read.
     enum HeldBy from Event::END;
-    #[cfg_attr(not(CONFIG_PER_VMA_LOCK), allow(dead_code))]
     VmaLock = "frames_vma_lock",
     MmapLock = "frames_mmap_lock",
+    /// None: an earlier stack found the VMA.
+    Remembered = "frames_remembered",
 }
 
 counters! {
@@ -72,32 +45,8 @@ counters! {
 }
 
 counters! {
-    /// Why a frame stays raw. `Documentation/bpf/build_id/contexts.rst` explains each.
-    enum Raw from Origin::END;
-    NoMm = "raw_no_mm",
-    OtherTask = "raw_other_task",
-    Exec = "raw_exec",
-    SlotBusy = "raw_slot_busy",
-    LockTaken = "raw_lock_taken",
-    LockForbidden = "raw_lock_forbidden",
-    Unmapped = "raw_unmapped",
-    Anonymous = "raw_anonymous",
-    SpecialFile = "raw_special_file",
-    NotResident = "raw_not_resident",
-    ReadFailed = "raw_read_failed",
-    Changed = "raw_changed",
-    NotElf = "raw_not_elf",
-    Truncated = "raw_truncated",
-    Malformed = "raw_malformed",
-    NoId = "raw_no_id",
-    IdTooLong = "raw_id_too_long",
-    FileBudget = "raw_file_budget",
-    StackBudget = "raw_stack_budget",
-}
-
-counters! {
     /// What happened to the cache.
-    enum CacheEvent from Raw::END;
+    enum CacheEvent from Origin::END;
     FillAtMmap = "cache_fills_mmap",
     FillInBackground = "cache_fills_background",
     FillByRead = "cache_fills_read",
@@ -107,19 +56,6 @@ counters! {
     Invalidation = "cache_invalidations",
 }
 
-impl From<Flaw> for Raw {
-    fn from(flaw: Flaw) -> Self {
-        match flaw {
-            Flaw::NotElf => Self::NotElf,
-            Flaw::Truncated => Self::Truncated,
-            Flaw::Malformed => Self::Malformed,
-            Flaw::NoId => Self::NoId,
-            Flaw::IdTooLong => Self::IdTooLong,
-            Flaw::OverBudget => Self::FileBudget,
-        }
-    }
-}
-
 pub(crate) struct Stats(Counters<{ CacheEvent::END }>);
 
 impl Stats {
@@ -127,38 +63,79 @@ impl Stats {
         Ok(Self(Counters::new()?))
     }
 
-    #[inline]
-    pub(crate) fn add(&self, counter: impl Into<usize>, amount: usize) {
-        self.0.add(counter.into(), amount);
+    pub(crate) fn add(&self, counter: impl Counter, amount: usize) {
+        self.0.add(counter.index(), amount);
     }
 
-    fn show_all(&self, out: &SeqFile, counters: &[(impl Into<usize> + Copy, &str)]) {
-        for &(counter, label) in counters {
-            show_line(out, label, self.0.sum(counter.into()));
+    pub(crate) fn sum(&self, counter: impl Counter) -> usize {
+        self.0.sum(counter.index())
+    }
+}
+
+/// The counters that a frame increases, packed so that one instruction compares them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct CountedAs([u8; 2]);
+
+/// An index that [`Counters`] ignores.
+const NO_COUNTER: u8 = u8::MAX;
+static_assert!(CacheEvent::END <= NO_COUNTER as usize);
+
+impl CountedAs {
+    pub(crate) const NOTHING: Self = Self([NO_COUNTER; 2]);
+
+    pub(crate) fn valid(origin: Origin, held_by: HeldBy) -> Self {
+        Self([origin.index() as u8, held_by.index() as u8])
+    }
+
+    pub(crate) fn raw(reason: RawReason) -> Self {
+        Self([reason.index() as u8, NO_COUNTER])
+    }
+
+    /// The same answer, given to a later stack.
+    pub(crate) fn remembered(self) -> Self {
+        match self.0 {
+            [_, NO_COUNTER] => self,
+            [origin, _] => Self([origin, HeldBy::Remembered.index() as u8]),
         }
     }
 }
 
-fn show_line(out: &SeqFile, label: &str, value: usize) {
-    seq_print!(out, "{} {}\n", label, value);
+/// Counts one stack and its frames. Most frames count like the one before, and are added together.
+pub(crate) struct Tally<'a> {
+    stats: &'a Stats,
+    counted_as: CountedAs,
+    frames: usize,
 }
 
-pub(crate) fn show(service: &Service, out: &SeqFile) {
-    let stats = &service.stats;
-    stats.show_all(out, Event::LABELED);
-    let busy = service.unlocks.busy();
-    show_line(
-        out,
-        "slots_busy",
-        busy.saturating_add(service.folio_puts.busy()),
-    );
-    stats.show_all(out, HeldBy::LABELED);
-    stats.show_all(out, Origin::LABELED);
-    stats.show_all(out, Raw::LABELED);
-    if cfg!(CONFIG_INODE_BUILD_ID) {
-        stats.show_all(out, CacheEvent::LABELED);
+impl<'a> Tally<'a> {
+    pub(crate) fn new(stats: &'a Stats) -> Self {
+        stats.add(Event::Stacks, 1);
+        Self {
+            stats,
+            counted_as: CountedAs::NOTHING,
+            frames: 0,
+        }
     }
-    for (label, value) in service.cache.sizes() {
-        show_line(out, label, value);
+
+    #[inline]
+    pub(crate) fn add(&mut self, counted_as: CountedAs) {
+        if counted_as != self.counted_as {
+            self.flush();
+            (self.counted_as, self.frames) = (counted_as, 0);
+        }
+        self.frames = self.frames.wrapping_add(1);
+    }
+
+    #[inline]
+    fn flush(&self) {
+        for index in self.counted_as.0 {
+            self.stats.0.add(index.into(), self.frames);
+        }
+    }
+}
+
+impl Drop for Tally<'_> {
+    fn drop(&mut self) {
+        self.flush();
     }
 }

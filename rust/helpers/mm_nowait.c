@@ -18,3 +18,9 @@ __rust_helper void rust_helper_mmap_read_unlock_non_owner(struct mm_struct *mm)
 {
 	mmap_read_unlock_non_owner(mm);
 }
+
+__rust_helper bool rust_helper_mmap_lock_speculate_try_begin(struct mm_struct *mm,
+							     unsigned int *seq)
+{
+	return mmap_lock_speculate_try_begin(mm, seq);
+}

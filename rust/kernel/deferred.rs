@@ -205,7 +205,7 @@ impl<T: Deferred> Slot<T> {
         // INVARIANT: The exchange made the slot busy, and only one caller can win it.
         Some(Reservation {
             irq_work: &self.irq_work,
-            _preempt: preempt,
+            preempt,
         })
     }
 
@@ -233,7 +233,7 @@ impl<T: Deferred> Slot<T> {
 /// The mailbox of `irq_work` is busy, and its value belongs to `self`.
 pub struct Reservation<'a, T: Deferred> {
     irq_work: &'a IrqWork<Mailbox<T>>,
-    _preempt: PreemptDisabled,
+    preempt: PreemptDisabled,
 }
 
 impl<T: Deferred> Reservation<'_, T> {
@@ -242,6 +242,12 @@ impl<T: Deferred> Reservation<'_, T> {
     pub fn value(&mut self) -> &mut Option<T> {
         // SAFETY: By the type invariant the value belongs to `self`, which is borrowed mutably.
         unsafe { &mut *self.irq_work.handler().value.get() }
+    }
+
+    /// Returns the proof that the caller stays on this CPU.
+    #[inline]
+    pub fn preempt_disabled(&self) -> &PreemptDisabled {
+        &self.preempt
     }
 
     /// Returns the place for a value, if it is still empty.

@@ -13,9 +13,10 @@ from .tally import Tally
 
 # The options that each variant turns off. x86 has PER_VMA_LOCK exactly when it has SMP.
 VARIANTS = {
-    "no-cache": "INODE_BUILD_ID",
-    "c-lookup": "BUILD_ID_RUST INODE_BUILD_ID",
-    "no-rust": "RUST BUILD_ID_RUST INODE_BUILD_ID",
+    "no-unwinder": "UNWIND_USER_EH_FRAME",
+    "no-cache": "INODE_BUILD_ID UNWIND_USER_EH_FRAME",
+    "c-lookup": "BUILD_ID_RUST INODE_BUILD_ID UNWIND_USER_EH_FRAME",
+    "no-rust": "RUST BUILD_ID_RUST INODE_BUILD_ID UNWIND_USER_EH_FRAME",
     "no-bpf": "BPF_SYSCALL",
     "one-cpu": "SMP PER_VMA_LOCK",
 }

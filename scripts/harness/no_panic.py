@@ -10,8 +10,11 @@ import subprocess
 from pathlib import Path
 
 ALLOWED = re.compile(
-    # Printing a name and a number, when `stats` is read. No lookup calls these.
-    r"<(str|usize) as kernel::fmt::Display>::fmt"
+    # The files in debugfs: making them, printing names and numbers, and reading a switch. No lookup
+    # calls these.
+    r"<kernel::debugfs::ScopedDir>::new|<kernel::debugfs::entry::Entry as .*::Drop>::drop"
+    r"|<(str|usize) as core::fmt::Display>::fmt|core::fmt::write|<core::fmt::Formatter>::write_str"
+    r"|<kernel::uaccess::UserSliceReader>::read_slice"
     # Lock classes, which are data.
     r"|<kernel::.*>::new::.*::CLASS"
 )

@@ -3,6 +3,7 @@
 
 Each holds a commit message, a `---` line, an `Adds: GLOB` line for each set of new files
 (which live at their in-tree paths in this repository), and a diff of existing files.
+Where point releases differ too much for one diff, patches/older/ has a second one.
 """
 
 import re
@@ -14,7 +15,7 @@ from .process import Failure, need
 from .settings import REPO
 
 # Where this repository mirrors the kernel tree.
-OVERLAY_DIRS = ("Documentation", "include", "kernel", "mm", "rust", "tools/testing")
+OVERLAY_DIRS = ("Documentation", "arch", "fs", "include", "kernel", "mm", "rust", "tools/testing")
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Patch:
     message: str
     adds: tuple[str, ...]
     diff: str
+    older_diff: str = ""
 
     @property
     def edits(self) -> list[str]:
@@ -31,19 +33,24 @@ class Patch:
     def apply_edits(self, tree: Path) -> None:
         if not self.diff:
             return
-        need("patch")
-        options = ["--force", "--no-backup-if-mismatch", "--reject-file=-", "--fuzz=1"]
-        result = subprocess.run(
-            ["patch", "-p1", *options],
-            input=self.diff,
-            cwd=tree,
-            text=True,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            check=False,
-        )
+        is_older = self.older_diff and _patch(self.diff, tree, "--dry-run").returncode
+        result = _patch(self.older_diff if is_older else self.diff, tree)
         if result.returncode:
             raise Failure(f"patches/{self.name} does not apply to this kernel:\n{result.stdout}")
+
+
+def _patch(diff: str, tree: Path, *options: str) -> subprocess.CompletedProcess[str]:
+    need("patch")
+    usual = ["-p1", "--force", "--no-backup-if-mismatch", "--reject-file=-", "--fuzz=1"]
+    return subprocess.run(
+        ["patch", *usual, *options],
+        input=diff,
+        cwd=tree,
+        text=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        check=False,
+    )
 
 
 def _files(repo: Path, pattern: str) -> list[str]:
@@ -61,7 +68,9 @@ def _parse(path: Path, repo: Path) -> Patch:
     head, start, diff = rest.partition("--- a/")
     patterns = re.findall(r"^Adds: (\S+)$", head, re.MULTILINE)
     adds = tuple(name for pattern in patterns for name in _files(repo, pattern))
-    return Patch(path.name, message, adds, start + diff)
+    older = path.parent / "older" / f"{path.stem.partition('-')[2]}.diff"
+    older_diff = older.read_text() if older.is_file() else ""
+    return Patch(path.name, message, adds, start + diff, older_diff)
 
 
 def load(repo: Path = REPO) -> list[Patch]:

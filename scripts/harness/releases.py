@@ -28,7 +28,7 @@ def _download(chosen: Settings, path: str, into: Path) -> Path:
     return file
 
 
-def _check(chosen: Settings, name: str, mails: list[Path]) -> None:
+def _check(chosen: Settings, name: str) -> None:
     edited = {f"*/{path}" for patch in patches.load() for path in patch.edits}
     with tempfile.TemporaryDirectory(dir=chosen.cache) as directory:
         tree = Path(directory)
@@ -36,22 +36,20 @@ def _check(chosen: Settings, name: str, mails: list[Path]) -> None:
         members = ["--wildcards", "--no-wildcards-match-slash", *edited]
         unpack = ["tar", "-x", "--strip-components=1", "-f", tarball.name, *members]
         run("Unpacking it", unpack, chosen.log("releases"), cwd=tree)
-        series.check(mails, tree)
+        series.write(tree, tree / "series")
 
 
 def _run() -> int:
     chosen = settings.load()
-    source.fetch(chosen)
     tally = Tally()
     with tempfile.TemporaryDirectory() as directory:
         scratch = Path(directory)
-        mails = series.write(chosen.pristine, scratch / "series")
         index = _download(chosen, f"dists/{roots.STABLE}-backports/main/source/Sources.xz", scratch)
         if not (names := tarballs(lzma.decompress(index.read_bytes()).decode())):
             raise Failure(f"Debian's mirror has no Linux {source.RELEASE}")
         for number, name in enumerate(names, start=1):
             try:
-                _check(chosen, name, mails)
+                _check(chosen, name)
                 tally += Tally.report(True, number, f"the series applies to {name}")
             except Failure as failure:
                 tally += Tally.report(False, number, f"{name}: {failure}")

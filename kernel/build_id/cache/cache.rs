@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The verdict on each executable file, kept beside its inode while nobody can write to it.
+//! The ID of each executable file, or why it has none, kept while nobody can write to it.
 //!
 //! Context: [`Cache::get`] and [`Cache::fill_later`] run in any. [`Cache::forget`] runs in a task,
 //! possibly during reclaim. Fills may sleep. `i_lock` and the table's locks are leaves.
@@ -17,14 +17,15 @@
 //! ```
 
 mod ffi;
+mod inode;
 mod requests;
 
 use crate::{
-    source::{
+    file::source::{
         self,
         Budget,
         Fetch,
-        Verdict, //
+        IdOrFlaw, //
     },
     stats::{
         CacheEvent,
@@ -41,6 +42,7 @@ use kernel::{
     prelude::*,
     sync::{
         atomic::{
+            Acquire,
             Atomic,
             Relaxed, //
         },
@@ -65,16 +67,17 @@ const BUCKETS_MAX: u64 = 1 << 20;
 
 /// What `kmalloc()` gives for an entry.
 const ENTRY_BYTES: usize = 64;
-static_assert!(RcuTable::<Verdict>::ENTRY_SIZE <= ENTRY_BYTES);
+static_assert!(RcuTable::<IdOrFlaw>::ENTRY_SIZE <= ENTRY_BYTES);
 
 pub(crate) struct Cache {
-    table: Pin<KBox<RcuTable<Verdict>>>,
+    table: Pin<KBox<RcuTable<IdOrFlaw>>>,
     requests: Requests,
     enabled: Atomic<u32>,
+    /// How often a file's pages were found to differ from its storage.
+    divergences: Atomic<usize>,
 }
 
 /// An inode's entry is removed before its memory is reused, so its address can be the key.
-#[inline(always)]
 fn key(inode: &Inode) -> usize {
     inode.as_ptr() as usize
 }
@@ -87,26 +90,34 @@ impl Cache {
             table: KBox::pin_init(RcuTable::new(buckets as u32), GFP_KERNEL)?,
             requests: Requests::new()?,
             enabled: Atomic::new(1),
+            divergences: Atomic::new(0),
         })
     }
 
-    #[inline(always)]
-    pub(crate) fn get<'a>(&'a self, inode: &Inode, rcu: &'a rcu::Guard) -> Option<&'a Verdict> {
-        self.table.get(key(inode), rcu)
+    pub(crate) fn get<'a>(&'a self, inode: &Inode, rcu: &'a rcu::Guard) -> Option<&'a IdOrFlaw> {
+        let entry = self.table.get(key(inode), rcu);
+        // Writeback fails in an interrupt, which cannot remove an entry.
+        entry.filter(|_| !inode::has_diverged(inode))
+    }
+
+    /// What [`Self::get`] returns after this call is right as long as the generation stays.
+    pub(crate) fn generation(&self) -> usize {
+        let divergences = self.divergences.load(Acquire);
+        self.table.removals().wrapping_add(divergences)
     }
 
     /// Whether a fill could succeed at this moment.
     fn can_fill(&self, inode: &Inode) -> bool {
-        self.enabled.load(Relaxed) != 0 && ffi::allowed(inode) && !inode.has_writers()
+        self.enabled.load(Relaxed) != 0 && inode::allowed(inode) && !inode.has_writers()
     }
 
-    /// Returns leave to publish what is read from the file after this call.
+    /// Returns permission to cache what is read from the file after this call.
     pub(crate) fn begin_fill(&self, inode: &Inode) -> Option<Permit<'_>> {
         // Only the second check counts. This one keeps other files from getting the mark.
         if !self.can_fill(inode) {
             return None;
         }
-        ffi::watch(inode);
+        inode::watch(inode);
         let ticket = self.table.ticket(key(inode));
         // Pairs with the increment in `get_write_access()`.
         smp_mb(Full);
@@ -116,36 +127,25 @@ impl Cache {
         })
     }
 
-    /// Parses the file and caches the verdict, unless there is one. May sleep.
-    #[inline(always)]
+    /// Parses the file and caches the result, unless there is one. May sleep.
     fn fill(&self, stats: &Stats, inode: &Inode, fetch: Option<Fetch<'_>>, event: CacheEvent) {
-        if self.get(inode, &rcu::read_lock()).is_none() {
-            self.fill_absent(stats, inode, fetch, event);
+        if self.get(inode, &rcu::read_lock()).is_some() {
+            return;
         }
-    }
-
-    #[inline(never)]
-    fn fill_absent(
-        &self,
-        stats: &Stats,
-        inode: &Inode,
-        fetch: Option<Fetch<'_>>,
-        event: CacheEvent,
-    ) {
         let Some(permit) = self.begin_fill(inode) else {
             return;
         };
         let Some(mut pages) = PageCacheReader::sleepable(inode) else {
             return;
         };
-        if let Ok(verdict) = source::parse(&mut pages, fetch, &mut Budget::for_stack()) {
-            permit.publish(stats, &pages, verdict, event);
+        if let Ok(parsed) = source::parse(&mut pages, fetch, &mut Budget::for_stack()) {
+            permit.publish(stats, &pages, parsed, event);
         }
     }
 
     /// Has a workqueue fill the entry, from disk if need be.
-    pub(crate) fn fill_later(&'static self, stats: &Stats, inode: &Inode) {
-        if self.can_fill(inode) && !self.requests.submit(inode) {
+    pub(crate) fn fill_later(&'static self, stats: &'static Stats, inode: &Inode) {
+        if self.can_fill(inode) && !self.requests.submit(self, stats, inode) {
             stats.add(CacheEvent::RequestDropped, 1);
         }
     }
@@ -175,9 +175,9 @@ impl Cache {
     }
 }
 
-/// Leave to publish a verdict: the file had no writer when it was given.
+/// Permission to cache a result: the file had no writer when it was given.
 pub(crate) struct Permit<'a> {
-    table: &'a RcuTable<Verdict>,
+    table: &'a RcuTable<IdOrFlaw>,
     ticket: Ticket,
 }
 
@@ -187,7 +187,7 @@ impl Permit<'_> {
         self,
         stats: &Stats,
         pages: &PageCacheReader<'_>,
-        verdict: Verdict,
+        parsed: IdOrFlaw,
         event: CacheEvent,
     ) {
         // A pin can outlast the write access under which it was taken.
@@ -197,7 +197,7 @@ impl Permit<'_> {
         // No reclaim: a sleepable BPF program may have been called with any lock held.
         let event = match self
             .table
-            .insert(self.ticket, verdict, GFP_NOWAIT | __GFP_NOWARN)
+            .insert(self.ticket, parsed, GFP_NOWAIT | __GFP_NOWARN)
         {
             Ok(()) => event,
             Err(InsertError::Exists) => return,

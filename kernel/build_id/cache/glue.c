@@ -15,8 +15,27 @@ bool build_id_cache_allowed(const struct inode *inode)
 
 	/* A memfd needs no write access, and a DMA pin on DAX memory goes unseen. */
 	return S_ISREG(inode->i_mode) && sb->s_type->fs_flags & FS_CACHE_BUILD_ID &&
-	       !(sb->s_flags & SB_KERNMOUNT) && !IS_DAX(inode);
+	       !(sb->s_flags & SB_KERNMOUNT) && !IS_DAX(inode) &&
+	       !test_bit(AS_DIVERGED, &inode->i_data.flags);
 }
+
+/**
+ * mapping_set_diverged - note that a clean folio may differ from the storage
+ * @mapping: the file's page cache
+ *
+ * Evicting such a folio changes the file's content without a writer, so the
+ * file's build ID is no longer taken from the cache.
+ *
+ * Context: Any.
+ */
+void mapping_set_diverged(struct address_space *mapping)
+{
+	set_bit(AS_DIVERGED, &mapping->flags);
+	/* A lookup that sees the new generation must see the flag. */
+	smp_mb__after_atomic();
+	build_id_cache_distrust(mapping->host);
+}
+EXPORT_SYMBOL_GPL(mapping_set_diverged);
 
 void build_id_cache_watch(struct inode *inode)
 {
@@ -32,9 +51,9 @@ void __inode_forget_build_id(const struct inode *inode)
 EXPORT_SYMBOL(__inode_forget_build_id);
 
 /* Returns NULL for a hole that has no folio. */
-static struct folio *read_folio_without_file(struct inode *inode, pgoff_t index)
+static struct folio *read_inode_folio(struct inode *inode, struct file *file, pgoff_t index)
 {
-	struct address_space *mapping = inode->i_mapping;
+	struct address_space *mapping = &inode->i_data;
 	struct folio *folio;
 	int err;
 
@@ -47,17 +66,21 @@ static struct folio *read_folio_without_file(struct inode *inode, pgoff_t index)
 		return folio;
 	}
 
+	if (!mapping->a_ops->read_folio)
+		return ERR_PTR(-EINVAL);
+
 	filemap_invalidate_lock_shared(mapping);
-	folio = read_mapping_folio(mapping, index, NULL);
+	folio = read_mapping_folio(mapping, index, file);
 	filemap_invalidate_unlock_shared(mapping);
 	return folio;
 }
 
-int build_id_cache_read(struct inode *inode, loff_t pos, u8 *buf, size_t len)
+/* @file may be NULL on a file system with FS_CACHE_BUILD_ID. */
+int build_id_cache_read(struct inode *inode, struct file *file, loff_t pos, u8 *buf, size_t len)
 {
 	while (len) {
 		size_t part = min(len, PAGE_SIZE - offset_in_page(pos));
-		struct folio *folio = read_folio_without_file(inode, pos >> PAGE_SHIFT);
+		struct folio *folio = read_inode_folio(inode, file, pos >> PAGE_SHIFT);
 
 		if (IS_ERR(folio))
 			return PTR_ERR(folio);

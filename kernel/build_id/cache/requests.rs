@@ -8,15 +8,16 @@
 //! mount busy; the file system's shutdown waits for it, as it does for readahead.
 
 use super::{
-    ffi::{
+    inode::{
         self,
         HeldInode, //
     },
     key,
+    Cache, //
 };
-use crate::{
-    stats::CacheEvent,
-    Service, //
+use crate::stats::{
+    CacheEvent,
+    Stats, //
 };
 use kernel::{
     deferred::{
@@ -41,21 +42,20 @@ use kernel::{
 /// The most fills that are waiting or running. A later sample asks again for a dropped one.
 const REQUESTS_MAX: usize = 16;
 
-struct Fill(HeldInode);
+struct Fill {
+    cache: &'static Cache,
+    stats: &'static Stats,
+    file: HeldInode,
+}
 
 impl Deferred for Fill {
     const RUNS_IN: RunsIn = RunsIn::Workqueue;
 
     fn run(self) {
-        if let Some(Service { cache, stats, .. }) = Service::get() {
-            let fetch = |offset, buf: &mut [u8]| self.0.read(offset, buf);
-            cache.fill(
-                stats,
-                self.0.inode(),
-                Some(&fetch),
-                CacheEvent::FillInBackground,
-            );
-        }
+        let Self { cache, stats, file } = self;
+        let fetch = |offset, buf: &mut [u8]| file.read(offset, buf);
+        let event = CacheEvent::FillInBackground;
+        cache.fill(stats, file.inode(), Some(&fetch), event);
     }
 }
 
@@ -87,13 +87,18 @@ impl Requests {
     }
 
     /// Asks for a fill. Returns `false` if there is no room, or the cache does not allow the file.
-    pub(super) fn submit(&'static self, inode: &Inode) -> bool {
+    pub(super) fn submit(
+        &'static self,
+        cache: &'static Cache,
+        stats: &'static Stats,
+        inode: &Inode,
+    ) -> bool {
         let has_it =
             |request: &Request| request.inode.load(Relaxed) == key(inode) && request.fill.is_busy();
         if self.0.iter().any(has_it) {
             return true;
         }
-        if !ffi::allowed(inode) {
+        if !inode::allowed(inode) {
             return false;
         }
         for request in self.0.iter() {
@@ -107,7 +112,8 @@ impl Requests {
                 // value is dropped. The value is on its way before `inode`'s borrow ends, and so
                 // before the superblock can be shut down. The cache allows the inode, so its file
                 // system has the flag that makes the shutdown call `flush`.
-                *slot.value() = Some(Fill(unsafe { HeldInode::new(inode) }));
+                let file = unsafe { HeldInode::new(inode) };
+                *slot.value() = Some(Fill { cache, stats, file });
                 return true;
             }
         }

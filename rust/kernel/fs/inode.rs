@@ -8,15 +8,9 @@ use crate::{
     bindings,
     fs::LocalFile,
     prelude::*,
-    sync::{
-        atomic::{
-            Acquire,
-            Atomic, //
-        },
-        barrier::{
-            smp_mb,
-            Read, //
-        },
+    sync::atomic::{
+        Acquire,
+        Atomic, //
     },
     types::Opaque,
 };
@@ -97,7 +91,7 @@ impl Inode {
     #[inline]
     pub fn size(&self) -> u64 {
         // SAFETY: The inode is valid.
-        u64::try_from(unsafe { bindings::i_size_read_nowait(self.as_ptr()) }).unwrap_or(0)
+        u64::try_from(unsafe { bindings::i_size_peek(self.as_ptr()) }).unwrap_or(0)
     }
 
     /// Returns whether anybody has write access. The load has acquire ordering.
@@ -111,33 +105,18 @@ impl Inode {
     /// Starts an optimistic read of the content. Returns `None` if a write may be going on.
     #[inline]
     pub fn begin_read(&self) -> Option<ReadStamp> {
+        let mut stamp = 0;
         // SAFETY: The inode is valid.
-        let stamp = unsafe { bindings::inode_query_ctime_ns(self.as_ptr()) };
-        (!self.is_being_written()).then_some(ReadStamp(stamp))
+        unsafe { bindings::inode_peek_begin(self.as_ptr(), &mut stamp) }.then_some(ReadStamp(stamp))
     }
 
     /// Returns whether no system call has changed the content since [`Inode::begin_read`].
     ///
-    /// Stores through a shared mapping go unnoticed. So does, where timestamps are coarse, a writer
-    /// that opened and closed the file meanwhile, in the same tick as the change before.
+    /// See `inode_peek_retry()` for the changes that go unnoticed.
     #[inline]
     pub fn unchanged_since(&self, stamp: ReadStamp) -> bool {
-        if self.is_being_written() {
-            return false;
-        }
-        // A writer sets the ctime at some time while it holds the inode's lock.
         // SAFETY: The inode is valid.
-        stamp.0 == unsafe { bindings::inode_query_ctime_ns(self.as_ptr()) }
-    }
-
-    /// Also orders the caller's earlier reads before its later ones.
-    #[inline]
-    fn is_being_written(&self) -> bool {
-        smp_mb(Read);
-        // SAFETY: The inode is valid.
-        let written = unsafe { bindings::inode_is_being_written(self.as_ptr()) };
-        smp_mb(Read);
-        written
+        !unsafe { bindings::inode_peek_retry(self.as_ptr(), stamp.0) }
     }
 
     /// Returns an unlinked tmpfs file that holds `content`, for the examples.
@@ -184,7 +163,7 @@ impl LocalFile {
         start.checked_add_unsigned(len as u64).ok_or(EINVAL)?;
         // SAFETY: The file is valid, and `data` is valid for writing `len` bytes.
         match usize::try_from(unsafe {
-            bindings::file_read_buffered(self.as_ptr(), data, len, start)
+            bindings::kernel_read_buffered(self.as_ptr(), data, len, start)
         }) {
             Ok(read) if read == len => Ok(()),
             Ok(_) => Err(ENODATA),

@@ -11,13 +11,17 @@ use crate::{
         Reservation,
         RunsIn, //
     },
+    error::from_err_ptr,
     fs::Inode,
     page::{
         PAGE_SHIFT,
         PAGE_SIZE, //
     },
 };
-use core::ptr::NonNull;
+use core::ptr::{
+    null,
+    NonNull, //
+};
 
 /// A reference to a folio that may be the last, so that dropping it would free the folio.
 ///
@@ -50,11 +54,46 @@ pub enum ReadError {
     SlotFull,
 }
 
-/// The folio that the last read used, and the page in it.
-#[derive(Clone, Copy)]
-struct Held {
-    folio: NonNull<bindings::folio>,
-    index: usize,
+/// The part of a file that can be read through a pointer: at most one page.
+struct Window {
+    offset: u64,
+    len: u64,
+    address: *const u8,
+}
+
+impl Window {
+    const EMPTY: Self = Self {
+        offset: 0,
+        len: 0,
+        address: null(),
+    };
+}
+
+/// Copies from memory that others may be writing.
+///
+/// # Safety
+///
+/// `from` must be valid for volatile reads of `to.len()` bytes.
+// With a constant length this is a few moves, which is most of what a parser gains over `memcpy()`.
+#[inline(always)]
+unsafe fn copy_volatile(from: *const u8, to: &mut [u8]) {
+    #[repr(C, packed)]
+    struct Unaligned<T>(T);
+
+    let mut done = 0usize;
+    macro_rules! copy_by {
+        ($word:ty) => {
+            while let Some(chunk) = to.get_mut(done..).and_then(<[u8]>::first_chunk_mut) {
+                // SAFETY: This word is inside `to`, so it is inside `from`. It needs no alignment.
+                let word = unsafe { from.add(done).cast::<Unaligned<$word>>().read_volatile() };
+                *chunk = { word.0 }.to_ne_bytes();
+                done = done.wrapping_add(size_of::<$word>());
+            }
+        };
+    }
+    copy_by!(u64);
+    copy_by!(u32);
+    copy_by!(u8);
 }
 
 /// Copies bytes out of a regular file's page cache.
@@ -65,8 +104,9 @@ struct Held {
 /// # Invariants
 ///
 /// - The kernel may read the pages of `inode`'s mapping.
-/// - If `held` is set, `self` owns a reference to its folio, which had up-to-date content for the
-///   page `index` after that reference was taken. `slot`, if there is one, is then empty.
+/// - If `folio` is set, `self` owns a reference to it, and it had up-to-date content for the page
+///   `index` after that reference was taken. `slot`, if there is one, is then empty.
+/// - `window` is empty, or shows that page, up to `size`.
 ///
 /// # Examples
 ///
@@ -98,7 +138,9 @@ struct Held {
 pub struct PageCacheReader<'a> {
     inode: &'a Inode,
     size: u64,
-    held: Option<Held>,
+    folio: Option<NonNull<bindings::folio>>,
+    index: usize,
+    window: Window,
     slot: Option<&'a mut Option<DeferredPut>>,
     saw_dma_pin: bool,
 }
@@ -122,14 +164,15 @@ impl<'a> PageCacheReader<'a> {
 
     #[inline]
     fn new(inode: &'a Inode, slot: Option<&'a mut Option<DeferredPut>>) -> Option<Self> {
-        // SAFETY: The mapping is a part of the inode.
-        let secret = unsafe { bindings::mapping_is_secret(mapping(inode)) };
-        let readable = inode.is_regular() && !secret;
+        // SAFETY: The inode is valid.
+        let readable = unsafe { bindings::filemap_may_peek(inode.as_ptr()) };
         // INVARIANT: The mapping is readable, and nothing is held.
         readable.then(|| Self {
             inode,
             size: inode.size(),
-            held: None,
+            folio: None,
+            index: 0,
+            window: Window::EMPTY,
             slot,
             saw_dma_pin: false,
         })
@@ -147,101 +190,115 @@ impl<'a> PageCacheReader<'a> {
         self.size
     }
 
-    /// Returns whether a [`Self::sleepable`] reader met a page that a device may still write to.
+    /// Returns whether the reader met a page that I/O may still store into.
     #[inline]
     pub fn saw_dma_pin(&self) -> bool {
         self.saw_dma_pin
     }
 
     /// Fills `buf` from `offset`. After an error, `buf` may be partly filled.
-    #[inline(always)]
-    pub fn read(&mut self, offset: u64, buf: &mut [u8]) -> Result<(), ReadError> {
+    #[inline]
+    pub fn read(&mut self, mut offset: u64, mut buf: &mut [u8]) -> Result<(), ReadError> {
         if offset.saturating_add(buf.len() as u64) > self.size {
             return Err(ReadError::PastEnd);
         }
-        let index = usize::try_from(offset >> PAGE_SHIFT).map_err(|_| ReadError::PastEnd)?;
-        let in_page = offset as usize % PAGE_SIZE;
-        if self.copy_from_held(index, in_page, buf) {
-            return Ok(());
-        }
-        self.read_pages(index, in_page, buf)
-    }
-
-    /// Returns `false` unless the range is within the page that is held.
-    #[inline(always)]
-    fn copy_from_held(&self, index: usize, in_page: usize, buf: &mut [u8]) -> bool {
-        let fits = in_page.saturating_add(buf.len()) <= PAGE_SIZE;
-        let Some(held) = self.held.filter(|held| fits && held.index == index) else {
-            return false;
-        };
-        let (folio, to) = (held.folio.as_ptr(), buf.as_mut_ptr().cast());
-        // SAFETY: By the type invariants `folio` is readable and has the page `index`. The range
-        // ends within that page, and `to` is valid for writing `buf.len()` bytes.
-        unsafe { bindings::folio_read_page(folio, index, in_page, to, buf.len()) };
-        true
-    }
-
-    #[inline]
-    fn read_pages(
-        &mut self,
-        mut index: usize,
-        mut in_page: usize,
-        mut buf: &mut [u8],
-    ) -> Result<(), ReadError> {
         while !buf.is_empty() {
-            let len = buf.len().min(PAGE_SIZE.saturating_sub(in_page));
+            let index = usize::try_from(offset >> PAGE_SHIFT).map_err(|_| ReadError::PastEnd)?;
+            let in_page = offset as usize % PAGE_SIZE;
+            let len = buf.len().min(PAGE_SIZE.wrapping_sub(in_page));
             let (part, rest) = buf.split_at_mut_checked(len).unwrap_or_default();
-            match self.hold(index) {
+            let folio = match self.hold(index) {
                 Err(ReadError::Absent) if self.inode.size() < self.size => Err(ReadError::PastEnd),
                 held => held,
             }?;
-            self.copy_from_held(index, in_page, part);
-            (index, in_page, buf) = (index.saturating_add(1), 0, rest);
+            if !self.read_nearby(offset, part) {
+                let (to, len) = (part.as_mut_ptr().cast(), part.len());
+                // SAFETY: By the type invariants `folio` is readable and has the page `index`. The
+                // range ends within that page, and `to` is valid for writing `len` bytes.
+                unsafe { bindings::memcpy_from_file_page(to, folio.as_ptr(), index, in_page, len) };
+            }
+            (offset, buf) = (offset.wrapping_add(len as u64), rest);
         }
         Ok(())
     }
 
-    /// Makes `held` the folio with the page `index`.
-    #[inline]
-    fn hold(&mut self, index: usize) -> Result<(), ReadError> {
-        if self.held.is_some_and(|held| held.index == index) {
-            return Ok(());
+    /// Fills `buf` in a few instructions if it lies in the page that was read last.
+    ///
+    /// Otherwise, or if that page is in high memory, returns `false`: use [`Self::read`].
+    #[inline(always)]
+    pub fn read_nearby(&self, offset: u64, buf: &mut [u8]) -> bool {
+        let at = offset.wrapping_sub(self.window.offset);
+        if at >= self.window.len || buf.len() as u64 > self.window.len.wrapping_sub(at) {
+            return false;
         }
-        self.release();
+        // SAFETY: The range is inside the window, whose page the type invariants keep alive.
+        unsafe { copy_volatile(self.window.address.add(at as usize), buf) };
+        true
+    }
 
+    /// Moves on to the page `index`, which is within the file's size, and returns its folio.
+    #[inline]
+    fn hold(&mut self, index: usize) -> Result<NonNull<bindings::folio>, ReadError> {
         let mapping = mapping(self.inode);
-        let mut in_mapping = true;
+        let folio = match self.folio {
+            Some(folio) if self.index == index => return Ok(folio),
+            // SAFETY: By the type invariants `self` owns a reference to `folio`.
+            Some(folio) if unsafe { has_page(folio, mapping, index) } => folio,
+            _ => self.get(mapping, index)?,
+        };
+        // SAFETY: `self` owns a reference to `folio`, which has the page `index`.
+        let address = unsafe { bindings::folio_file_page_address(folio.as_ptr(), index) };
+        let offset = (index as u64) << PAGE_SHIFT;
+        let len = self.size.saturating_sub(offset).min(PAGE_SIZE as u64);
+        // INVARIANT: Both ways to `folio` checked that it has this page.
+        (self.folio, self.index) = (Some(folio), index);
+        self.window = Window {
+            offset,
+            len: if address.is_null() { 0 } else { len },
+            address: address.cast(),
+        };
+        Ok(folio)
+    }
+
+    /// Releases the folio that is held, and returns a reference to the one with the page `index`.
+    #[inline]
+    fn get(
+        &mut self,
+        mapping: *mut bindings::address_space,
+        index: usize,
+    ) -> Result<NonNull<bindings::folio>, ReadError> {
+        self.release();
+        let mut usable = false;
         let folio = match self.slot {
             Some(Some(_)) => return Err(ReadError::SlotFull),
             // SAFETY: The mapping is valid.
-            Some(None) => unsafe {
-                bindings::filemap_try_get_folio(mapping, index, &mut in_mapping)
-            },
+            Some(None) => unsafe { bindings::filemap_peek_folio(mapping, index, &mut usable) },
             // SAFETY: The mapping is valid.
-            None => unsafe { bindings::filemap_get_folio(mapping, index) },
+            None => from_err_ptr(unsafe { bindings::filemap_get_folio(mapping, index) })
+                .map_err(|_| ReadError::Absent)?,
         };
         let folio = NonNull::new(folio).ok_or(ReadError::Absent)?;
-
-        // SAFETY: The lookup took a reference to `folio`, which was then in the page cache.
-        if !(in_mapping && unsafe { bindings::folio_is_readable(folio.as_ptr(), mapping, index) }) {
+        if self.slot.is_none() {
+            // SAFETY: The lookup took a reference to `folio`.
+            usable = unsafe { has_page(folio, mapping, index) };
+        }
+        if !usable {
             // SAFETY: That reference is given up here, and the slot was found empty above.
             unsafe { self.put(folio) };
             return Err(ReadError::Absent);
         }
-        if self.slot.is_none() {
-            // SAFETY: The reference is still held.
-            self.saw_dma_pin |= unsafe { bindings::folio_likely_dma_pinned(folio.as_ptr()) };
-        }
-        // INVARIANT: The reference moves to `held`. The folio and the slot were checked above.
-        self.held = Some(Held { folio, index });
-        Ok(())
+        // SAFETY: The reference is still held, and the mapping is valid.
+        self.saw_dma_pin |= unsafe { bindings::folio_may_get_dma(folio.as_ptr(), mapping) };
+        Ok(folio)
     }
 
     #[inline]
     fn release(&mut self) {
-        if let Some(held) = self.held.take() {
+        // INVARIANT: The window is emptied with the folio.
+        self.window.len = 0;
+        if let Some(folio) = self.folio.take() {
             // SAFETY: By the type invariants `self` owned a reference, and the slot is empty.
-            unsafe { self.put(held.folio) };
+            unsafe { self.put(folio) };
         }
     }
 
@@ -276,4 +333,17 @@ fn mapping(inode: &Inode) -> *mut bindings::address_space {
     // Not `i_mapping`, which a file system may point at another inode's pages for a while.
     // SAFETY: The inode is valid.
     unsafe { &raw mut (*inode.as_ptr()).i_data }
+}
+
+/// # Safety
+///
+/// The caller must hold a reference to `folio`.
+#[inline]
+unsafe fn has_page(
+    folio: NonNull<bindings::folio>,
+    mapping: *mut bindings::address_space,
+    index: usize,
+) -> bool {
+    // SAFETY: By the safety requirement. `mapping` is only compared.
+    unsafe { bindings::folio_has_file_page(folio.as_ptr(), mapping, index) }
 }

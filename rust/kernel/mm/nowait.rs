@@ -3,7 +3,7 @@
 //! Taking the mmap read lock in any context, NMI included.
 //!
 //! Unlocking may wake a task, and so take a run-queue lock. With interrupts off, the interrupted or
-//! traced code may hold that lock. A guard here therefore borrows a reserved slot, to which it
+//! traced code may hold that lock. The guard here therefore owns a reserved slot, to which it
 //! leaves the unlock if it must.
 
 use crate::{
@@ -18,7 +18,6 @@ use crate::{
         virt::VmaRef,
         MmWithUser, //
     },
-    types::NotThreadSafe,
 };
 use core::ptr::{
     null_mut,
@@ -99,65 +98,114 @@ impl Deferred for DeferredUnlock {
 pub enum TryLockError {
     /// A writer holds it, or is waiting for it.
     Contended,
-    /// The slot holds a lock already.
+    /// The slot holds a lock already, or is kept for the mmap lock.
     SlotFull,
     /// `PREEMPT_RT` does not allow even trying the mmap lock with interrupts off.
     Forbidden,
 }
 
-impl MmWithUser {
-    /// Tries to take the mmap read lock. Safe in any context.
-    ///
-    /// # Examples
-    ///
-    /// ```
-    /// use kernel::{
-    ///     deferred::PerCpuSlot,
-    ///     interrupt::local_interrupt_disable,
-    ///     mm::nowait::{DeferredUnlock, Lock, TryLockError},
-    /// };
-    ///
-    /// # let file = kernel::fs::Inode::test_file(b"x")?;
-    /// # let address = kernel::mm::virt::VmaRef::test_map(&file, 0)?;
-    /// let task = kernel::current!();
-    /// let mm = task.mm().ok_or(ESRCH)?;
-    /// let slots = PerCpuSlot::<DeferredUnlock>::new()?;
-    ///
-    /// let irqs_off = local_interrupt_disable();
-    /// let mut slot = slots.try_reserve().ok_or(EBUSY)?;
-    /// let start = mm
-    ///     .mmap_read_trylock_nowait(&mut slot)
-    ///     .map(|locked| locked.vma_lookup(address + 1).map(|vma| vma.start()));
-    /// let left = slot.value().as_ref().map(DeferredUnlock::lock);
-    /// drop(slot);
-    /// drop(irqs_off);
-    ///
-    /// if cfg!(CONFIG_PREEMPT_RT) {
-    ///     assert_eq!((start, left), (Err(TryLockError::Forbidden), None));
-    /// } else {
-    ///     assert_eq!((start, left), (Ok(Some(address)), Some(Lock::Mmap)));
-    /// }
-    /// # Ok::<(), Error>(())
-    /// ```
+/// Finds the VMAs of an mm in any context, and never waits.
+///
+/// Preemption is off while it exists. If it has taken the mmap lock and interrupts are off,
+/// dropping it leaves the unlock in its slot.
+///
+/// # Invariants
+///
+/// If `mmap_locked` is set, `self` owns a read lock on `mm`'s mmap lock, taken in this context, and
+/// `slot` is empty.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::{
+///     deferred::PerCpuSlot,
+///     interrupt::local_interrupt_disable,
+///     mm::nowait::{DeferredUnlock, Lock, NoWaitVmas, TryLockError},
+/// };
+///
+/// # let file = kernel::fs::Inode::test_file(b"x")?;
+/// # let address = kernel::mm::virt::VmaRef::test_map(&file, 0)?;
+/// let task = kernel::current!();
+/// let mm = task.mm().ok_or(ESRCH)?;
+/// let slots = PerCpuSlot::<DeferredUnlock>::new()?;
+///
+/// let irqs_off = local_interrupt_disable();
+/// let mut vmas = NoWaitVmas::new(mm, slots.try_reserve().ok_or(EBUSY)?);
+/// let start = vmas.lookup(address + 1).map(|vma| vma.map(|vma| vma.start()));
+/// let left = vmas.unlock();
+/// drop(vmas);
+/// drop(irqs_off);
+///
+/// if cfg!(CONFIG_PREEMPT_RT) {
+///     assert_eq!((start, left), (Err(TryLockError::Forbidden), None));
+/// } else {
+///     assert_eq!((start, left), (Ok(Some(address)), Some(Lock::Mmap)));
+/// }
+/// # Ok::<(), Error>(())
+/// ```
+pub struct NoWaitVmas<'a> {
+    pub(super) mm: &'a MmWithUser,
+    pub(super) slot: Reservation<'a, DeferredUnlock>,
+    mmap_locked: bool,
+}
+
+impl<'a> NoWaitVmas<'a> {
+    /// Takes no lock yet.
     #[inline]
-    pub fn mmap_read_trylock_nowait<'a>(
-        &'a self,
-        slot: &'a mut Reservation<'_, DeferredUnlock>,
-    ) -> Result<NoWaitMmapGuard<'a>, TryLockError> {
-        let slot = slot.vacancy().ok_or(TryLockError::SlotFull)?;
-        if cfg!(CONFIG_PREEMPT_RT) && irqs_disabled() {
-            return Err(TryLockError::Forbidden);
-        }
-        // SAFETY: The pointer is valid since `self` is a reference.
-        if !unsafe { bindings::mmap_read_trylock(self.as_raw()) } {
-            return Err(TryLockError::Contended);
-        }
-        // INVARIANT: The lock was taken just above, and the slot is empty.
-        Ok(NoWaitMmapGuard {
-            mm: self,
+    pub fn new(mm: &'a MmWithUser, slot: Reservation<'a, DeferredUnlock>) -> Self {
+        // INVARIANT: `mmap_locked` is not set.
+        Self {
+            mm,
             slot,
-            _not_send: NotThreadSafe,
-        })
+            mmap_locked: false,
+        }
+    }
+
+    /// Returns whether [`Self::lookup`] has taken the mmap lock.
+    #[inline]
+    pub fn has_mmap_lock(&self) -> bool {
+        self.mmap_locked
+    }
+
+    /// Returns the VMA that contains `address`. Tries to take the mmap lock, and keeps it.
+    #[inline]
+    pub fn lookup(&mut self, address: usize) -> Result<Option<&VmaRef>, TryLockError> {
+        if !self.mmap_locked {
+            self.slot.vacancy().ok_or(TryLockError::SlotFull)?;
+            if cfg!(CONFIG_PREEMPT_RT) && irqs_disabled() {
+                return Err(TryLockError::Forbidden);
+            }
+            // SAFETY: The pointer is valid since `mm` is a reference.
+            if !unsafe { bindings::mmap_read_trylock(self.mm.as_raw()) } {
+                return Err(TryLockError::Contended);
+            }
+            // INVARIANT: The lock was taken just above, and the slot is empty.
+            self.mmap_locked = true;
+        }
+        // SAFETY: By the type invariants the mmap lock is held.
+        let vma = unsafe { self.walk_once(address) }.filter(|vma| !vma.is_null());
+        // SAFETY: The VMA is in the tree, and the lock outlives the borrow of `self`.
+        Ok(vma.map(|vma| unsafe { VmaRef::from_raw(vma) }))
+    }
+
+    /// Gives up the mmap lock, if it was taken. Returns the lock that is left in the slot.
+    #[inline]
+    pub fn unlock(&mut self) -> Option<Lock> {
+        let mm = self.mm.as_raw();
+        // INVARIANT: The flag is cleared, and the lock given up below.
+        if core::mem::take(&mut self.mmap_locked) {
+            if irqs_disabled() {
+                // SAFETY: By the type invariants this context holds the lock, and gives it up here.
+                *self.slot.value() = Some(unsafe {
+                    bindings::mmap_read_disown(mm);
+                    DeferredUnlock::new(mm, None)
+                });
+            } else {
+                // SAFETY: By the type invariants this context holds the lock.
+                unsafe { bindings::mmap_read_unlock(mm) };
+            }
+        }
+        self.slot.value().as_ref().map(DeferredUnlock::lock)
     }
 
     /// Walks the VMA tree once. Returns `None` if a writer got in the way, and null for a hole.
@@ -167,47 +215,40 @@ impl MmWithUser {
     /// The caller must hold the mmap lock or, with `CONFIG_PER_VMA_LOCK`, the RCU read lock.
     #[inline]
     pub(super) unsafe fn walk_once(&self, address: usize) -> Option<*mut bindings::vm_area_struct> {
-        let mut vma = null_mut();
+        let (mm, mut vma) = (self.mm.as_raw(), null_mut());
         // SAFETY: The mm has users, so its tree is intact. The caller's lock keeps the nodes.
-        unsafe { bindings::vma_lookup_once(self.as_raw(), address, &mut vma) }.then_some(vma.cast())
+        unsafe { bindings::vma_lookup_once(mm, address, &mut vma) }.then_some(vma.cast())
     }
 }
 
-/// The mmap read lock. Dropped with interrupts off, it leaves the unlock in its slot.
-///
-/// # Invariants
-///
-/// Owns a read lock on `mm`'s mmap lock, taken in this context. `slot` is empty.
-pub struct NoWaitMmapGuard<'a> {
-    mm: &'a MmWithUser,
-    slot: &'a mut Option<DeferredUnlock>,
-    _not_send: NotThreadSafe,
-}
-
-impl NoWaitMmapGuard<'_> {
-    /// Returns the VMA that contains `address`.
-    #[inline]
-    pub fn vma_lookup(&self, address: usize) -> Option<&VmaRef> {
-        // SAFETY: By the type invariants the mmap lock is held.
-        let vma = unsafe { self.mm.walk_once(address) }.filter(|vma| !vma.is_null())?;
-        // SAFETY: The VMA is in the tree, and the lock outlives the borrow of `self`.
-        Some(unsafe { VmaRef::from_raw(vma) })
-    }
-}
-
-impl Drop for NoWaitMmapGuard<'_> {
+impl Drop for NoWaitVmas<'_> {
     #[inline]
     fn drop(&mut self) {
-        let mm = self.mm.as_raw();
-        if irqs_disabled() {
-            // SAFETY: By the type invariants this context holds the lock, and gives it up here.
-            *self.slot = Some(unsafe {
-                bindings::mmap_read_disown(mm);
-                DeferredUnlock::new(mm, None)
-            });
-        } else {
-            // SAFETY: By the type invariants this context holds the lock.
-            unsafe { bindings::mmap_read_unlock(mm) };
-        }
+        self.unlock();
+    }
+}
+
+/// Equal only while an mm is the same one and has the same VMAs, or after 2^31 changes to them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LayoutVersion {
+    serial: u64,
+    sequence: u32,
+}
+
+impl MmWithUser {
+    /// Returns the version of the VMAs that later lookups see, unless a writer has the mmap lock.
+    ///
+    /// Safe in any context. Without `CONFIG_PER_VMA_LOCK` there is never a version.
+    #[inline]
+    pub fn layout_version(&self) -> Option<LayoutVersion> {
+        #[cfg(CONFIG_PER_VMA_LOCK)]
+        // SAFETY: The mm is valid, and its serial number never changes.
+        let serial = unsafe { (*self.as_raw()).__bindgen_anon_1.mm_serial };
+        #[cfg(not(CONFIG_PER_VMA_LOCK))]
+        let serial = 0;
+        let mut sequence = 0;
+        // SAFETY: The mm is valid.
+        unsafe { bindings::mmap_lock_speculate_try_begin(self.as_raw(), &mut sequence) }
+            .then_some(LayoutVersion { serial, sequence })
     }
 }

@@ -3,19 +3,18 @@
 //! Taking one VMA's read lock in any context, NMI included.
 //!
 //! This works while other threads change other mappings. It differs from
-//! [`MmWithUser::lock_vma_under_rcu`] in that it never retries, and leaves to a slot the one
-//! release that has to wake a writer.
+//! [`lock_vma_under_rcu`](super::MmWithUser::lock_vma_under_rcu) in that it never retries, and
+//! leaves to a slot the one release that has to wake a writer.
 
 use crate::{
     bindings,
-    deferred::Reservation,
     mm::{
         nowait::{
             DeferredUnlock,
+            NoWaitVmas,
             TryLockError, //
         },
-        virt::VmaRef,
-        MmWithUser, //
+        virt::VmaRef, //
     },
     sync::rcu,
 };
@@ -64,13 +63,13 @@ impl Deref for PinnedVma<'_> {
     }
 }
 
-impl MmWithUser {
+impl NoWaitVmas<'_> {
     /// Tries to read-lock the VMA that contains `address`. Returns `None` if nothing is mapped.
     ///
     /// # Examples
     ///
     /// ```
-    /// use kernel::{deferred::PerCpuSlot, mm::nowait::DeferredUnlock, page::PAGE_SIZE, sync::rcu};
+    /// use kernel::{deferred::PerCpuSlot, mm::nowait::*, page::PAGE_SIZE, sync::rcu};
     ///
     /// # let file = kernel::fs::Inode::test_file(b"x")?;
     /// # let address = kernel::mm::virt::VmaRef::test_map(&file, 0)?;
@@ -80,43 +79,48 @@ impl MmWithUser {
     ///
     /// // This block could be in an NMI.
     /// let (starts, slot_is_empty) = {
-    ///     let mut slot = slots.try_reserve().ok_or(EBUSY)?;
+    ///     let mut vmas = NoWaitVmas::new(mm, slots.try_reserve().ok_or(EBUSY)?);
     ///     let rcu = rcu::read_lock();
     ///     let starts = [address + 1, address - PAGE_SIZE].map(|address| {
-    ///         let vma = mm.try_pin_vma(address, &mut slot, &rcu);
+    ///         let vma = vmas.pin(address, &rcu);
     ///         vma.map(|vma| vma.map(|vma| vma.start()))
     ///     });
-    ///     (starts, slot.value().is_none())
+    ///     (starts, vmas.unlock().is_none())
     /// };
     ///
     /// assert_eq!(starts, [Ok(Some(address)), Ok(None)]);
     /// assert!(slot_is_empty);
     /// # Ok::<(), Error>(())
     /// ```
-    #[inline(always)]
-    pub fn try_pin_vma<'a>(
-        &'a self,
+    #[inline]
+    pub fn pin(
+        &mut self,
         address: usize,
-        slot: &'a mut Reservation<'_, DeferredUnlock>,
         _: &rcu::Guard,
-    ) -> Result<Option<PinnedVma<'a>>, TryLockError> {
-        let slot = slot.vacancy().ok_or(TryLockError::SlotFull)?;
+    ) -> Result<Option<PinnedVma<'_>>, TryLockError> {
+        if self.has_mmap_lock() || self.slot.vacancy().is_none() {
+            return Err(TryLockError::SlotFull);
+        }
+        let mm = self.mm.as_raw();
         // SAFETY: The RCU read lock is held, and this module needs `CONFIG_PER_VMA_LOCK`.
         let found = unsafe { self.walk_once(address) }.ok_or(TryLockError::Contended)?;
         let Some(vma) = NonNull::new(found) else {
             return Ok(None);
         };
         // SAFETY: The VMA was found in this RCU read-side section, so its memory is still a VMA.
-        if !unsafe { bindings::vma_try_pin(self.as_raw(), vma.as_ptr()) } {
+        if !unsafe { bindings::vma_try_pin(mm, vma.as_ptr()) } {
             return Err(TryLockError::Contended);
         }
         // INVARIANT: The reference was taken just above, and the slot is empty.
-        let pin = RawPin { vma, slot };
+        let pin = RawPin {
+            vma,
+            slot: self.slot.value(),
+        };
         // SAFETY: The mm is valid, and `pin` holds a reference to the VMA.
-        if !unsafe { bindings::vma_pin_is_read_lock(self.as_raw(), vma.as_ptr()) } {
+        if !unsafe { bindings::vma_pin_is_read_lock(mm, vma.as_ptr()) } {
             return Err(TryLockError::Contended);
         }
-        // INVARIANT: Checked just above. The mm is `self`, which `'a` borrows.
+        // INVARIANT: Checked just above. `self`, which the result borrows, keeps the mm.
         let vma = PinnedVma(pin);
         // It may have been split, or freed and reused, between the walk and the pin.
         if !(vma.start()..vma.end()).contains(&address) {

@@ -92,7 +92,7 @@ pub enum InsertError {
 /// let ticket = table.ticket(8);
 /// assert!(table.remove(8));
 /// assert_eq!(table.insert(ticket, 2, GFP_KERNEL), Err(InsertError::Outdated));
-/// assert_eq!(get(8), None);
+/// assert_eq!((get(8), table.removals()), (None, 1));
 /// # Ok::<(), Error>(())
 /// ```
 ///
@@ -114,6 +114,7 @@ pub enum InsertError {
 #[pin_data(PinnedDrop)]
 pub struct RcuTable<V: Copy + Send + Sync> {
     buckets: KVVec<Link<V>>,
+    removals: Atomic<usize>,
     #[pin]
     stripes: [SpinLock<Stripe>; STRIPES],
 }
@@ -140,6 +141,7 @@ impl<V: Copy + Send + Sync> RcuTable<V> {
                 }
                 links
             },
+            removals: Atomic::new(0),
             stripes <- pin_init::pin_init_array_from_fn(|_| new_spinlock!(Stripe {
                 generation: 0,
                 len: 0,
@@ -217,6 +219,15 @@ impl<V: Copy + Send + Sync> RcuTable<V> {
         None
     }
 
+    /// Returns how many entries have been removed. Safe in any context.
+    ///
+    /// For those who keep copies: what [`Self::get`] returns after this call is still in the table
+    /// as long as the count stays the same.
+    #[inline]
+    pub fn removals(&self) -> usize {
+        self.removals.load(Acquire)
+    }
+
     /// Returns a ticket for `key`. Task context only.
     pub fn ticket(&self, key: usize) -> Ticket {
         let generation = self.stripe(self.index(key)).lock().generation;
@@ -291,6 +302,8 @@ impl<V: Copy + Send + Sync> RcuTable<V> {
             // INVARIANT: The lock is held. `entry.next` stays, for readers that are at `entry`.
             link.store(entry.next.load(Relaxed), Release);
             stripe.len = stripe.len.wrapping_sub(1);
+            // Under the lock, or a second remover could find no entry and return before this.
+            self.removals.fetch_add(1, Release);
             removed
         };
         const { assert!(Self::ENTRY_SIZE <= crate::page::PAGE_SIZE) };

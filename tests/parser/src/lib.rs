@@ -1,19 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The kernel's own parser and frame grouping, compiled for the host.
+//! The kernel's own parser and table of ranges, compiled for the host.
 
-#[cfg(test)]
-#[path = "../../../kernel/build_id/bounded.rs"]
-mod bounded;
 #[forbid(unsafe_code)]
 #[path = "../../../kernel/build_id/unwind/dwarf/mod.rs"]
 mod dwarf;
 #[forbid(unsafe_code)]
-#[path = "../../../kernel/build_id/elf.rs"]
+#[path = "../../../kernel/build_id/file/elf.rs"]
 mod elf;
 #[cfg(test)]
-#[path = "../../../kernel/build_id/pending.rs"]
-mod pending;
+#[path = "../../../kernel/build_id/ranges.rs"]
+mod ranges;
 
 pub mod generate;
 pub mod promises;
@@ -23,9 +20,8 @@ mod watched;
 
 #[cfg(test)]
 mod tests {
-    mod bounded;
     mod elf;
-    mod pending;
+    mod ranges;
     mod steps;
     mod tables;
 

@@ -163,7 +163,7 @@ impl<A: Arch> Registers<A> {
     }
 
     #[inline(always)]
-    pub(super) fn knows_sp(&self) -> bool {
+    pub(crate) fn knows_sp(&self) -> bool {
         !A::HAS_LINK_REGISTER || self.arrival != Arrival::ByFrameRecord
     }
 

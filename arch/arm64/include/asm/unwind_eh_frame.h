@@ -1,0 +1,39 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+#ifndef __ASM_UNWIND_EH_FRAME_H
+#define __ASM_UNWIND_EH_FRAME_H
+
+#include <linux/unwind_eh_frame.h>
+#include <asm/pointer_auth.h>
+#include <asm/ptrace.h>
+#include <asm/vdso.h>
+
+/* A call leaves the stack alone. */
+#define ARCH_UNWIND_CALL_BYTES	0
+
+static inline bool arch_unwind_eh_frame_supports(struct pt_regs *regs)
+{
+	return !compat_user_mode(regs);
+}
+
+/* A pseudo-NMI between switch_mm() and switch_to() would read the next task's stack. */
+static inline bool own_page_tables_are_loaded(void)
+{
+	u64 table = read_sysreg(ttbr0_el1) & ~(GENMASK_ULL(63, 48) | BIT(0));
+
+	/* With software PAN, each user access loads current's own. */
+	return !in_nmi() || system_uses_ttbr0_pan() ||
+	       table == phys_to_ttbr(virt_to_phys(current->mm->pgd));
+}
+
+static inline void arch_unwind_eh_frame_start(struct unwind_eh_frame_start *start,
+					      struct pt_regs *regs)
+{
+	memcpy(start->regs, regs->regs, sizeof(regs->regs));
+	start->regs[31] = regs->sp;
+	start->pc = regs->pc;
+	start->saved = own_page_tables_are_loaded();
+	start->address_mask = ~ptrauth_user_pac_mask();
+	start->signal_trampoline = (u64)VDSO_SYMBOL(current->mm->context.vdso, sigtramp);
+}
+
+#endif /* __ASM_UNWIND_EH_FRAME_H */

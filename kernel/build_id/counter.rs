@@ -1,0 +1,40 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Enums whose variants are lines of the `stats` file.
+
+pub(crate) trait Counter: Copy + 'static {
+    /// Each variant, with its name in the file.
+    const LABELED: &'static [(Self, &'static str)];
+    /// The index after the last variant's.
+    const END: usize;
+
+    /// Its place among all counters.
+    fn index(self) -> usize;
+}
+
+/// Defines a [`Counter`] whose variants take the indices from `$first` on.
+macro_rules! counters {
+    (
+        $(#[$meta:meta])*
+        enum $name:ident from $first:expr;
+        $($(#[$doc:meta])* $variant:ident = $label:literal,)*
+    ) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, PartialEq, Eq)]
+        // As a byte, this would make the compiler take apart the ID that shares a `Result` with it.
+        #[repr(u32)]
+        pub(crate) enum $name {
+            $($(#[$doc])* $variant,)*
+        }
+
+        impl $crate::counter::Counter for $name {
+            const LABELED: &'static [(Self, &'static str)] = &[$((Self::$variant, $label),)*];
+            const END: usize = $first + Self::LABELED.len();
+
+            fn index(self) -> usize {
+                (self as usize).wrapping_add($first)
+            }
+        }
+    };
+}
+pub(crate) use counters;

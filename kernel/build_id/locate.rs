@@ -1,0 +1,253 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Answers "what is mapped at this address?" for one stack of `current`.
+//!
+//! Context: any. Takes, in this order and only by trying:
+//!
+//! 1. this CPU's unlock slot, which disables preemption and stops recursion;
+//! 2. this CPU's remembered mappings, and the RCU read lock;
+//! 3. for an address that is not remembered, one VMA's read lock or, once that has failed,
+//!    `mmap_lock` for the rest of the stack.
+
+use crate::{
+    backing::Backing,
+    error::RawReason,
+    file::{
+        self,
+        source::Budget, //
+    },
+    mapping::{
+        Mapping,
+        Remembered,
+        Resolution,
+        Validity, //
+    },
+    ranges::{
+        Place,
+        Range, //
+    },
+    service::Service,
+    stats::{
+        Event,
+        HeldBy,
+        Origin, //
+    },
+};
+use kernel::{
+    bindings,
+    context::Level,
+    deferred::PerCpuSlot,
+    mm::{
+        nowait::{
+            DeferredUnlock,
+            Lock,
+            NoWaitVmas, //
+        },
+        virt::{
+            flags,
+            VmaRef, //
+        },
+        MmWithUser,
+    },
+    sync::{
+        rcu,
+        try_lock::TryLockGuard, //
+    },
+    task::CurrentTask,
+};
+
+/// Returns the mm in which the user registers of `current` make sense.
+///
+/// This is the crate's only way to an mm.
+pub(crate) fn own_mm(current: &CurrentTask) -> Result<&MmWithUser, RawReason> {
+    // SAFETY: Only `current` writes the word that holds this bit, and it is here, or was
+    // interrupted by the caller.
+    if unsafe { bindings::task_struct::stale_user_regs_raw(current.as_ptr()) } != 0 {
+        return Err(RawReason::Exec);
+    }
+    current.mm().ok_or(RawReason::NoMm)
+}
+
+/// Added to an address in `vma`, this gives the file offset.
+pub(crate) fn bias(vma: &VmaRef) -> u64 {
+    vma.file_offset().wrapping_sub(vma.start() as u64)
+}
+
+pub(crate) struct Locator<'a> {
+    // Dropped in this order, so that preemption stays off until the end.
+    remembered: TryLockGuard<'a, Remembered>,
+    rcu: rcu::Guard,
+    vmas: Vmas<'a>,
+}
+
+impl<'a> Locator<'a> {
+    /// `unlocks` takes the lock that cannot be released at the end.
+    #[inline]
+    pub(crate) fn new(
+        service: &'static Service,
+        unlocks: &'a PerCpuSlot<DeferredUnlock>,
+        mm: &'a MmWithUser,
+    ) -> Result<Self, RawReason> {
+        let slot = unlocks.try_reserve().ok_or(RawReason::SlotBusy)?;
+        let levels = service.remembered.local(slot.preempt_disabled());
+        let remembered = levels[Level::current() as usize].try_lock();
+        let mut remembered = remembered.ok_or(RawReason::SlotBusy)?;
+
+        let pinning = cfg!(CONFIG_PER_VMA_LOCK) && service.vma_lock();
+        let layout = mm.layout_version().filter(|_| pinning);
+        remembered.begin_stack(layout.map(|layout| Validity {
+            layout,
+            cache_generation: service.cache.generation(),
+        }));
+        Ok(Self {
+            remembered,
+            rcu: rcu::read_lock(),
+            vmas: Vmas {
+                service,
+                guard: NoWaitVmas::new(mm, slot),
+                pinning,
+                locked_out: None,
+            },
+        })
+    }
+
+    /// Returns the mapping at `address`.
+    ///
+    /// With a `budget`, a file whose ID is not cached is parsed. Otherwise its resolution may be
+    /// pending.
+    #[inline]
+    pub(crate) fn locate(
+        &mut self,
+        address: u64,
+        budget: Option<&mut Budget>,
+    ) -> Result<&Mapping, RawReason> {
+        let old = self.remembered.find(address);
+        if let Some(place) = old {
+            if budget.is_none() || !self.remembered.at(place).resolution.is_pending() {
+                return Ok(self.remembered.at(place));
+            }
+        }
+        self.look_up(address, old, budget)
+    }
+
+    #[inline(never)]
+    fn look_up(
+        &mut self,
+        address: u64,
+        old: Option<Place>,
+        budget: Option<&mut Budget>,
+    ) -> Result<&Mapping, RawReason> {
+        let (service, remembered, rcu) = (self.vmas.service, &mut self.remembered, &self.rcu);
+        self.vmas.with(address, rcu, |vma, held_by| {
+            let mapping = describe(service, vma, held_by, budget, rcu);
+            remembered.learn(address, old, range_of(vma, mapping))
+        })
+    }
+
+    /// Shows `inspect` the VMA at `address`, locked. Writers may be waiting, and it must not sleep.
+    pub(crate) fn with_vma<T>(
+        &mut self,
+        address: u64,
+        inspect: impl FnOnce(&VmaRef, HeldBy) -> T,
+    ) -> Result<T, RawReason> {
+        self.vmas.with(address, &self.rcu, inspect)
+    }
+}
+
+pub(crate) fn range_of<T>(vma: &VmaRef, value: T) -> Range<T> {
+    Range {
+        start: vma.start() as u64,
+        len: vma.end().wrapping_sub(vma.start()) as u64,
+        value,
+    }
+}
+
+#[inline]
+fn describe(
+    service: &'static Service,
+    vma: &VmaRef,
+    held_by: HeldBy,
+    budget: Option<&mut Budget>,
+    rcu: &rcu::Guard,
+) -> Mapping {
+    let (backing, bias) = (Backing::of(vma), bias(vma));
+    let executable = vma.flags() & flags::EXEC != 0;
+    let found = |id, origin| Resolution::new(id, origin, held_by, bias);
+    let mut parsed = false;
+    let resolution = match backing {
+        Backing::File(file) => match (service.cache.get(file.inode(), rcu), budget) {
+            (Some(cached), _) => found(cached.map_err(RawReason::from), Origin::Cache),
+            (None, Some(budget)) => {
+                parsed = true;
+                // Data is not worth a read from disk: only a junk address leads there.
+                let id = file::parse_resident(service, file.inode(), budget, executable);
+                found(id, Origin::PageCache)
+            }
+            (None, None) => Resolution::PENDING,
+        },
+        Backing::Vdso(image) => found(image.id.ok_or(RawReason::NoId), Origin::Vdso),
+        Backing::Anonymous => Resolution::raw(RawReason::Anonymous),
+        Backing::Device => Resolution::raw(RawReason::SpecialFile),
+    };
+    Mapping {
+        resolution,
+        bias,
+        file: backing.key(),
+        executable,
+        parsed,
+    }
+}
+
+/// Chooses the lock for each VMA.
+struct Vmas<'a> {
+    service: &'static Service,
+    guard: NoWaitVmas<'a>,
+    pinning: bool,
+    /// Why `mmap_lock` was refused, when there is no other lock to try.
+    locked_out: Option<RawReason>,
+}
+
+impl Vmas<'_> {
+    #[inline]
+    #[cfg_attr(not(CONFIG_PER_VMA_LOCK), allow(unused_variables))]
+    fn with<T>(
+        &mut self,
+        address: u64,
+        rcu: &rcu::Guard,
+        inspect: impl FnOnce(&VmaRef, HeldBy) -> T,
+    ) -> Result<T, RawReason> {
+        // An address that is too wide for this machine becomes one that is never mapped.
+        let address = usize::try_from(address).unwrap_or(usize::MAX);
+        let inspect = |vma: Option<&VmaRef>, held_by| {
+            let vma = vma.ok_or(RawReason::Unmapped)?;
+            self.service.stats.add(Event::Vmas, 1);
+            Ok(inspect(vma, held_by))
+        };
+        #[cfg(CONFIG_PER_VMA_LOCK)]
+        if self.pinning {
+            if let Ok(vma) = self.guard.pin(address, rcu) {
+                return inspect(vma.as_deref(), HeldBy::VmaLock);
+            }
+        }
+        self.locked_out.map_or(Ok(()), Err)?;
+        match self.guard.lookup(address) {
+            Ok(vma) => inspect(vma, HeldBy::MmapLock),
+            Err(error) => {
+                // While pinning, go on: the writer may have no business with the other VMAs.
+                self.locked_out = (!self.pinning).then_some(error.into());
+                Err(error.into())
+            }
+        }
+    }
+}
+
+impl Drop for Vmas<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        match self.guard.unlock() {
+            None => {}
+            Some(Lock::Mmap) => self.service.stats.add(Event::DeferredMmapUnlock, 1),
+            Some(Lock::Vma) => self.service.stats.add(Event::DeferredVmaRelease, 1),
+        }
+    }
+}

@@ -1,0 +1,199 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The rules that one CPU remembers, in a fixed amount of memory.
+//!
+//! Context: any, except for [`RuleTable::new`].
+//!
+//! Each state of a file's content gets a number that is not used again, and a rule is kept under
+//! that number and its offset. So a rule is never removed: it just cannot be found any more.
+
+use super::{
+    content::{
+        self,
+        hash, //
+    },
+    dwarf::{
+        Rule,
+        Tables, //
+    },
+    Native,
+};
+use crate::clock::Tick;
+use kernel::prelude::*;
+
+/// A file can be in this many places, so that two busy files rarely push each other out.
+const WAYS: usize = 4;
+
+/// For how long a file's number stands for its content.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Lifetime {
+    /// While the file has this [`content::version`].
+    Version(u64),
+    /// During the stack with this number, since the file has a writer or is not watched.
+    Stack(u64),
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct File {
+    key: usize,
+    lifetime: Lifetime,
+    /// The last stack that used it.
+    used: u64,
+    pub(super) number: u32,
+    pub(super) tables: Option<Tables>,
+    /// When its tables were last found missing from memory and asked for.
+    pub(super) requested: Option<Tick>,
+}
+
+impl File {
+    const NONE: Self = Self {
+        key: 0,
+        lifetime: Lifetime::Stack(0),
+        used: 0,
+        number: 0,
+        tables: None,
+        requested: None,
+    };
+
+    /// Returns the version that its rules depend on, if they last beyond this stack.
+    pub(super) fn watched(&self) -> Option<u64> {
+        match self.lifetime {
+            Lifetime::Version(version) => Some(version),
+            Lifetime::Stack(_) => None,
+        }
+    }
+
+    fn is_current(&self, stack: u64) -> bool {
+        match self.lifetime {
+            Lifetime::Version(version) => version == content::version(self.key),
+            Lifetime::Stack(number) => number == stack,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Entry {
+    /// A file's number, which is never 0, and an offset.
+    key: u64,
+    rule: Rule<Native>,
+}
+
+impl Entry {
+    const NONE: Self = Self {
+        key: 0,
+        rule: Rule::NoFde,
+    };
+}
+
+pub(super) struct RuleTable {
+    files: KVVec<[File; WAYS]>,
+    entries: KVVec<Entry>,
+    last_number: u32,
+    stack: u64,
+}
+
+fn allocate<T: Copy>(bytes: usize, value: T) -> Result<KVVec<T>> {
+    let count = bytes.checked_div(size_of::<T>()).unwrap_or(0);
+    let mut values = KVVec::with_capacity(count, GFP_KERNEL)?;
+    for _ in 0..count {
+        values.push_within_capacity(value).map_err(|_| ENOMEM)?;
+    }
+    Ok(values)
+}
+
+/// Returns the element that a key's hash selects.
+fn pick<T>(values: &mut [T], key: u64) -> Option<&mut T> {
+    let index = u64::from(hash(key)).wrapping_mul(values.len() as u64) >> 32;
+    values.get_mut(index as usize)
+}
+
+/// Code more than 4 GiB into a file has no key, and is unwound without remembering.
+fn entry_key(number: u32, offset: u64) -> Option<u64> {
+    (offset <= u32::MAX.into()).then_some((u64::from(number) << 32) | offset)
+}
+
+impl RuleTable {
+    pub(super) const EMPTY: Self = Self {
+        files: KVVec::new(),
+        entries: KVVec::new(),
+        last_number: 0,
+        stack: 0,
+    };
+
+    /// May sleep.
+    pub(super) fn new(file_bytes: usize, rule_bytes: usize) -> Result<Self> {
+        Ok(Self {
+            files: allocate(file_bytes, [File::NONE; WAYS])?,
+            entries: allocate(rule_bytes, Entry::NONE)?,
+            last_number: 0,
+            stack: 0,
+        })
+    }
+
+    pub(super) fn begin_stack(&mut self) {
+        self.stack = self.stack.wrapping_add(1);
+        // No stack takes half of the numbers, so they run out only here.
+        if self.last_number > u32::MAX / 2 {
+            self.last_number = 0;
+            self.files.fill([File::NONE; WAYS]);
+            self.entries.fill(Entry::NONE);
+        }
+    }
+
+    /// Returns the number for the present content of a file, if it has one.
+    #[inline]
+    pub(super) fn number(&mut self, key: usize) -> Option<u32> {
+        let mut ways = pick(&mut self.files, key as u64)?.iter_mut();
+        let file = ways.find(|file| file.key == key)?;
+        file.used = self.stack;
+        file.is_current(self.stack).then_some(file.number)
+    }
+
+    /// Returns what is known about the present content of a file, which may be nothing yet.
+    pub(super) fn file(
+        &mut self,
+        key: usize,
+        is_watched: impl FnOnce() -> bool,
+    ) -> Option<&mut File> {
+        let ways = pick(&mut self.files, key as u64)?;
+        let file = match ways.iter().position(|file| file.key == key) {
+            Some(way) => ways.get_mut(way)?,
+            None => ways.iter_mut().min_by_key(|file| file.used)?,
+        };
+        if file.key != key || !file.is_current(self.stack) {
+            // In this order: a writer that comes after the check raises the version.
+            let version = content::version(key);
+            let lifetime = match is_watched() {
+                true => Lifetime::Version(version),
+                false => Lifetime::Stack(self.stack),
+            };
+            // A failed read changes the version, and must not lead to the next one at once.
+            let is_same = file.key == key;
+            self.last_number = self.last_number.wrapping_add(1);
+            *file = File {
+                key,
+                lifetime,
+                used: self.stack,
+                number: self.last_number,
+                tables: None,
+                requested: file.requested.filter(|_| is_same),
+            };
+        }
+        Some(file)
+    }
+
+    #[inline]
+    pub(super) fn rule(&mut self, number: u32, offset: u64) -> Option<&Rule<Native>> {
+        let key = entry_key(number, offset)?;
+        let entry = pick(&mut self.entries, key)?;
+        (entry.key == key).then_some(&entry.rule)
+    }
+
+    pub(super) fn remember(&mut self, number: u32, offset: u64, rule: Rule<Native>) {
+        if let Some(key) = entry_key(number, offset) {
+            if let Some(entry) = pick(&mut self.entries, key) {
+                *entry = Entry { key, rule };
+            }
+        }
+    }
+}

@@ -1,0 +1,77 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the unwinder counts, which includes why each stack ends.
+
+use super::dwarf::{
+    Error,
+    Stop, //
+};
+use crate::{
+    counter::counters,
+    error::RawReason, //
+};
+
+counters! {
+    /// Work done.
+    enum Work from 0usize;
+    Stacks = "unwind_stacks",
+    Frames = "unwind_frames",
+    TableReads = "unwind_rule_misses",
+    Readaheads = "unwind_readaheads",
+}
+
+counters! {
+    /// Why a stack ends. `Documentation/bpf/build_id/unwinding.rst` explains each.
+    enum End from Work::END;
+    Whole = "unwind_whole",
+    NoRoom = "unwind_stop_no_room",
+    NotResident = "unwind_stop_not_resident",
+    BadTables = "unwind_stop_bad_tables",
+    OverBudget = "unwind_stop_budget",
+    Unreadable = "unwind_stop_unreadable",
+    UnknownRegister = "unwind_stop_unknown_register",
+    NoProgress = "unwind_stop_no_progress",
+    NoFramePointer = "unwind_stop_no_frame_pointer",
+    NotCode = "unwind_stop_not_code",
+    SpecialFile = "unwind_stop_special_file",
+    Changed = "unwind_stop_changed",
+    Busy = "unwind_stop_busy",
+    NoRegisters = "unwind_stop_no_registers",
+    Uprobe = "unwind_stop_uprobe",
+}
+
+impl From<Stop> for End {
+    fn from(stop: Stop) -> Self {
+        match stop {
+            Stop::BadTables => Self::BadTables,
+            Stop::OverBudget => Self::OverBudget,
+            Stop::Unreadable => Self::Unreadable,
+            Stop::UnknownRegister => Self::UnknownRegister,
+            Stop::NoProgress => Self::NoProgress,
+            Stop::NoFramePointer => Self::NoFramePointer,
+        }
+    }
+}
+
+impl From<RawReason> for End {
+    fn from(reason: RawReason) -> Self {
+        match reason {
+            RawReason::NoMm | RawReason::Exec => Self::NoRegisters,
+            RawReason::Unmapped => Self::NotCode,
+            RawReason::SpecialFile => Self::SpecialFile,
+            RawReason::NotResident => Self::NotResident,
+            RawReason::Changed => Self::Changed,
+            // No ID is parsed here, which leaves the locks and the slots.
+            _ => Self::Busy,
+        }
+    }
+}
+
+impl From<Error<RawReason>> for End {
+    fn from(error: Error<RawReason>) -> Self {
+        match error {
+            Error::Stop(stop) => stop.into(),
+            Error::Read(reason) => reason.into(),
+        }
+    }
+}

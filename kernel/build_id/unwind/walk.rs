@@ -1,0 +1,283 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Walks one user stack, which is `current`'s.
+//!
+//! Context: any. Takes what a [`Locator`] takes, and one of this CPU's rule tables.
+
+use super::{
+    content::{
+        self,
+        Content,
+        Reading, //
+    },
+    dwarf::{
+        self,
+        Budget,
+        Memory,
+        Registers,
+        Rule,
+        Step,
+        Tables, //
+    },
+    output::Output,
+    readahead,
+    rules::RuleTable,
+    stats::{
+        End,
+        Work, //
+    },
+    unwinder::Unwinder,
+    Native,
+};
+use crate::{
+    backing::Backing,
+    clock::Tick,
+    error::RawReason,
+    locate::{
+        self,
+        Locator, //
+    },
+    service::Service,
+};
+use kernel::{
+    bindings::{
+        self,
+        unwind_eh_frame_start, //
+    },
+    context::{
+        preempt_disable,
+        PreemptDisabled, //
+    },
+    prelude::current,
+    uaccess::nofault::NoFaultReader,
+};
+
+/// Tables that cannot be read must not cost I/O at every sample.
+const REQUEST_INTERVAL_MS: usize = 100;
+
+/// Stores the address of each frame, and returns why there are no more.
+///
+/// `unreadable` is set to each user address that cannot be read.
+pub(super) fn unwind(
+    service: &'static Service,
+    unwinder: &Unwinder,
+    start: &unwind_eh_frame_start,
+    output: &mut Output<'_>,
+    unreadable: &mut u64,
+) -> Result<(), End> {
+    let task = current!();
+    let mm = locate::own_mm(task)?;
+    let values = start.regs.first_chunk().filter(|_| start.saved);
+    let mut registers = Registers::new(*values.ok_or(End::NoRegisters)?, start.pc);
+    output.push(start.pc).ok_or(End::NoRoom)?;
+    if start.in_uprobe_code {
+        return Err(End::Uprobe);
+    }
+
+    let preempt = preempt_disable();
+    let mut locator = Locator::new(service, &unwinder.unlocks, mm)?;
+    let mut table = unwinder.table(&preempt).ok_or(End::Busy)?;
+    table.begin_stack();
+    let reader = NoFaultReader::new(task, &preempt).ok_or(End::Unreadable)?;
+    let mut memory = UserMemory { reader, unreadable };
+    let mut walk = Walk {
+        service,
+        unwinder,
+        start,
+        locator: &mut locator,
+        table: &mut table,
+        budget: Budget::for_stack(),
+        last_file: (0, None),
+        preempt: &preempt,
+    };
+    walk.run(&mut registers, &mut memory, output)
+}
+
+struct UserMemory<'a> {
+    reader: NoFaultReader<'a>,
+    unreadable: &'a mut u64,
+}
+
+impl Memory for UserMemory<'_> {
+    #[inline]
+    fn read(&mut self, address: u64) -> Option<u64> {
+        let word = self.reader.read_u64(address as usize);
+        if word.is_none() {
+            *self.unreadable = address;
+        }
+        word
+    }
+}
+
+/// Where an instruction is.
+#[derive(Clone, Copy)]
+struct Code {
+    /// A [`Backing::key`].
+    file: usize,
+    offset: u64,
+}
+
+struct Walk<'a, 'l> {
+    service: &'static Service,
+    unwinder: &'a Unwinder,
+    start: &'a unwind_eh_frame_start,
+    locator: &'a mut Locator<'l>,
+    table: &'a mut RuleTable,
+    budget: Budget,
+    /// The key and the number of the last frame's file, which is usually the next one's too.
+    last_file: (usize, Option<u32>),
+    preempt: &'a PreemptDisabled,
+}
+
+impl Walk<'_, '_> {
+    fn run(
+        &mut self,
+        registers: &mut Registers<Native>,
+        memory: &mut UserMemory<'_>,
+        output: &mut Output<'_>,
+    ) -> Result<(), End> {
+        let mut code = self.code_at(registers.lookup_address())?;
+        loop {
+            let step = match self.remembered_rule(code) {
+                Some(rule @ Rule::Compact(_)) => registers.step(rule, memory)?,
+                _ => self.step_slowly(code, registers, memory)?,
+            };
+            if step == Step::Outermost {
+                return Ok(());
+            }
+            let mut pc = registers.pc() & self.start.address_mask;
+            if pc == self.start.uretprobe_trampoline {
+                pc = uretprobe_return(registers)? & self.start.address_mask;
+            }
+            registers.set_pc(pc);
+            // Checked before it is stored: an address that is not code is not a frame.
+            code = self.code_at(registers.lookup_address())?;
+            output.push(pc).ok_or(End::NoRoom)?;
+        }
+    }
+
+    #[inline(always)]
+    fn code_at(&mut self, address: u64) -> Result<Code, End> {
+        let mapping = self.locator.locate(address, None)?;
+        let code = Code {
+            file: mapping.file,
+            offset: address.wrapping_add(mapping.bias),
+        };
+        mapping.executable.then_some(code).ok_or(End::NotCode)
+    }
+
+    #[inline(always)]
+    fn remembered_rule(&mut self, code: Code) -> Option<&Rule<Native>> {
+        if code.file != self.last_file.0 {
+            self.last_file = (code.file, self.table.number(code.file));
+        }
+        self.table.rule(self.last_file.1?, code.offset)
+    }
+
+    /// Steps from a frame whose rule is not remembered, or is not of the common kind.
+    #[inline(never)]
+    fn step_slowly(
+        &mut self,
+        code: Code,
+        registers: &mut Registers<Native>,
+        memory: &mut UserMemory<'_>,
+    ) -> Result<Step, End> {
+        let address = registers.lookup_address();
+        let rule = match self.remembered_rule(code).copied() {
+            _ if code.file == 0 => Rule::NoFde,
+            Some(rule) => rule,
+            None => self.learn_rule(address, code)?,
+        };
+        // A return address minus one is never a function's first instruction.
+        let is_at_entry = self.start.at_function_entry && address == self.start.pc;
+        let step = match rule {
+            Rule::NoFde if registers.pc() == self.start.signal_trampoline => {
+                registers.step_through_signal(memory)
+            }
+            // The breakpoint hides the prologue from the usual look at the code.
+            Rule::NoFde if is_at_entry => registers.step_at_entry(memory),
+            _ => registers.step(&rule, memory),
+        }?;
+        if step != Step::NeedsTables {
+            return Ok(step);
+        }
+        let by_tables = self.read_tables(address, code, |tables, content, budget| {
+            registers.step_by_tables(tables, content, code.offset, budget, memory)
+        });
+        Ok(by_tables?.result)
+    }
+
+    fn learn_rule(&mut self, address: u64, code: Code) -> Result<Rule<Native>, End> {
+        let rule = self.read_tables(address, code, |tables, content, budget| {
+            tables.lookup(content, code.offset, budget)
+        })?;
+        if let (true, Some(number)) = (rule.may_remember, self.last_file.1) {
+            self.table.remember(number, code.offset, rule.result);
+        }
+        Ok(rule.result)
+    }
+
+    /// Lets `read` use the tables of the file at `address`, and makes that file the last one.
+    ///
+    /// Nothing that is remembered keeps a file alive, so this locks its VMA again.
+    fn read_tables<T>(
+        &mut self,
+        address: u64,
+        code: Code,
+        read: impl FnOnce(
+            &mut Tables,
+            &mut Content<'_, '_>,
+            &mut Budget,
+        ) -> Result<T, dwarf::Error<RawReason>>,
+    ) -> Result<Reading<T>, End> {
+        self.unwinder.count(Work::TableReads, 1);
+        self.locator.with_vma(address, |vma, _| {
+            let backing = Backing::of(vma);
+            let offset = address.wrapping_add(locate::bias(vma));
+            if (backing.key(), offset) != (code.file, code.offset) {
+                return Err(End::Changed);
+            }
+            let file = self.table.file(code.file, || content::is_watched(backing));
+            let file = file.ok_or(End::Busy)?;
+            self.last_file = (code.file, Some(file.number));
+
+            let reading = content::read(self.service, backing, file.watched(), |content| {
+                let tables = match &mut file.tables {
+                    Some(tables) => tables,
+                    none => none.insert(Tables::find::<Native, _>(content, &mut self.budget)?),
+                };
+                read(tables, content, &mut self.budget)
+            });
+            if !reading.as_ref().is_ok_and(|reading| reading.may_remember) {
+                file.tables = None;
+            }
+            let Reading {
+                result,
+                may_remember,
+            } = reading?;
+            if let Err(dwarf::Error::Read(RawReason::NotResident)) = result {
+                let now = Tick::now();
+                let is_recent = |then| now.is_within::<REQUEST_INTERVAL_MS>(then);
+                if self.start.will_wait || !file.requested.is_some_and(is_recent) {
+                    file.requested = Some(now);
+                    readahead::request(address, self.preempt);
+                }
+            }
+            Ok(Reading {
+                result: result?,
+                may_remember,
+            })
+        })?
+    }
+}
+
+/// Returns the address that a uretprobe took from the frame that was just left.
+#[cold]
+fn uretprobe_return(registers: &Registers<Native>) -> Result<u64, End> {
+    let (sp, exact) = (registers.sp(), registers.knows_sp());
+    // SAFETY: An FFI call with no requirements.
+    match unsafe { bindings::unwind_eh_frame_uretprobe_return(sp, exact) } {
+        0 => Err(End::Uprobe),
+        address => Ok(address),
+    }
+}
