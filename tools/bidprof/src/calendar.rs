@@ -60,6 +60,11 @@ pub fn parse_iso(text: &str) -> Option<u64> {
     time_of(time, zone)?.checked_add(fraction.as_nanos().try_into().ok()?)
 }
 
+/// Such as `Sat, 31 Jan 2026 08:30:00 GMT`.
+pub fn parse_http(text: &str) -> Option<u64> {
+    time_of(fields(text, c"%a, %d %b %Y %H:%M:%S GMT")?.0, Some(0))
+}
+
 /// Such as `2026-01-31T08:30:00Z`.
 pub fn format_iso(time: u64) -> String {
     let (seconds, mut fields) = ((time / SECOND) as libc::time_t, blank());

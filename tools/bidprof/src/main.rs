@@ -5,15 +5,18 @@
 mod calendar;
 mod capture;
 mod cli;
+mod endpoint;
 mod files;
 mod id;
 mod manual;
 mod objects;
 mod output;
+mod pack;
 mod private;
 mod process;
 mod procfs;
 mod profile;
+mod push;
 mod record;
 mod report;
 mod sudo;
@@ -34,6 +37,8 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Record(options) => return record::run(&options),
         Command::Id(options) => return id::run(&options),
         Command::Report(options) => report::run(&options)?,
+        Command::Pack(options) => pack::run(&options)?,
+        Command::Push(options) => return push::run(&options),
         Command::Header => page.extend(include_bytes!("../include/bidprof.h")),
         Command::Man => manual::write(&mut page)?,
         Command::Completions { shell } => {

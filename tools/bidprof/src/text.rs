@@ -32,6 +32,11 @@ pub fn printable(bytes: &[u8]) -> String {
     text
 }
 
+/// A string for JSON or for curl's settings, from text that has no control characters.
+pub fn quoted(text: &str) -> String {
+    format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
+}
+
 pub fn path(path: &Path) -> String {
     printable(path.as_os_str().as_bytes())
 }

@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod model;
+mod pack;
 mod reader;
 mod records;
 pub mod wire;
@@ -14,6 +15,7 @@ pub use model::{
     BuildId, Digest, Ending, Fingerprint, Frame, Identity, Info, Object, ObjectKind, Progress,
     Recording, Sample, Segment, Source, SourceKind, Stack, StackEnd, Task, Unit,
 };
+pub use pack::copy_with_names;
 pub use reader::{ReadError, Reader, read};
 pub use writer::Writer;
 
@@ -52,7 +54,8 @@ mod tag {
     pub const IDENTITY: u64 = 14;
     pub const NAME: u64 = 15;
     pub const WARNING: u64 = 16;
-    pub const LAST: u64 = WARNING;
+    pub const PACKED_NAMES: u64 = 17;
+    pub const LAST: u64 = PACKED_NAMES;
 }
 
 mod frame_flag {

@@ -269,6 +269,8 @@ pub struct Recording {
     pub weight: u64,
     /// What the recorder warned of, for people to read.
     pub warnings: Vec<Vec<u8>>,
+    /// What [`copy_with_names`](crate::copy_with_names) added, or empty.
+    pub packed_names: Vec<u8>,
     pub progress: Progress,
     pub ending: Ending,
     pub stack_frames: Vec<u32>,

@@ -9,7 +9,7 @@ use crate::model::{Ending, Recording, Sample};
 use crate::records::Decoder;
 use crate::{MAGIC, MAX_BLOCK, MAX_TABLE_BYTES, VERSION};
 
-const HEADER_LENGTH: usize = 12;
+pub(crate) const HEADER_LENGTH: usize = 12;
 const BLOCK_HEADER_LENGTH: usize = 8;
 
 #[derive(Debug)]

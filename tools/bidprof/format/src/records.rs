@@ -96,6 +96,11 @@ impl Decoder {
             tag::SAMPLES => self.timed_samples(fields)?,
             tag::PROGRESS => recording.progress = progress(fields)?,
             tag::END => recording.ending = Ending::Complete,
+            tag::PACKED_NAMES => {
+                let part = fields.bytes()?;
+                room.reserve(&mut recording.packed_names, part.len())?;
+                recording.packed_names.extend_from_slice(part);
+            }
             _ if is_first_version => {}
             tag::LABEL => {
                 let label = (room.text(fields)?, room.text(fields)?);

@@ -4,6 +4,7 @@
 
 mod record;
 mod report;
+mod sharing;
 
 use std::path::PathBuf;
 
@@ -11,6 +12,7 @@ use clap::{Args, Parser, Subcommand, value_parser};
 
 pub use record::Record;
 pub use report::{Format, Report, Slice, Symbols, Table};
+pub use sharing::{Pack, Push};
 
 /// A profiler that records by build ID and symbolizes later, anywhere
 ///
@@ -27,8 +29,12 @@ pub struct Cli {
 pub enum Command {
     /// Sample a command, a process or the whole system (needs root)
     Record(Record),
-    /// Name the frames of a recording, and print or draw it
+    /// Name the frames of recordings, and print, draw or export them
     Report(Report),
+    /// Put the names of its frames into a recording, for another machine
+    Pack(Pack),
+    /// Send the recordings in a folder to an OpenTelemetry server
+    Push(Push),
     /// Print build IDs
     Id(Id),
     /// Print bidprof.h, which objects for `record --bpf` include

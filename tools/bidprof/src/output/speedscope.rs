@@ -7,11 +7,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 
 use crate::profile::{Event, Profile, Unit};
-
-/// Names have no control characters.
-fn quote(text: &str) -> String {
-    format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
-}
+use crate::text::quoted;
 
 fn list(out: &mut impl Write, items: impl IntoIterator<Item = impl Display>) -> io::Result<()> {
     out.write_all(b"[")?;
@@ -84,7 +80,7 @@ fn write_thread(
     write!(
         out,
         r#"{{"type":"sampled","name":{},"unit":"{}","startValue":0,"endValue":{},"weights":"#,
-        quote(&name),
+        quoted(&name),
         if profile.unit == Unit::Hits {
             "none"
         } else {
@@ -128,14 +124,14 @@ pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
         out,
         r#"{{"$schema":"https://www.speedscope.app/file-format-schema.json","exporter":"bidprof@{}","name":{},"activeProfileIndex":0,"shared":{{"frames":"#,
         env!("CARGO_PKG_VERSION"),
-        quote(&profile.about.subject),
+        quoted(&profile.about.subject),
     )?;
     let frame = |function| {
         let (name, binary) = (
             &profile.functions[function].name,
             profile.binary_of(function),
         );
-        format!(r#"{{"name":{},"file":{}}}"#, quote(name), quote(&binary))
+        format!(r#"{{"name":{},"file":{}}}"#, quoted(name), quoted(&binary))
     };
     list(out, (0..profile.functions.len() as u32).map(frame))?;
     out.write_all(br#"},"profiles":["#)?;

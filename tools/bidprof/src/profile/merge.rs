@@ -17,6 +17,7 @@ use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 
 use super::filter::{Filter, Misses};
+use super::packed::{Packed, unpack};
 use super::table::Table;
 use super::{Amount, Event, Origin, Owner, Profile, Stack, Unit};
 use crate::symbolize::Locator;
@@ -76,6 +77,8 @@ pub struct Merger<'a> {
     first: Option<(String, Unit, u64)>,
     objects: HashMap<ObjectKey, u32>,
     page_sizes: Vec<u64>,
+    /// By frame.
+    packed: HashMap<u32, Packed>,
     stacks: HashTable<u32>,
     state: RandomState,
 }
@@ -124,6 +127,7 @@ impl<'a> Merger<'a> {
             first: None,
             objects: HashMap::default(),
             page_sizes: Vec::new(),
+            packed: HashMap::default(),
             stacks: HashTable::new(),
             state: RandomState::default(),
         }
@@ -152,7 +156,8 @@ impl<'a> Merger<'a> {
         Ok(())
     }
 
-    pub fn add(&mut self, name: &str, input: impl Read) -> Result<()> {
+    /// Returns, for each of the recording's frames that is used, the profile's frame.
+    pub fn add(&mut self, name: &str, input: impl Read) -> Result<Vec<Option<u32>>> {
         let unreadable = || format!("cannot read {name}");
         let mut reader = Reader::new(input).with_context(unreadable)?;
         let needs_more =
@@ -170,13 +175,34 @@ impl<'a> Merger<'a> {
         let mut recording = reader.finish().with_context(unreadable)?;
         self.check_unit(name, &recording)?;
         self.describe(name, &recording)?;
+        let mut frames = vec![None; recording.frames.len()];
         let stacks = self
-            .add_stacks(&mut recording, &sums)
+            .add_stacks(&mut recording, &sums, &mut frames)
             .with_context(unreadable)?;
         for event in &mut self.profile.events[first_event..] {
             event.stack = stacks[event.stack as usize];
         }
-        Ok(())
+        self.add_packed_names(name, &recording.packed_names, &frames);
+        Ok(frames)
+    }
+
+    fn add_packed_names(&mut self, name: &str, names: &[u8], frames: &[Option<u32>]) {
+        let keep = |frame: u32, packed: Packed| {
+            if let Some(frame) = frames[frame as usize] {
+                if self
+                    .packed
+                    .get(&frame)
+                    .is_none_or(|known| known.gap.is_some())
+                {
+                    self.packed.insert(frame, packed);
+                }
+            }
+        };
+        if !names.is_empty() && unpack(names, frames.len(), keep).is_none() {
+            self.profile.about.warnings.add(format!(
+                "the names that were packed into {name} are damaged"
+            ));
+        }
     }
 
     fn window(&mut self, recording: &Recording) -> Result<Range<u64>> {
@@ -389,6 +415,7 @@ impl<'a> Merger<'a> {
         &mut self,
         recording: &mut Recording,
         sums: &Sums,
+        frames: &mut [Option<u32>],
     ) -> Result<Vec<u32>, ReadError> {
         // The recording's frames are renumbered where they are, and those of new stacks move up
         // over the rest. So a single large recording takes its memory only once.
@@ -411,7 +438,6 @@ impl<'a> Merger<'a> {
         pairs.sort_unstable();
         let (mut pairs, mut of_pair) = (pairs.into_iter().peekable(), vec![0; sums.pairs.len()]);
         let mut objects = vec![None; recording.objects.len()];
-        let mut frames = vec![None; recording.frames.len()];
         let mut owners = HashMap::default();
         let origin = self.add_origin(recording);
         let mut shares = Vec::new();
@@ -490,9 +516,10 @@ impl<'a> Merger<'a> {
         let Self {
             mut profile,
             page_sizes,
+            packed,
             ..
         } = self;
-        profile.name_frames(&page_sizes, locator)?;
+        profile.name_frames(&page_sizes, packed, locator)?;
         Ok(profile)
     }
 }

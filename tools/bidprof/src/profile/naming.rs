@@ -6,6 +6,7 @@ use anyhow::Result;
 use bidprof_format::{Frame, Identity, Object, ObjectKind};
 use foldhash::HashMap;
 
+use super::packed::Packed;
 use super::{Function, Line, Location, Profile, short_name};
 use crate::symbolize::{Gap, Locator, Name, Symbol, name_offsets};
 
@@ -47,7 +48,12 @@ fn programs(objects: &[Object]) -> Vec<u32> {
 
 impl Profile {
     /// Takes one object at a time, so that only one's debug data is in memory.
-    pub(super) fn name_frames(&mut self, page_sizes: &[u64], locator: &Locator) -> Result<()> {
+    pub(super) fn name_frames(
+        &mut self,
+        page_sizes: &[u64],
+        mut packed: HashMap<u32, Packed>,
+        locator: &Locator,
+    ) -> Result<()> {
         let programs = programs(&self.objects);
         let mut unnamed = vec![Vec::new(); self.objects.len()];
         self.locations = vec![Location::default(); self.frames.len()];
@@ -56,9 +62,19 @@ impl Profile {
             match symbol {
                 Some(name) => {
                     let symbol = Symbol::named(self.strings[name].clone());
-                    self.set_name(index, programs[object as usize], Name::Known(vec![symbol]));
+                    self.set_lines(index, programs[object as usize], vec![symbol], None);
                 }
-                None => unnamed[object as usize].push(index),
+                None => match packed.get(&index) {
+                    Some(known) if known.symbols.iter().any(|it| !it.file.is_empty()) => {
+                        self.set_lines(
+                            index,
+                            programs[object as usize],
+                            known.symbols.clone(),
+                            None,
+                        );
+                    }
+                    _ => unnamed[object as usize].push(index),
+                },
             }
         }
 
@@ -85,23 +101,40 @@ impl Profile {
                     .add(format!("for {binary}, cannot use {problem}"));
             }
             for (frame, name) in frames.into_iter().zip(names) {
-                self.set_name(frame, programs[index], name);
+                let (symbols, gap) = self.settle(frame, name, packed.remove(&frame));
+                self.set_lines(frame, programs[index], symbols, gap);
             }
         }
         Ok(())
     }
 
-    fn set_name(&mut self, frame: u32, object: u32, name: Name) {
-        let (symbols, gap) = match name {
-            Name::Known(symbols) => (symbols, None),
-            Name::Missing(gap, start) => {
+    /// Files on this machine only add to what was packed.
+    fn settle(
+        &self,
+        frame: u32,
+        found: Name,
+        packed: Option<Packed>,
+    ) -> (Vec<Symbol>, Option<Gap>) {
+        let function = |symbols: &[Symbol]| symbols.last().map(|it| it.name.clone());
+        match (found, packed) {
+            (Name::Known(found), Some(Packed { symbols, gap: None }))
+                if function(&found) != function(&symbols) =>
+            {
+                (symbols, None)
+            }
+            (Name::Known(found), _) => (found, None),
+            (Name::Missing(..), Some(Packed { symbols, gap })) => (symbols, gap),
+            (Name::Missing(gap, start), None) => {
                 let offset = start.unwrap_or(self.frames[frame].offset);
                 (
                     vec![Symbol::named(placeholder(self.object_of(frame), offset))],
                     Some(gap),
                 )
             }
-        };
+        }
+    }
+
+    fn set_lines(&mut self, frame: u32, object: u32, symbols: Vec<Symbol>, gap: Option<Gap>) {
         let line = |Symbol { name, file, line }| Line {
             function: self.functions.add(Function { name, object }),
             file: self.strings.add(file),
