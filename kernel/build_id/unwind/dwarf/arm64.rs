@@ -201,8 +201,8 @@ impl Code {
             (true, true) => Effect::Loads(first, second, slot),
             (true, false) if matches!(second, Some(FP | LR)) => return None,
             (true, false) => written(first),
-            (false, true) if first == FP => Effect::StoresFp(slot),
-            (false, _) => Effect::None,
+            (false, true) => Effect::Stores(first, second, slot),
+            (false, false) => Effect::None,
         };
         Some((effect, if on_stack && mode & 1 != 0 { offset } else { 0 }))
     }

@@ -33,9 +33,9 @@ pub(super) enum Effect {
     None,
     /// Writes a register other than sp, in a way that may restore the caller's value.
     Writes(u8),
-    /// Loads one or two registers from consecutive stack slots.
+    /// One or two registers, from or to consecutive stack slots.
     Loads(u8, Option<u8>, i32),
-    StoresFp(i32),
+    Stores(u8, Option<u8>, i32),
     /// Points the frame pointer at the stack.
     SetsFp(i32),
     Branch(i32),
@@ -84,6 +84,7 @@ struct Path {
     /// Relative to the present sp, like every offset here.
     sp: i32,
     fp_stored_at: Option<i32>,
+    has_stored_link: bool,
     exit: Exit,
 }
 
@@ -139,7 +140,13 @@ impl Path {
                     self.load::<A>(second, slot.checked_add(WORD)?);
                 }
             }
-            Effect::StoresFp(offset) => self.fp_stored_at = Some(self.sp.checked_add(offset)?),
+            Effect::Stores(first, second, offset) => {
+                if first == A::FP {
+                    self.fp_stored_at = Some(self.sp.checked_add(offset)?);
+                }
+                self.has_stored_link |=
+                    first == A::RETURN_COLUMN || second == Some(A::RETURN_COLUMN);
+            }
             Effect::SetsFp(offset) => return self.set_up_frame::<A>(self.sp.checked_add(offset)?),
             Effect::Branch(distance) if distance > 0 => {
                 *other = Some(Self {
@@ -169,8 +176,7 @@ impl Path {
         if register == A::FP {
             self.exit.frame_pointer = (self.fp_stored_at != Some(slot)).then_some(slot);
         } else if register == A::RETURN_COLUMN {
-            let stored = slot < 0 || self.fp_stored_at.is_some();
-            self.exit.return_address = (!stored).then_some(slot);
+            self.exit.return_address = (!self.has_stored_link).then_some(slot);
         } else if slot >= 0 {
             self.exit.lost |= bit(register);
         }

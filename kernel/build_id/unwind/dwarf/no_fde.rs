@@ -114,12 +114,18 @@ impl<A: Arch> Registers<A> {
     }
 
     fn step_by_frame_pointer(&mut self, memory: &mut impl Memory) -> Result<Step, Stop> {
-        let record = self.value(A::FP, memory)?;
+        let mut record = self.value(A::FP, memory)?;
         if record == 0 && self.arrival == Arrival::ByFrameRecord {
             return Ok(Step::Outermost);
         }
         if record == 0 || record % WORD as u64 != 0 {
             return Err(Stop::NoFramePointer);
+        }
+        let mut next = memory.read(record).ok_or(Stop::NoFramePointer)?;
+        // Go's entry from C pushes the frame pointer twice. Only the outer copy starts a record.
+        if next == slot_address(record, 1) {
+            record = next;
+            next = memory.read(record).ok_or(Stop::NoFramePointer)?;
         }
         let pc = memory.read(slot_address(record, 1));
         let pc = pc.filter(|&pc| pc != 0).ok_or(Stop::NoFramePointer)?;
@@ -127,15 +133,15 @@ impl<A: Arch> Registers<A> {
         // On arm64, Go keeps the first word of the record just below sp.
         let slack = if A::HAS_LINK_REGISTER { WORD } else { 0 };
         if displaced(record, slack) < self.sp() {
-            let next = memory.read(record).ok_or(Stop::NoFramePointer)?;
             if next.wrapping_sub(sp) > NEXT_RECORD_MAX {
                 return Err(Stop::NoFramePointer);
             }
             self.change_stack(sp, pc, memory)?;
         }
         // Nothing says where the function saved the others.
-        self.forget(u32::MAX);
-        self.note_saved(A::FP, record);
+        self.saved = 0;
+        self.lost = !bit(A::FP);
+        self.store(A::FP, next);
         Ok(self.arrive(Arrival::ByFrameRecord, pc, sp))
     }
 }

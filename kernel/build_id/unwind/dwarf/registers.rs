@@ -149,8 +149,12 @@ impl<A: Arch> Registers<A> {
             false => memory.read(anchor).ok_or(Stop::Unreadable)?,
         };
         self.check_progress(cfa, pc, has(RETURN_IN_REGISTER), memory)?;
+        let mut is_restored = false;
         if has(SLOTS_FROM_FP) {
-            anchor = slot_address(self.value(A::FP, memory)?, 1);
+            let fp = self.value(A::FP, memory)?;
+            anchor = slot_address(fp, 1);
+            // gcc leaves these columns in force after the epilogue has popped the frame pointer.
+            is_restored = !has(INDIRECT) && !(self.sp()..cfa).contains(&fp);
         }
         if has(RETURN_IN_REGISTER) {
             self.forget(bit(rule.operand));
@@ -158,7 +162,9 @@ impl<A: Arch> Registers<A> {
         if has(LOSES_SCRATCH) {
             self.forget(!Compact::<A>::preserved());
         }
-        self.note_slots(&rule.slots, anchor);
+        if !is_restored {
+            self.note_slots(&rule.slots, anchor);
+        }
         Ok(self.arrive(Arrival::Returned, pc, cfa))
     }
 

@@ -205,8 +205,7 @@ impl<M: Memory> Decoder<'_, M> {
             0xb8..=0xbf => self.skip(self.immediate_size),
             // `nop`, sign extensions and string instructions.
             0x90 | 0x98 | 0x99 | 0xa4..=0xa7 | 0xaa..=0xaf | 0xfc | 0xfd => self.skip(0),
-            0x50..=0x57 if named == RBP => self.push(0).map(|_| Effect::StoresFp(-WORD)),
-            0x50..=0x57 => self.push(0),
+            0x50..=0x57 => self.push(0).map(|_| Effect::Stores(named, None, -WORD)),
             0x68 => self.push(4),
             0x6a => self.push(1),
             0x58..=0x5f if named != RSP => {

@@ -188,6 +188,26 @@ fn a_frame_pointer_of_zero_is_the_end_only_at_startup() {
 }
 
 #[test]
+fn gos_entry_from_c_has_one_frame() {
+    let mut process = Process::new::<X86_64>(b"\xcc");
+    process.words(SP, &[SP + 8, RECORD, CALLER]);
+    assert_eq!(process.walk(start::<X86_64>(TEXT, SP, SP)), whole());
+}
+
+#[test]
+fn a_realigned_frame_that_has_popped_rbp_keeps_it() {
+    let mut process = Process::new::<X86_64>(b"\xcc");
+    process.words(SP, &[CALLER]);
+    let mut registers = start::<X86_64>(TEXT, SP, RECORD);
+    // rbp is said to be saved where it points.
+    let step = process.step(&mut registers, rule_of(b"\x10\x06\x02\x76\0"));
+    assert_eq!(
+        (step, process.walk(registers).0),
+        (Ok(Step::Caller), vec![OUTER])
+    );
+}
+
+#[test]
 fn a_known_entry_needs_no_code() {
     let mut process = Process::new::<X86_64>(b"\xcc");
     process.words(SP, &[CALLER]);

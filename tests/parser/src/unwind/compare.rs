@@ -241,12 +241,19 @@ impl<'a> Comparison<'a> {
         }
         let holds_pc =
             |number| number == pc || oracle.row.register(pc) == RegisterRule::Register(number);
+        // With a frame pointer outside the frame, the unwinder takes gcc's columns to be stale.
+        let is_popped = |column| {
+            matches!(oracle.row.register(column), RegisterRule::Expression(_))
+                && matches!(rule, Rule::Compact(_))
+                && !(SP..registers.sp()).contains(&register::<A>(A::FP))
+        };
         for number in 0..register_count::<A>() {
             let column = Register(number.into());
             let is_optional = !A::PRESERVED.contains(&number) && rule != Rule::Slow;
             match (registers.value(number, memory).ok(), in_caller(column)) {
                 (got, want) if got == want => {}
                 (None, _) if is_optional || may_be_undefined(column) || holds_pc(column) => {}
+                (got, _) if is_popped(column) && got == Some(register::<A>(number)) => {}
                 // The next step refuses the link register of a frame that made a call.
                 _ if column == pc => {}
                 (got, want) => return Err(format!("register {number}: {got:x?}, not {want:x?}")),
