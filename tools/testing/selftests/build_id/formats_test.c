@@ -34,6 +34,7 @@ static const struct good_file {
 	{ "odd-header-across-pages", "a note header across a page boundary", 20 },
 	{ "odd-id-across-pages", "an ID across a page boundary", 20 },
 	{ "odd-vendor", "an ID after another vendor's note of type 3", 20 },
+	{ "odd-after-long", "an ID after one that is too long", 20 },
 	{ "odd-many-notes", "an ID after 200 other notes", 20 },
 };
 
