@@ -26,7 +26,7 @@
 
 static const char *const action_names[NR_ACTIONS] = {
 	"maps", "unmaps", "splits", "merges", "moves", "anonymous overlays", "evictions",
-	"forks", "execs", "exits",
+	"window changes", "rests", "forks", "execs", "exits",
 };
 
 static struct counters *counters;
@@ -183,6 +183,11 @@ static void no_file_is_held(void)
 		WAIT_FOR(stat_growth("cache_entries") <= 0);
 }
 
+static void answers_were_remembered(void)
+{
+	expect_some_growth("frames_remembered");
+}
+
 static void check_afterwards(void (*check)(void), const char *name)
 {
 	pid_t child = spawn();
@@ -214,7 +219,7 @@ int main(int argc, char **argv)
 	set_knobs(false, false);
 	stats_mark();
 	set_knobs(true, true);
-	ksft_set_plan(7);
+	ksft_set_plan(8);
 
 	sampler_start();
 	run_for(seconds);
@@ -227,6 +232,7 @@ int main(int argc, char **argv)
 	ksft_test_result(total.valid && !total.wrong, "no frame is wrong\n");
 	ksft_test_result(every_source_resolved(), "every source gave valid frames\n");
 	ksft_test_result(active, "every kind of change took place\n");
+	check_afterwards(answers_were_remembered, "some frames came from earlier stacks");
 	check_afterwards(wait_for_idle_slots, "no slot is left busy");
 	check_afterwards(no_mm_is_left, "no reference to an mm is left");
 	check_afterwards(no_page_is_held, "no reference to a page is left");

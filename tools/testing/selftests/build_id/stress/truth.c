@@ -91,6 +91,17 @@ static bool is_right_in_arena(const struct sample *sample, int colour, uint64_t 
 	return false;
 }
 
+static bool is_right_in_window(int colour, uint64_t ip, const struct bpf_stack_build_id *frame)
+{
+	const uint64_t view = ip % PAGE - VIEW_MARK;
+
+	/* Only a junk frame pointer leads to an address without a mark. */
+	if (view >= VIEWS)
+		return true;
+	return frame->offset == VIEW_OFFSET(view) + ip % PAGE &&
+	       has_id(frame, id_from_seed(slot_seed(colour, VIEW_SLOT(view), 0)));
+}
+
 static bool is_right_in_program(const struct program *program, uint64_t ip,
 				const struct bpf_stack_build_id *frame)
 {
@@ -121,6 +132,8 @@ static bool is_right(const struct sample *sample, unsigned int i)
 		colour = sample->colour_before_exec;
 	if (ip - ARENA < LANES * LANE_SIZE)
 		return is_right_in_arena(sample, colour, ip, frame);
+	if (ip - WINDOWS < THREADS * PAGE)
+		return is_right_in_window(colour, ip, frame);
 	if (has_id(frame, vdso_id)) {
 		/* If no worker has said yet where it is, the first will check this guess. */
 		__sync_val_compare_and_swap(&counters->vdso, 0, ip - frame->offset);

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
  * A process to be sampled. Its stack points all over the arena while its threads
- * change what is mapped there. Then it execs the next colour, or exits.
+ * change what is mapped there, with rests in which answers can be remembered.
+ * Then it execs the next colour, or exits.
  */
 #include <fcntl.h>
 #include <signal.h>
@@ -16,10 +17,16 @@
 
 #define ACTIONS_PER_LIFE 150
 #define ACTIONS_PER_CHILD 8
+#define ROUNDS_PER_REST 4
 
 static struct counters *counters;
-static struct chain chain;
+static struct chain common_frames;
+static bool resting;
 static char *paths[SLOTS];
+
+/* Its first frame is in the window. */
+static __thread struct chain chain;
+static __thread long window;
 
 static void count(enum action action, long result)
 {
@@ -51,6 +58,17 @@ static void evict_slot(int slot)
 	close(fd);
 }
 
+static void change_view(int view)
+{
+	int fd = TRY(open(paths[VIEW_SLOT(view)], O_RDONLY | O_CLOEXEC));
+
+	chain.frames[0].address = 0;
+	count(VIEW, TRY(chain_syscall(&chain, SYS_mmap, window, PAGE, PROT_READ | PROT_EXEC,
+				      MAP_PRIVATE | MAP_FIXED, fd, VIEW_OFFSET(view))));
+	chain.frames[0].address = window + VIEW_MARK + view;
+	close(fd);
+}
+
 static void change_mapping(unsigned int *seed)
 {
 	const int lane = rand_r(seed) % LANES, slot = rand_r(seed) % SLOTS;
@@ -59,7 +77,7 @@ static void change_mapping(unsigned int *seed)
 	const long whole = slot_address(lane, slot), part = whole + first * PAGE;
 	const long other_lane = slot_address(!lane, slot) + first * PAGE;
 
-	switch (rand_r(seed) % 11) {
+	switch (rand_r(seed) % 13) {
 	case 0:
 		count(UNMAP, chain_syscall(&chain, SYS_munmap, part, size));
 		break;
@@ -79,6 +97,9 @@ static void change_mapping(unsigned int *seed)
 	case 6:
 		evict_slot(slot);
 		break;
+	case 7 ... 8:
+		change_view(rand_r(seed) % VIEWS);
+		break;
 	default:
 		map_slot(lane, slot);
 	}
@@ -96,13 +117,36 @@ static void be_sampled(void)
 		chain_spin(&chain, &at_once);
 }
 
+static void rest(unsigned int *seed)
+{
+	STORE(resting, true);
+	for (int i = 0; i < ROUNDS_PER_REST; i++) {
+		be_sampled();
+		/* One change and no other, between two stacks. */
+		if (rand_r(seed) % 2)
+			change_view(rand_r(seed) % VIEWS);
+	}
+	STORE(resting, false);
+	count(REST, 0);
+}
+
+static void start_chain(int thread)
+{
+	window = WINDOWS + thread * PAGE;
+	chain_push(&chain, NULL);
+	for (unsigned int i = 0; i < common_frames.length; i++)
+		chain_push(&chain, (void *)common_frames.frames[i].address);
+}
+
 static void *run_second_thread(void *argument)
 {
 	unsigned int seed = (uintptr_t)argument;
 
+	start_chain(1);
 	for (;;) {
 		be_sampled();
-		change_mapping(&seed);
+		if (!LOAD(resting))
+			change_mapping(&seed);
 	}
 }
 
@@ -135,11 +179,12 @@ static void set_up(unsigned int *seed)
 	for (int slot = 0; slot < SLOTS; slot++) {
 		paths[slot] = slot_path(COLOUR, slot);
 		for (int lane = 0; lane < LANES; lane++)
-			chain_push(&chain,
+			chain_push(&common_frames,
 				   (char *)slot_address(lane, slot) + rand_r(seed) % SLOT_SIZE);
 	}
-	chain_push(&chain, (char *)vdso + 0x100);
-	chain_push(&chain, set_up);
+	chain_push(&common_frames, (char *)vdso + 0x100);
+	chain_push(&common_frames, set_up);
+	start_chain(0);
 	for (int slot = 0; slot < SLOTS; slot++)
 		map_slot(0, slot);
 }
@@ -156,6 +201,8 @@ int main(int argc, char **argv)
 		change_mapping(&seed);
 		if (rand_r(&seed) % 64 == 0)
 			fork_child(&seed);
+		if (rand_r(&seed) % 32 == 0)
+			rest(&seed);
 	}
 
 	if (!LOAD(counters->stop) && rand_r(&seed) % 4) {
