@@ -150,9 +150,10 @@ static void each_vma_once(const void *argument)
 	for (unsigned int i = 0; i < STACK_MAP_FRAMES - 1; i++)
 		chain_push(&chain, maps[i * 5 % files] + i);
 	for (int sleepable = 0; sleepable < 2; sleepable++) {
-		const struct stack *stack =
-			capture_chain(&chain, HOW(sleepable ? IN_SLEEPABLE : IN_SYSCALL));
+		const struct stack *stack;
 
+		change_address_space();
+		stack = capture_chain(&chain, HOW(sleepable ? IN_SLEEPABLE : IN_SYSCALL));
 		for (unsigned int i = 0; i < chain.length; i++)
 			expect_valid(stack, i, id_from_seed(i * 5 % files), PAGE + i);
 		expect_growth("vmas", files);

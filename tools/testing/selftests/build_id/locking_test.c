@@ -21,9 +21,13 @@ static void change_mappings(char *map)
 static void two_lookups(const void *argument)
 {
 	const struct how *how = argument;
-	char *map = image_map_new("file", 1);
-	const struct stack *stack = capture_address(map, *how);
+	const struct stack *stack;
+	char *map;
 
+	/* A memfd is not remembered, so the second lookup needs a lock too. */
+	image_create("file", 1);
+	map = map_fd(memfd_copy("file"), PAGE, PAGE);
+	stack = capture_address(map, *how);
 	if (lock_is_forbidden(how->context)) {
 		expect_raw(stack, 0);
 		expect_raw(stack->second, 0);
@@ -32,6 +36,7 @@ static void two_lookups(const void *argument)
 	} else if (knobs_on) {
 		expect_valid(stack, 0, id_from_seed(1), PAGE);
 		expect_valid(stack->second, 0, id_from_seed(1), PAGE);
+		expect_growth("frames_vma_lock", 2);
 		expect_growth("deferred_*", 0);
 	} else {
 		expect_valid(stack, 0, id_from_seed(1), PAGE);

@@ -45,6 +45,9 @@ static void measure(const char *row, const struct scene *scene, enum storage sto
 		expect_growth("frames_mmap_lock", repeats * frames);
 	else if (!cached || condition->history == AFTER_MMAP)
 		expect_growth("frames_vma_lock", repeats * frames);
+	else if (has_stats())
+		/* The first round has nothing to remember, and answers may expire in another. */
+		CHECK(stat_growth("frames_remembered") >= (repeats - 2) * frames);
 }
 
 static void measure_shape(const struct shape *shape, enum storage storage, unsigned int mappings,
