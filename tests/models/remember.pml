@@ -3,10 +3,12 @@
  * Answers that a CPU remembers from one stack to the next.
  *
  * One address of one file is looked up by a task, and by an NMI that interrupts
- * it. Meanwhile other CPUs change the mapping, fill the cache, write to the file
- * and empty the cache. Between two stacks, a new mm may take the old one's place.
+ * it. Meanwhile other CPUs change the mapping, fill the cache, write to the file,
+ * empty the cache and fail a writeback. Between two stacks, a new mm may take
+ * the old one's place.
  *
- * The code is in kernel/build_id/locate/ and cache/.
+ * The code is in kernel/build_id/mapping.rs, locate.rs and cache/, and in
+ * rust/kernel/sync/rcu_table.rs.
  *
  * Checked:
  *   old_mapping  a frame has a mapping that was gone before its lookup began
@@ -38,6 +40,9 @@
 #define STEP_SYSCTL_RAISES		11
 #define STEP_RAISE_AFTER_REMOVAL	12
 #define STEP_RAISE_BEFORE_UNLOCK	13
+#define STEP_CHECK_DIVERGED		14
+#define STEP_FAILURE_RAISES		15
+#define STEP_DIVERGED_FIRST		16
 
 #include "removal.h"
 
@@ -50,7 +55,7 @@ byte mapping = 1, content = 1;
 byte serial, sequence, clock;
 
 byte entry = 1, generation, writers;
-bool table_locked;
+bool table_locked, diverged;
 
 typedef Memory {
 	byte of_serial, of_sequence, of_clock, of_generation;
@@ -61,6 +66,7 @@ bool in_nmi;
 
 bool old_mapping, old_content;
 
+#define HIT (entry != NONE && !(diverged && kept(STEP_CHECK_DIVERGED)))
 #define SAME(step, a, b) (a == b || !kept(step))
 
 inline look_up(memory)
@@ -94,8 +100,8 @@ inline look_up(memory)
 		got_mapping = mapping
 	}
 		d_step {
-			lasts = entry != NONE || !kept(STEP_FORGET_PARSED);
-			got_content = (entry != NONE -> entry : content)
+			lasts = HIT || !kept(STEP_FORGET_PARSED);
+			got_content = (HIT -> entry : content)
 		}
 		d_step {
 			/* A number that is read again later is as good as not read first. */
@@ -197,6 +203,15 @@ proctype sysctl()
 	remove_entry(STEP_SYSCTL_RAISES)
 }
 
+/* An interrupt cannot remove the entry. Evicting the page then changes the content. */
+proctype failed_writeback()
+{
+	diverged = kept(STEP_DIVERGED_FIRST);
+	generation = generation + kept(STEP_FAILURE_RAISES);
+	diverged = true;
+	content++
+}
+
 init {
 	atomic {
 		choose_removal();
@@ -204,6 +219,7 @@ init {
 		run nmi();
 		if
 		:: run mapper()
+		:: run filler(); run failed_writeback()
 		:: run filler(); run writer(); run sysctl()
 		fi
 	}

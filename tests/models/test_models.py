@@ -69,6 +69,9 @@ FAULTS = {
         "SYSCTL_RAISES": "old_content",
         "RAISE_AFTER_REMOVAL": "old_content",
         "RAISE_BEFORE_UNLOCK": "old_content",
+        "CHECK_DIVERGED": "old_content",
+        "FAILURE_RAISES": "old_content",
+        "DIVERGED_FIRST": "old_content",
     },
 }
 
