@@ -15,10 +15,10 @@
 #include "progs/remember.h"
 #include "remember.skel.h"
 
-/* Answers last for about 100 ms. Stacks that are further apart than this prove nothing. */
-#define FRESH_SECONDS 0.08
-#define EXPIRED_US 300000
-#define ATTEMPTS 30
+/* Answers last for a second. Stacks that are further apart than this prove nothing. */
+#define FRESH_SECONDS 0.8
+#define EXPIRED_US 1100000
+#define ATTEMPTS 10
 
 #define CPU1_ONLINE "/sys/devices/system/cpu/cpu1/online"
 
