@@ -8,6 +8,7 @@
 #include <linux/fs.h>
 #include <linux/loop.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
@@ -42,9 +43,15 @@ static void overwrite(const char *path, enum seed seed)
 	close(fd);
 }
 
+/* Returns the second page. */
+static char *map_whole(void)
+{
+	return map_file("file", 0, IMAGE_FILE_SIZE) + PAGE;
+}
+
 static char *map_and_look_up(void)
 {
-	char *map = map_file("file", PAGE, PAGE);
+	char *map = map_whole();
 
 	expect_id_at(map, id_from_seed(IN_PAGE), PAGE);
 	return map;
@@ -85,9 +92,14 @@ static void expect_disk(const char *map, struct id disk)
 }
 
 /* Unlike evict(), this maps nothing, so what the lookup remembers can stand. */
-static void drop_pages(int fd)
+static void drop_header(int fd, char *map)
 {
-	CHECK_EQUAL(posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED), 0);
+	unsigned char state = 1;
+
+	UNTIL(!(state & 1)) {
+		CHECK_EQUAL(posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED), 0);
+		TRY(mincore(map - PAGE, PAGE, &state));
+	}
 }
 
 /* Returns the error. Unlike fsync(), this leaves the journal alone. */
@@ -142,7 +154,7 @@ static void lose_page(void (*fail_to_write)(int fd), struct id disk)
 
 	fail_to_write(fd);
 	map = map ?: map_and_look_up();
-	drop_pages(fd);
+	drop_header(fd, map);
 	expect_disk(map, disk);
 }
 
@@ -184,12 +196,13 @@ static void donor(void)
 	CHECK_EQUAL(move.moved_len, move.len);
 	close(move.donor_fd);
 
-	/* The donor may keep its old page, and then either ID is right. */
-	map = map ?: map_file("file", PAGE, PAGE);
+	/* The donor keeps its old page. */
+	map = map ?: map_whole();
 	stack = capture_address(map, HOW(IN_SLEEPABLE));
-	expect_valid(stack, 0, id_by_reading(), PAGE);
-	drop_pages(TRY(open("file", O_RDONLY)));
-	expect_disk(map, id_from_seed(ON_DISK));
+	expect_valid(stack, 0, id_from_seed(IN_PAGE), PAGE);
+	drop_header(TRY(open("file", O_RDONLY)), map);
+	/* The blocks that it got in return are marked as unwritten. */
+	expect_disk(map, (struct id){});
 }
 
 /* It compares pages and shares blocks, and does not need a file that is open for writing. */
@@ -214,7 +227,7 @@ static void deduplicated(void)
 	request.target.dest_fd = TRY(open("file", O_RDONLY));
 	TRY(ioctl(source, FIDEDUPERANGE, &request));
 	CHECK_EQUAL(request.target.status, FILE_DEDUPE_RANGE_SAME);
-	drop_pages(request.target.dest_fd);
+	drop_header(request.target.dest_fd, map);
 	expect_disk(map, id_from_seed(ON_DISK));
 }
 
