@@ -156,7 +156,8 @@ static void each_vma_once(const void *argument)
 		stack = capture_chain(&chain, HOW(sleepable ? IN_SLEEPABLE : IN_SYSCALL));
 		for (unsigned int i = 0; i < chain.length; i++)
 			expect_valid(stack, i, id_from_seed(i * 5 % files), PAGE + i);
-		expect_growth("vmas", files);
+		/* To read a file, a sleepable lookup goes back to its VMA for a reference. */
+		expect_growth("vmas", sleepable && !(knobs_on && has_cache()) ? 2 * files : files);
 	}
 }
 

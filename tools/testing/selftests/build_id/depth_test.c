@@ -11,9 +11,12 @@
 #define MAX_STACK "/proc/sys/kernel/perf_event_max_stack"
 #define FRAMES 300
 #define FILES 7
+/* A sleepable lookup reads files for 128 frames at a time. */
+#define BATCHES 3
 
 static void deep_stack(const void *argument)
 {
+	const struct how *how = argument;
 	const struct stack *stack;
 	struct chain chain = {};
 	char *maps[FILES];
@@ -24,11 +27,15 @@ static void deep_stack(const void *argument)
 		chain_push(&chain, maps[i % FILES] + i);
 	chain_push(&chain, &chain);
 
-	stack = capture_chain(&chain, *(const struct how *)argument);
+	stack = capture_chain(&chain, *how);
 	for (unsigned int i = 0; i < FRAMES - 1; i++)
 		expect_valid(stack, i, id_from_seed(i % FILES), PAGE + i);
 	expect_raw(stack, FRAMES - 1);
-	expect_growth("vmas", FILES + 1);
+	if (!may_sleep(how->context) || (knobs_on && has_cache()))
+		expect_growth("vmas", FILES + 1);
+	else
+		/* Each batch goes back to each file, and with vma_lock at 0 finds it twice. */
+		expect_growth("vmas", BATCHES * FILES + (knobs_on ? 1 : BATCHES) * FILES + 1);
 }
 
 static void set_max_stack(long frames)
