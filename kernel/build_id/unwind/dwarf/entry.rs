@@ -94,7 +94,9 @@ impl Fde {
             None => {
                 let resume = reader.position();
                 reader.seek(cie_offset, origin);
-                let cie = Cie::run(reader, origin, row)?;
+                let cie = Cie::parse::<A, S>(reader)?;
+                row.clear();
+                Program::new(reader, &cie, origin, 0).run(row)?;
                 if row.is_at_entry() {
                     known.insert(cie_offset, cie);
                 }
@@ -124,13 +126,9 @@ impl Fde {
 }
 
 impl Cie {
-    /// Parses the CIE at the cursor, and makes `row` its initial row.
+    /// Parses the CIE at the cursor, up to its instructions.
     #[inline(never)]
-    fn run<A: Arch, S: Source>(
-        reader: &mut Reader<'_, S>,
-        origin: u64,
-        row: &mut Row<A>,
-    ) -> Result<Self, Flaw> {
+    fn parse<A: Arch, S: Source>(reader: &mut Reader<'_, S>) -> Result<Self, Flaw> {
         let end = enter(reader)?;
         if reader.u32()? != 0 {
             return Err(Flaw::Malformed);
@@ -160,8 +158,6 @@ impl Cie {
             cie.augment(reader, &letters)?;
             reader.seek(instructions, end);
         }
-        row.clear();
-        Program::new(reader, &cie, origin, 0).run(row)?;
         Ok(cie)
     }
 

@@ -98,7 +98,7 @@ impl<A: Arch> Registers<A> {
             Rule::Compact(rule) if rule.is_plain && self.knows_sp() => {
                 let base = self.value(rule.cfa_register, memory)?;
                 let cfa = displaced(base, rule.cfa_offset);
-                let anchor = slot_address(cfa, rule.anchor);
+                let anchor = slot_address(cfa, rule.plain_anchor());
                 let pc = memory.read(anchor).ok_or(Stop::Unreadable)?;
                 if cfa <= self.sp() {
                     self.change_stack(cfa, pc, memory)?;

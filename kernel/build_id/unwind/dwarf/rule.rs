@@ -52,7 +52,7 @@ pub(crate) struct Compact<A: Arch> {
     pub(super) anchor: i16,
     /// Where each of [`Arch::PRESERVED`] is saved, in words from the anchor, or 0 if it is not.
     pub(super) slots: A::Slots,
-    /// Whether there are no variations. Its spare values tell the kinds of [`Rule`] apart.
+    /// No variations, and the usual anchor. Its spare values tell the kinds of [`Rule`] apart.
     pub(super) is_plain: bool,
     pub(super) variations: u8,
     /// For [`INDIRECT`] or for [`RETURN_IN_REGISTER`], which exclude each other.
@@ -152,7 +152,7 @@ impl<A: Arch> Compact<A> {
             rule.variations |= LOSES_SCRATCH;
         }
         rule.set_slots(reader, fde, row)?;
-        rule.is_plain = rule.variations == 0;
+        rule.is_plain = rule.variations == 0 && rule.anchor == rule.plain_anchor();
         Ok(rule)
     }
 
@@ -207,6 +207,15 @@ impl<A: Arch> Compact<A> {
         match from_cfa && self.variations & SLOTS_FROM_FP != 0 {
             true => Err(Misfit::Shape),
             false => Ok(()),
+        }
+    }
+
+    /// The anchor of a plain rule. A constant makes each slot cheaper.
+    #[inline(always)]
+    pub(super) fn plain_anchor(&self) -> i16 {
+        match A::HAS_LINK_REGISTER {
+            true => self.anchor,
+            false => -1,
         }
     }
 
