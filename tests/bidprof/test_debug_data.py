@@ -38,6 +38,11 @@ def test_local_cxx_functions_keep_their_scope(flags):
     ]
 
 
+def test_a_c_function_has_the_name_that_its_callers_use():
+    binary = build("prog", "-g", compiler="g++", source=PROGRAMS / "locals.cpp")
+    assert names_in(binary, offsets(binary, "in_plain", "in_inner"))[0] == [["plain"], ["exported"]]
+
+
 @pytest.mark.parametrize("version", [4, 5])
 def test_both_parts_of_a_split_function(version):
     binary = build("prog", f"-gdwarf-{version}")

@@ -168,7 +168,20 @@ def test_an_oversized_recording_is_refused():
     recording.data += block(STACK, encode(0, 0, 0, 0))
     limited = ["prlimit", "--as=300000000", BIDPROF, "report", recording.save()]
     result = subprocess.run(limited, capture_output=True, text=True)
-    assert result.returncode == 1 and "it is too large" in result.stderr
+    assert result.returncode == 1 and "is too large" in result.stderr
+
+
+def test_running_out_of_memory_anywhere_is_an_error():
+    recording = TimedRecording()
+    # Each of these bytes is shown as five.
+    recording.sample([f"{number}" + "\1" * 16_000 for number in range(500)])
+    statuses = set()
+    for megabytes in (20, 40, 80, 160, 1000):
+        limited = ["prlimit", f"--data={megabytes << 20}", BIDPROF, "report", recording.save()]
+        result = subprocess.run([*limited, "-o/dev/null"], capture_output=True, text=True)
+        assert result.returncode == 0 or "error: out of memory" in result.stderr
+        statuses.add(result.returncode)
+    assert statuses == {0, 1}
 
 
 def test_a_report_is_private():

@@ -2,11 +2,12 @@
 """Several files have one build ID, and no frame gets another file's name."""
 
 import itertools
+import os
 import shutil
 
 import pytest
 from naming import INLINED, build, in_tree, names, offsets, place, record_places, sample_each
-from support import bidprof, build_id, folded, output, segments, split_debug
+from support import PROGRAMS, bidprof, build_id, folded, output, segments, split_debug
 from timed_recordings import AMBIGUOUS, IDENTITY, UNREAD, TimedRecording, fingerprint
 
 ONE_ID = "-Wl,--build-id=0x" + "5a" * 20
@@ -87,6 +88,18 @@ def test_version_1_tells_programs_apart_by_their_segments():
     assert names(recording)[0] == [None]
     store(one)
     assert names(recording)[0] == [["local_one"]]
+
+
+def test_version_1_does_not_trust_the_store_with_bazels_id_for_go(monkeypatch):
+    monkeypatch.setenv("CGO_ENABLED", "0")
+    os.mkdir("symbols")
+    output("go", "build", "-ldflags=-buildid=redacted", "-o", "symbols", PROGRAMS / "grind.go")
+    binary = "symbols/grind"
+    recording = record_places(binary, offsets(binary, "main.grind"))
+    place(binary, in_tree("store", binary))
+    found, summary = names(recording)
+    assert found == [None] and "may be another program" in summary
+    assert names(recording, "-ssymbols")[0] == [["main.grind"]]
 
 
 def test_the_debug_link_picks_among_debug_files():

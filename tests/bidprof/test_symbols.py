@@ -11,7 +11,7 @@ import urllib.request
 from pathlib import Path
 
 import pytest
-from naming import in_tree, place
+from naming import INLINED, build, in_tree, names, offsets, place, record_places
 from recordings import HASHED_FILE, Recording
 from support import (
     PROGRAMS,
@@ -172,16 +172,17 @@ def free_port():
 
 @pytest.fixture
 def serve(monkeypatch):
-    """Starts elfutils' debuginfod on a folder, and waits until it has the given artifact."""
+    """Starts elfutils' debuginfod on a folder, and waits until it has the given artifacts."""
     servers = []
 
-    def start(folder, artifact):
+    def start(folder, *artifacts):
         url = f"http://127.0.0.1:{(port := free_port())}"
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         servers.append(subprocess.Popen(["debuginfod", "-F", f"-p{port}", "-d:memory:", folder]))
         for _ in range(1200):
             try:
-                urllib.request.urlopen(f"{url}/buildid/{artifact}").close()
+                for artifact in artifacts:
+                    urllib.request.urlopen(f"{url}/buildid/{artifact}").close()
                 return monkeypatch.setenv("DEBUGINFOD_URLS", url)
             except OSError:
                 time.sleep(0.25)
@@ -206,6 +207,16 @@ def test_debuginfod_gives_the_binary(binary, serve):
     output("strip", "--strip-debug", binary)
     serve("build", f"{build_id(binary)}/executable")
     assert folded(recording)[0] == NAMED
+
+
+def test_debuginfod_gives_the_shared_file_of_dwz(serve):
+    binary = build("prog", "-g")
+    recording = record_places(binary, offsets(binary, "marker"))
+    for program in (binary, build("sibling", "-g", "-no-pie")):
+        output("objcopy", "--only-keep-debug", program, place(program, f"served/{program}"))
+    output("dwz", "-m", "served/shared", "-M", "/gone/shared", "served/prog", "served/sibling")
+    serve("served", f"{build_id(binary)}/debuginfo", f"{build_id('served/shared')}/debuginfo")
+    assert names(recording)[0] == [INLINED]
 
 
 def test_a_wrong_file_from_debuginfod_is_not_used(binary, serve):

@@ -44,8 +44,8 @@ def test_the_row_limit():
 def test_by_binary_process_and_cgroup():
     recording = TimedRecording()
     library = recording.binary("ab" * 20, path="/lib/liblzma.so")
-    for offset in range(9):
-        recording.sample([recording.frame(library, offset)], comm="xz", pid=7, cgroup="/a")
+    for offset, (tid, comm) in enumerate([(7, "xz")] + [(9, "worker")] * 8):
+        recording.sample([recording.frame(library, offset)], comm=comm, pid=7, tid=tid, cgroup="/a")
     recording.sample([recording.frame(library, 99), "copy"], comm="xz", pid=8, cgroup="/a")
     assert rows(recording.save(), "--by=binary") == [
         ["90.00%", "100.00%", "9", "liblzma.so"],

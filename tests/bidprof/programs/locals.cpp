@@ -16,6 +16,9 @@ struct Parser {
 
 namespace app {
 static CALLED void helper(int) { MARK(in_helper); }
+extern "C" CALLED void plain() { MARK(in_plain); }
+extern "C" CALLED void __inner() { MARK(in_inner); }
+extern "C" void exported() __attribute__((alias("__inner")));
 }
 
 int main(int argc, char **)
@@ -23,5 +26,7 @@ int main(int argc, char **)
 	auto lambda = []() CALLED { MARK(in_lambda); };
 	Parser().run();
 	app::helper(argc);
+	app::plain();
+	app::exported();
 	lambda();
 }

@@ -2,6 +2,7 @@
 
 //! A profiler that records by build ID and symbolizes later, anywhere.
 
+mod allocator;
 mod calendar;
 mod capture;
 mod cli;
@@ -52,6 +53,7 @@ fn run(command: Command) -> Result<ExitCode> {
 fn main() -> ExitCode {
     let command = Cli::parse().command;
     let prints = !matches!(command, Command::Record(_));
+    allocator::explain_exhaustion(prints);
     run(command).unwrap_or_else(|error| {
         let kind = error.downcast_ref::<io::Error>().map(io::Error::kind);
         if prints && kind == Some(io::ErrorKind::BrokenPipe) {

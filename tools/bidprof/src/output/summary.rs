@@ -88,7 +88,7 @@ fn cause(object: &Object, gap: Gap) -> &'static str {
         (_, Gap::OtherFile) => "only another program has this ID",
         (_, Gap::Disputed) => "different files have this ID, and which one ran cannot be told",
         (_, Gap::Unverified) => {
-            "it could not be read when it ran, so the store's file with this ID may be another"
+            "the recording cannot confirm the store's file with this ID, which may be another program"
         }
     }
 }

@@ -6,10 +6,11 @@ use std::cmp::Reverse;
 
 use anyhow::{Result, bail};
 use clap::ValueEnum;
+use foldhash::HashMap;
 
 use super::sheet::{Sheet, share};
 use crate::profile::table::Table;
-use crate::profile::{Line, Profile, Side, Stack, Unit};
+use crate::profile::{Line, Owner, Profile, Side, Stack, Unit};
 use crate::text;
 
 /// The names that a message offers when a function is not clear.
@@ -76,6 +77,17 @@ fn place(profile: &Profile, line: &Line) -> String {
     }
 }
 
+/// By process, the last name of its main thread, or if that was not sampled, that of another.
+fn process_names(profile: &Profile) -> HashMap<u32, u32> {
+    let main_threads = profile.owners.iter().filter(|it| it.tid == it.pid);
+    profile
+        .owners
+        .iter()
+        .chain(main_threads)
+        .map(|it| (it.pid, it.thread))
+        .collect()
+}
+
 impl Rows {
     /// `binary` names a function's binary. Rows with equal cells are one.
     pub fn new(profile: &Profile, by: By, binary: impl Fn(u32) -> String) -> Self {
@@ -89,8 +101,9 @@ impl Rows {
         let mut cells = Table::default();
         let is_by_owner = matches!(by, By::Comm | By::Process | By::Cgroup);
         let rows = if is_by_owner {
-            let row = |owner: &crate::profile::Owner| match by {
-                By::Process => vec![owner.pid.to_string(), string(owner.thread)],
+            let process_names = process_names(profile);
+            let row = |owner: &Owner| match by {
+                By::Process => vec![owner.pid.to_string(), string(process_names[&owner.pid])],
                 By::Cgroup => vec![string(owner.cgroup)],
                 _ => vec![string(owner.thread)],
             };

@@ -25,6 +25,9 @@ use crate::text;
 
 /// The frames of all distinct stacks together, at 4 bytes each.
 const MAX_STACK_FRAMES: usize = 1 << 29;
+/// Distinct ones. Naming a frame takes some hundred bytes, and an object may take a process.
+const MAX_FRAMES: usize = 1 << 23;
+const MAX_OBJECTS: usize = 1 << 17;
 /// More would not fit in a browser either.
 const MAX_EVENTS: usize = 20_000_000;
 
@@ -34,6 +37,7 @@ pub enum Keep {
     Stacks,
     /// Also by host, labels and cgroup.
     Origins,
+    /// Also by process, and by whether the thread is its main one.
     Processes,
     /// By thread, and each sample with its time.
     Timeline,
@@ -182,6 +186,11 @@ impl<'a> Merger<'a> {
         for event in &mut self.profile.events[first_event..] {
             event.stack = stacks[event.stack as usize];
         }
+        ensure!(
+            self.profile.frames.len() <= MAX_FRAMES && self.profile.objects.len() <= MAX_OBJECTS,
+            "with {name}, the report passes the limit of {MAX_FRAMES} distinct frames or of \
+             {MAX_OBJECTS} binaries; take a slice with --from and --to, --pid or --comm"
+        );
         self.add_packed_names(name, &recording.packed_names, &frames);
         Ok(frames)
     }
@@ -390,7 +399,9 @@ impl<'a> Merger<'a> {
                 .and_then(|it| it.cgroup)
                 .map_or(0, |it| string(&recording.strings[it as usize])),
             pid: from(Keep::Processes).map_or(0, |it| it.pid),
-            tid: from(Keep::Timeline).map_or(0, |it| it.tid),
+            tid: from(Keep::Processes)
+                .filter(|it| self.keep == Keep::Timeline || it.tid == it.pid)
+                .map_or(0, |it| it.tid),
             thread: string(&recording.strings[stack.thread as usize]),
             source: string(&recording.sources[stack.source as usize].name),
         };

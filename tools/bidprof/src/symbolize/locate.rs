@@ -24,6 +24,8 @@ use crate::objects::store::{self, tree_path};
 use crate::text::{self, say};
 
 const SYSTEM_DEBUG_DIRECTORY: &str = "/usr/lib/debug";
+/// Go derives this from the word "redacted", so every Go program that Bazel builds has it.
+const BAZEL_GO_ID: &str = "b78919aff001d8366249403a2544fba2d833084f";
 
 pub struct Candidate {
     pub path: PathBuf,
@@ -136,13 +138,19 @@ impl Locator {
     }
 
     /// Whether the store has a file with this ID that is passed over. Anybody can run a program
-    /// with any ID, so a stored file stands only for one that the recorder has read.
+    /// with any ID, so a stored file stands only for one that the recorder has read. Version 1 does
+    /// not say which file that was, and is believed unless the ID is known to be shared.
     pub fn distrusts_store(&self, object: &Object) -> bool {
-        object.identity == Identity::Unread
-            && object
-                .id
-                .as_ref()
-                .is_some_and(|id| !self.stored(id).is_empty())
+        let is_doubtful = |id: &&BuildId| match object.identity {
+            Identity::Unread => true,
+            Identity::Unstated => id.to_string() == BAZEL_GO_ID,
+            Identity::Known(_) | Identity::Ambiguous => false,
+        };
+        object
+            .id
+            .as_ref()
+            .filter(is_doubtful)
+            .is_some_and(|id| !self.stored(id).is_empty())
     }
 
     /// The files in the `--symbols` folders that are named as `path` ends.
@@ -220,7 +228,13 @@ impl Locator {
         candidate.filter(|it| it.has_id_of(object))
     }
 
+    /// For the sandbox, which must neither use nor close its parent's connections.
     pub fn download_debug_file(&self, id: &BuildId) -> Option<PathBuf> {
+        std::mem::forget(
+            self.debuginfod
+                .borrow_mut()
+                .take_if(|client| client.is_some()),
+        );
         self.fetch(id, Artifact::DebugFile)
     }
 

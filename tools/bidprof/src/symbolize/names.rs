@@ -22,7 +22,7 @@ pub enum Gap {
     OtherFile,
     /// Several files have its ID, and which one was mapped cannot be told.
     Disputed,
-    /// The store has a file with its ID, but the recorder could not read the mapped one.
+    /// The store has a file with its ID, and the recording cannot confirm that it is the mapped one.
     Unverified,
 }
 

@@ -61,6 +61,7 @@ impl Sandbox {
         process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
         process::set_parent_process_death_signal(Some(Signal::KILL))?;
         // The parent words a failure better than the runtime does.
+        crate::allocator::explain_exhaustion(false);
         rustix::stdio::dup2_stderr(File::create("/dev/null")?)?;
         let pages = fs::read_to_string("/proc/self/statm")?;
         let pages: u64 = pages.split(' ').nth(5).unwrap_or_default().parse()?;
@@ -88,7 +89,8 @@ pub fn contain<T>(step: impl FnOnce() -> Result<T>) -> Result<T> {
 /// The calling process must have no other thread, whose locks would stay held in the child.
 pub fn run(job: impl FnOnce(&Sandbox) -> Result<()>) -> Result<Outcome> {
     let (reader, writer) = rustix::pipe::pipe_with(rustix::pipe::PipeFlags::CLOEXEC)?;
-    // SAFETY: The commands that name frames start no thread, so the child may run any code.
+    // SAFETY: The commands that name frames start no thread, and libdebuginfod's are for one
+    // request, so the child may run any code.
     let child = match unsafe { libc::fork() } {
         -1 => return Err(io::Error::last_os_error()).context("cannot start a process"),
         child => Pid::from_raw(child),

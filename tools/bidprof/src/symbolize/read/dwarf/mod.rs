@@ -133,6 +133,14 @@ impl<'a> Dwarf<'a> {
             (name, Some(symbol)) if is_mangled(symbol) && !name.is_some_and(is_mangled) => {
                 Some(demangle::symbol(without_suffix(symbol)))
             }
+            // glibc's DWARF has `__GI___libc_malloc`, and `extern "C"` takes a name out of its scope.
+            (Some(name), Some(symbol))
+                if name == symbol
+                    || name.starts_with(b"__")
+                        && finding.aliases.contains(&demangle::alias(name)) =>
+            {
+                Some(demangle::symbol(symbol))
+            }
             _ => name_of(outer).or_else(|| Some(finding.symbols.last()?.name.clone())),
         };
         let Some(outer_name) = outer_name else {
