@@ -21,7 +21,7 @@ test-releases: ## `git am` the series on each unpatched 7.3.y that Debian's mirr
 test-patches: ## Build a small kernel after each patch; ONLY='05 06' picks some
 	@$(TOOL) python3 -m harness.matrix patches --only "$${ONLY:-}"
 
-test-configs: ## Build it with options off; ONLY='no-cache c-lookup no-rust no-bpf one-cpu' picks
+test-configs: ## Build it with options off; ONLY='no-unwinder no-cache c-lookup no-rust no-bpf one-cpu'
 	@$(TOOL) python3 -m harness.matrix configs --only "$${ONLY:-}"
 
 test-docs: ## Run the kernel's rustfmtcheck, rustdoc and htmldocs

@@ -24,6 +24,7 @@ pub(crate) enum Backing<'a> {
 }
 
 impl<'a> Backing<'a> {
+    #[inline]
     pub(crate) fn of(vma: &'a VmaRef) -> Self {
         match vma.file() {
             Some(_) if vma.flags() & (flags::IO | flags::PFNMAP) != 0 => Self::Device,

@@ -35,7 +35,6 @@ use crate::{
 };
 use kernel::{
     bindings,
-    context::Level,
     deferred::PerCpuSlot,
     mm::{
         nowait::{
@@ -51,7 +50,10 @@ use kernel::{
     },
     sync::{
         rcu,
-        try_lock::TryLockGuard, //
+        try_lock::{
+            TryLock,
+            TryLockGuard, //
+        },
     },
     task::CurrentTask,
 };
@@ -82,15 +84,16 @@ pub(crate) struct Locator<'a> {
 
 impl<'a> Locator<'a> {
     /// `unlocks` takes the lock that cannot be released at the end.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(
         service: &'static Service,
         unlocks: &'a PerCpuSlot<DeferredUnlock>,
         mm: &'a MmWithUser,
     ) -> Result<Self, RawReason> {
         let slot = unlocks.try_reserve().ok_or(RawReason::SlotBusy)?;
-        let levels = service.remembered.local(slot.preempt_disabled());
-        let remembered = levels[Level::current() as usize].try_lock();
+        // Only a lookup that has interrupted another gets past the first.
+        let mut tables = service.remembered.local(slot.preempt_disabled()).iter();
+        let remembered = tables.find_map(TryLock::try_lock);
         let mut remembered = remembered.ok_or(RawReason::SlotBusy)?;
 
         let pinning = cfg!(CONFIG_PER_VMA_LOCK) && service.vma_lock();
@@ -107,6 +110,7 @@ impl<'a> Locator<'a> {
                 guard: NoWaitVmas::new(mm, slot),
                 pinning,
                 locked_out: None,
+                locked: 0,
             },
         })
     }
@@ -205,6 +209,8 @@ struct Vmas<'a> {
     pinning: bool,
     /// Why `mmap_lock` was refused, when there is no other lock to try.
     locked_out: Option<RawReason>,
+    /// How many VMAs were found.
+    locked: usize,
 }
 
 impl Vmas<'_> {
@@ -218,32 +224,35 @@ impl Vmas<'_> {
     ) -> Result<T, RawReason> {
         // An address that is too wide for this machine becomes one that is never mapped.
         let address = usize::try_from(address).unwrap_or(usize::MAX);
-        let inspect = |vma: Option<&VmaRef>, held_by| {
-            let vma = vma.ok_or(RawReason::Unmapped)?;
-            self.service.stats.add(Event::Vmas, 1);
-            Ok(inspect(vma, held_by))
-        };
         #[cfg(CONFIG_PER_VMA_LOCK)]
-        if self.pinning {
-            if let Ok(vma) = self.guard.pin(address, rcu) {
-                return inspect(vma.as_deref(), HeldBy::VmaLock);
+        let pinned;
+        let (vma, held_by) = 'locked: {
+            #[cfg(CONFIG_PER_VMA_LOCK)]
+            if self.pinning {
+                if let Ok(vma) = self.guard.pin(address, rcu) {
+                    pinned = vma;
+                    break 'locked (pinned.as_deref(), HeldBy::VmaLock);
+                }
             }
-        }
-        self.locked_out.map_or(Ok(()), Err)?;
-        match self.guard.lookup(address) {
-            Ok(vma) => inspect(vma, HeldBy::MmapLock),
-            Err(error) => {
-                // While pinning, go on: the writer may have no business with the other VMAs.
+            self.locked_out.map_or(Ok(()), Err)?;
+            // While pinning, go on after a failure: the writer may leave the other VMAs alone.
+            let vma = self.guard.lookup(address).inspect_err(|&error| {
                 self.locked_out = (!self.pinning).then_some(error.into());
-                Err(error.into())
-            }
-        }
+            });
+            (vma?, HeldBy::MmapLock)
+        };
+        let vma = vma.ok_or(RawReason::Unmapped)?;
+        self.locked = self.locked.wrapping_add(1);
+        Ok(inspect(vma, held_by))
     }
 }
 
 impl Drop for Vmas<'_> {
     #[inline]
     fn drop(&mut self) {
+        if self.locked != 0 {
+            self.service.stats.add(Event::Vmas, self.locked);
+        }
         match self.guard.unlock() {
             None => {}
             Some(Lock::Mmap) => self.service.stats.add(Event::DeferredMmapUnlock, 1),

@@ -92,7 +92,7 @@ pub(crate) struct Validity {
 /// A [`LayoutVersion`] repeats after 2^31 changes, which take far longer than this.
 const LIFETIME_MS: usize = 1000;
 
-/// The mappings that the stacks on one CPU, at one interrupt level, have met in one address space.
+/// The mappings that the stacks on one CPU have met in one address space.
 pub(crate) struct Remembered {
     validity: Option<Validity>,
     since: Tick,

@@ -32,6 +32,7 @@ pub(crate) fn add(bytes: &'static [u8]) {
 }
 
 /// Returns the image that a VMA maps, if it is a vDSO's.
+#[inline(never)]
 pub(crate) fn image(vma: &VmaRef) -> Option<&'static Image> {
     // SAFETY: A `VmaRef` is read-locked.
     let address = unsafe { bindings::arch_vma_vdso_image(vma.as_ptr()) };

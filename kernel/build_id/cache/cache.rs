@@ -94,6 +94,7 @@ impl Cache {
         })
     }
 
+    #[inline]
     pub(crate) fn get<'a>(&'a self, inode: &Inode, rcu: &'a rcu::Guard) -> Option<&'a IdOrFlaw> {
         let entry = self.table.get(key(inode), rcu);
         // Writeback fails in an interrupt, which cannot remove an entry.

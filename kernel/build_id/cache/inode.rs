@@ -6,18 +6,14 @@ use core::ptr::null_mut;
 use kernel::{
     bindings,
     fs::Inode,
-    prelude::*,
-    sync::atomic::{
-        Atomic,
-        Relaxed, //
-    },
+    prelude::*, //
 };
 
 /// Returns whether the file's pages may differ from its storage. Safe in any context.
 pub(super) fn has_diverged(inode: &Inode) -> bool {
-    // SAFETY: The inode is valid, and C changes these flags only atomically.
-    let flags = unsafe { Atomic::from_ptr(&raw mut (*inode.as_ptr()).i_data.flags) };
-    flags.load(Relaxed) & (1 << bindings::mapping_flags_AS_DIVERGED) != 0
+    // SAFETY: The inode is valid. C's `test_bit()` is the same volatile read.
+    let flags = unsafe { (&raw const (*inode.as_ptr()).i_data.flags).read_volatile() };
+    flags & (1 << bindings::mapping_flags_AS_DIVERGED) != 0
 }
 
 /// Returns whether the file's content changes only through write access. Safe in any context.

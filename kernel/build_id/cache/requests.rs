@@ -87,6 +87,7 @@ impl Requests {
     }
 
     /// Asks for a fill. Returns `false` if there is no room, or the cache does not allow the file.
+    #[cold]
     pub(super) fn submit(
         &'static self,
         cache: &'static Cache,

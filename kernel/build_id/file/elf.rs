@@ -52,6 +52,15 @@ impl BuildId {
         &self.padded
     }
 
+    /// Like `==`, which would call `memcmp()`.
+    pub(crate) fn is(&self, padded: &[u8; ID_SIZE_MAX]) -> bool {
+        let words = |id: &[u8; ID_SIZE_MAX]| {
+            let head = id.first_chunk().map(|head| u128::from_ne_bytes(*head));
+            (head, id.last_chunk().map(|tail| u32::from_ne_bytes(*tail)))
+        };
+        words(&self.padded) == words(padded)
+    }
+
     pub(crate) fn bytes(&self) -> &[u8] {
         self.padded
             .get(..self.len.get() as usize)
@@ -123,10 +132,13 @@ impl Source for &[u8] {
     }
 }
 
-/// A copy of one header or note. Bytes past those that were read are zero.
+/// A copy of one header or note. Bytes past those that were read mean nothing.
+#[repr(align(8))]
 struct Record([u8; HEADER_SIZE_MAX]);
 
 impl Record {
+    const EMPTY: Self = Self([0; HEADER_SIZE_MAX]);
+
     fn bytes<const N: usize>(&self, at: usize) -> [u8; N] {
         let field = self.0.get(at..).and_then(<[u8]>::first_chunk);
         field.copied().unwrap_or([0; N])
@@ -227,10 +239,10 @@ const ELF64: Class = Class {
 /// The outcome of one pass over a note area.
 enum Notes {
     Found(Found),
-    /// No ID. `padded` says that alignment to 4 would have taken another path.
-    Exhausted {
-        padded: bool,
-    },
+    /// No ID.
+    Exhausted,
+    /// No ID, but alignment to 4 would have taken another path.
+    ExhaustedPadded,
     /// A note runs past the end of the area.
     Overrun,
 }
@@ -248,11 +260,11 @@ impl<S: Source> Parser<'_, S> {
     #[inline(always)]
     fn read<const USUAL: usize>(
         &mut self,
+        record: &mut Record,
         offset: u64,
         len: u64,
-    ) -> Result<Record, Error<S::Error>> {
+    ) -> Result<(), Error<S::Error>> {
         self.reads_left = self.reads_left.checked_sub(1).ok_or(Flaw::OverBudget)?;
-        let mut record = Record([0; HEADER_SIZE_MAX]);
         let usual = record.0.get_mut(..USUAL).unwrap_or_default();
         if len >= USUAL as u64 {
             self.source.read(offset, usual)
@@ -260,8 +272,7 @@ impl<S: Source> Parser<'_, S> {
             let short = usual.get_mut(..len as usize).unwrap_or_default();
             self.source.read(offset, short)
         }
-        .map_err(Error::Read)?;
-        Ok(record)
+        .map_err(Error::Read)
     }
 
     /// The end of an area, if the area is inside the file.
@@ -277,7 +288,8 @@ impl<S: Source> Parser<'_, S> {
         if self.size < ELF32.header_size {
             return Err(Flaw::NotElf.into());
         }
-        let header = self.read::<HEADER_SIZE_MAX>(0, self.size)?;
+        let mut header = Record::EMPTY;
+        self.read::<HEADER_SIZE_MAX>(&mut header, 0, self.size)?;
         let class = match header.bytes(EI_CLASS) {
             [ELFCLASS32] => &ELF32,
             [ELFCLASS64] => &ELF64,
@@ -311,9 +323,10 @@ impl<S: Source> Parser<'_, S> {
 
         // One bad note area does not hide an ID in a later one.
         let mut flaw = Flaw::NoId;
+        let mut entry = Record::EMPTY;
         for _ in 0..count {
-            let entry = self.read::<ENTRY_FIELDS_END>(at, entry_size)?;
-            at = at.saturating_add(entry_size);
+            self.read::<ENTRY_FIELDS_END>(&mut entry, at, entry_size)?;
+            at = at.wrapping_add(entry_size);
             if entry.u32(table.kind) != table.notes {
                 continue;
             }
@@ -324,7 +337,7 @@ impl<S: Source> Parser<'_, S> {
                 Ok(end) => match self.search_area(start, end, word(table.align))? {
                     Notes::Found(found) => return Ok(found),
                     Notes::Overrun => flaw = Flaw::Malformed,
-                    Notes::Exhausted { .. } => {}
+                    Notes::Exhausted | Notes::ExhaustedPadded => {}
                 },
             }
         }
@@ -339,7 +352,7 @@ impl<S: Source> Parser<'_, S> {
             return self.search_notes(start, end, 4);
         }
         let as_declared = self.search_notes(start, end, 8)?;
-        if let Notes::Exhausted { padded: true } | Notes::Overrun = as_declared {
+        if let Notes::ExhaustedPadded | Notes::Overrun = as_declared {
             // Some linkers pack notes that are aligned to 4 into a segment that claims 8.
             if let found @ Notes::Found(_) = self.search_notes(start, end, 4)? {
                 return Ok(found);
@@ -350,14 +363,15 @@ impl<S: Source> Parser<'_, S> {
 
     fn search_notes(&mut self, start: u64, end: u64, align: u64) -> Result<Notes, Error<S::Error>> {
         let mut at = start;
-        let mut padded = false;
+        let mut exhausted = Notes::Exhausted;
+        let mut note = Record::EMPTY;
         loop {
             let left = end.saturating_sub(at);
             if left <= ID_OFFSET as u64 {
-                return Ok(Notes::Exhausted { padded });
+                return Ok(exhausted);
             }
             // The ID comes in the same read as the header that vouches for it.
-            let note = self.read::<{ ID_OFFSET + ID_SIZE_MAX }>(at, left)?;
+            self.read::<{ ID_OFFSET + ID_SIZE_MAX }>(&mut note, at, left)?;
             let (name_size, desc_size, kind) = (note.u32(0), note.u32(4), note.u32(8));
 
             // Sums of two 32-bit sizes do not wrap in 64 bits.
@@ -377,9 +391,10 @@ impl<S: Source> Parser<'_, S> {
                 }
                 self.saw_long_id = true;
             }
-            padded |= [name_end, desc_end]
-                .iter()
-                .any(|&end| align_up(end, align) != align_up(end, 4));
+            let is_padded = |&end| align_up(end, align) != align_up(end, 4);
+            if [name_end, desc_end].iter().any(is_padded) {
+                exhausted = Notes::ExhaustedPadded;
+            }
             at = at.saturating_add(align_up(desc_end, align));
         }
     }

@@ -105,9 +105,12 @@ impl FileSource<'_, '_> {
     fn confirm(&mut self, found: &elf::Found, stamp: ReadStamp) -> Result<(), RawReason> {
         // Only a second look can notice stores through a shared mapping.
         let mut again = [0; ID_SIZE_MAX];
-        let part = again.get_mut(..found.id.bytes().len()).unwrap_or_default();
-        self.read(found.offset, part)?;
-        let still = again == *found.id.padded() && self.pages.inode().unchanged_since(stamp);
+        match found.id.bytes().len() {
+            // The usual length, as a constant.
+            ID_SIZE_MAX => self.read(found.offset, &mut again),
+            len => self.read(found.offset, again.get_mut(..len).unwrap_or_default()),
+        }?;
+        let still = found.id.is(&again) && self.pages.inode().unchanged_since(stamp);
         still.then_some(()).ok_or(RawReason::Changed)
     }
 }

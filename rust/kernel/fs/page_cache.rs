@@ -80,20 +80,24 @@ unsafe fn copy_volatile(from: *const u8, to: &mut [u8]) {
     #[repr(C, packed)]
     struct Unaligned<T>(T);
 
-    let mut done = 0usize;
-    macro_rules! copy_by {
-        ($word:ty) => {
-            while let Some(chunk) = to.get_mut(done..).and_then(<[u8]>::first_chunk_mut) {
-                // SAFETY: This word is inside `to`, so it is inside `from`. It needs no alignment.
-                let word = unsafe { from.add(done).cast::<Unaligned<$word>>().read_volatile() };
-                *chunk = { word.0 }.to_ne_bytes();
-                done = done.wrapping_add(size_of::<$word>());
+    let (words, tail) = (to.len() & !7, to.len() & !3);
+    macro_rules! copy {
+        ($word:ty, $range:expr) => {
+            for at in $range.step_by(size_of::<$word>()) {
+                // SAFETY: Each range is a whole number of its words, and lies within `to.len()`.
+                unsafe {
+                    let word = from.add(at).cast::<Unaligned<$word>>().read_volatile();
+                    to.as_mut_ptr()
+                        .add(at)
+                        .cast::<Unaligned<$word>>()
+                        .write(word);
+                }
             }
         };
     }
-    copy_by!(u64);
-    copy_by!(u32);
-    copy_by!(u8);
+    copy!(u64, 0..words);
+    copy!(u32, words..tail);
+    copy!(u8, tail..to.len());
 }
 
 /// Copies bytes out of a regular file's page cache.
@@ -228,7 +232,8 @@ impl<'a> PageCacheReader<'a> {
     #[inline(always)]
     pub fn read_nearby(&self, offset: u64, buf: &mut [u8]) -> bool {
         let at = offset.wrapping_sub(self.window.offset);
-        if at >= self.window.len || buf.len() as u64 > self.window.len.wrapping_sub(at) {
+        let end = at.checked_add(buf.len() as u64);
+        if !matches!(end, Some(end) if end <= self.window.len) {
             return false;
         }
         // SAFETY: The range is inside the window, whose page the type invariants keep alive.

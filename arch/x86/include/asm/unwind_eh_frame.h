@@ -48,10 +48,14 @@ static inline void arch_unwind_note_uprobe(struct unwind_eh_frame_start *start,
 					   struct pt_regs *regs)
 {
 #ifdef CONFIG_UPROBES
+	static const u8 endbr64[] = { 0xf3, 0x0f, 0x1e, 0xfa };
+	struct arch_uprobe *hit = current->utask ? current->utask->auprobe : NULL;
 	u8 before;
 
-	if (current->utask && current->utask->auprobe) {
-		start->at_function_entry = is_uprobe_at_func_entry(regs);
+	if (hit) {
+		/* That function knows endbr64 only in a kernel that uses IBT itself. */
+		start->at_function_entry = is_uprobe_at_func_entry(regs) ||
+					   !memcmp(hit->insn, endbr64, sizeof(endbr64));
 		return;
 	}
 
