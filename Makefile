@@ -13,7 +13,7 @@ $(foreach name,CMD SHARE KSRC CONFIG KOPT CACHE, \
 
 TOOL := scripts/in-toolchain
 
-.PHONY: help demo test vm build lint series
+.PHONY: help demo test vm build lint series tree patches
 
 help: ## List the targets and settings
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 18
@@ -40,5 +40,11 @@ lint: ## Run the linters; ONLY='checkpatch clippy ...' picks some
 
 series: ## Write the patches to out/series, for `git am`
 	@$(TOOL) python3 -m harness.series
+
+tree: ## Make out/linux, a git tree of the kernel with one commit for each patch
+	@$(TOOL) python3 -m harness.tree export
+
+patches: ## Write patches/ and the new files back from the commits in out/linux
+	@$(TOOL) python3 -m harness.tree import
 
 include $(sort $(wildcard mk/*.mk))

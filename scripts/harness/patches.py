@@ -25,6 +25,8 @@ class Patch:
     adds: tuple[str, ...]
     diff: str
     older_diff: str = ""
+    # The `Adds:` lines that `adds` came from.
+    patterns: tuple[str, ...] = ()
 
     @property
     def edits(self) -> list[str]:
@@ -53,7 +55,7 @@ def _patch(diff: str, tree: Path, *options: str) -> subprocess.CompletedProcess[
     )
 
 
-def _files(repo: Path, pattern: str) -> list[str]:
+def matching(repo: Path, pattern: str) -> list[str]:
     return sorted(
         str(path.relative_to(repo))
         for path in repo.glob(pattern)
@@ -67,10 +69,10 @@ def _parse(path: Path, repo: Path) -> Patch:
         raise Failure(f"patches/{path.name} has no `---` line after its message")
     head, start, diff = rest.partition("--- a/")
     patterns = re.findall(r"^Adds: (\S+)$", head, re.MULTILINE)
-    adds = tuple(name for pattern in patterns for name in _files(repo, pattern))
+    adds = tuple(name for pattern in patterns for name in matching(repo, pattern))
     older = path.parent / "older" / f"{path.stem.partition('-')[2]}.diff"
     older_diff = older.read_text() if older.is_file() else ""
-    return Patch(path.name, message, adds, start + diff, older_diff)
+    return Patch(path.name, message, adds, start + diff, older_diff, tuple(patterns))
 
 
 def load(repo: Path = REPO) -> list[Patch]:
@@ -78,4 +80,4 @@ def load(repo: Path = REPO) -> list[Patch]:
 
 
 def new_files(repo: Path = REPO) -> list[str]:
-    return [name for top in OVERLAY_DIRS for name in _files(repo, f"{top}/**/*")]
+    return [name for top in OVERLAY_DIRS for name in matching(repo, f"{top}/**/*")]

@@ -14,7 +14,7 @@ from .settings import REPO
 COVER_LETTER = REPO / "patches/cover-letter.txt"
 
 
-def _git(tree: Path, *arguments: str | Path, text: str = "") -> str:
+def git(tree: Path, *arguments: str | Path, text: str = "") -> str:
     environment = os.environ | {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
     command = ["git", "-C", tree, "-c", f"safe.directory={tree}", *arguments]
     result = subprocess.run(
@@ -32,19 +32,31 @@ def _copy(names: list[str], origin: Path, tree: Path) -> None:
 
 
 def _commit(tree: Path, message: str) -> None:
-    _git(tree, "add", "--all", "--force")
-    _git(tree, "commit", "--quiet", "--cleanup=whitespace", "--file=-", text=message)
+    git(tree, "add", "--all", "--force")
+    git(tree, "commit", "--quiet", "--cleanup=whitespace", "--file=-", text=message)
 
 
-def _start(tree: Path, pristine: Path, series: list[patches.Patch]) -> None:
-    """A repository with the kernel's own version of each file that the series edits."""
-    _git(tree, "init", "--quiet")
-    author = _git(REPO, "log", "-1", "--format=%an%n%ae").splitlines()
+def start(tree: Path) -> None:
+    """Makes a repository of the files in `tree`, with one commit, tagged `base`."""
+    git(tree, "init", "--quiet")
+    author = git(REPO, "log", "-1", "--format=%an%n%ae").splitlines()
     for key, value in zip(("user.name", "user.email"), author, strict=True):
-        _git(tree, "config", key, value)
-    _copy([name for patch in series for name in patch.edits], pristine, tree)
+        git(tree, "config", key, value)
     _commit(tree, "Linux")
-    _git(tree, "tag", "base")
+    git(tree, "tag", "base")
+
+
+def _start_small(tree: Path, pristine: Path, series: list[patches.Patch]) -> None:
+    """Only the files that the series edits, which is much quicker than the whole kernel."""
+    _copy([name for patch in series for name in patch.edits], pristine, tree)
+    start(tree)
+
+
+def commit_all(tree: Path, series: list[patches.Patch], repo: Path = REPO) -> None:
+    for patch in series:
+        patch.apply_edits(tree)
+        _copy(list(patch.adds), repo, tree)
+        _commit(tree, patch.message)
 
 
 def _fill_cover_letter(path: Path) -> None:
@@ -57,9 +69,9 @@ def check(mails: list[Path], pristine: Path) -> None:
     """Fails unless `git am` makes of `pristine` the very tree that would be tested."""
     with tempfile.TemporaryDirectory() as directory:
         tree = Path(directory)
-        _start(tree, pristine, patches.load())
-        _git(tree, "am", *mails)
-        got = {name: overlay.read(tree / name) for name in _git(tree, "ls-files").splitlines()}
+        _start_small(tree, pristine, patches.load())
+        git(tree, "am", *mails)
+        got = {name: overlay.read(tree / name) for name in git(tree, "ls-files").splitlines()}
     tested = overlay.contents(pristine)
     wrong = sorted(name for name in got | tested if got.get(name) != tested.get(name))
     if wrong:
@@ -73,12 +85,9 @@ def write(pristine: Path, output: Path) -> list[Path]:
     shutil.rmtree(output, ignore_errors=True)
     with tempfile.TemporaryDirectory() as directory:
         tree = Path(directory)
-        _start(tree, pristine, series)
-        for patch in series:
-            patch.apply_edits(tree)
-            _copy(list(patch.adds), REPO, tree)
-            _commit(tree, patch.message)
-        _git(tree, "format-patch", "--cover-letter", "--no-signature", "-o", output, "base")
+        _start_small(tree, pristine, series)
+        commit_all(tree, series)
+        git(tree, "format-patch", "--cover-letter", "--no-signature", "-o", output, "base")
         cover, *mails = sorted(output.glob("*.patch"))
         _fill_cover_letter(cover)
         # `git am out/series/*.patch` would stop at a mail with no diff.
