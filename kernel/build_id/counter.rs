@@ -21,8 +21,8 @@ macro_rules! counters {
     ) => {
         $(#[$meta])*
         #[derive(Clone, Copy, PartialEq, Eq)]
-        // As a byte, this would make the compiler take apart the ID that shares a `Result` with it.
-        #[repr(u32)]
+        // A word, so that a `Result` with this as its error is returned in registers.
+        #[repr(usize)]
         pub(crate) enum $name {
             $($(#[$doc])* $variant,)*
         }

@@ -125,22 +125,26 @@ impl<'a> Locator<'a> {
         address: u64,
         budget: Option<&mut Budget>,
     ) -> Result<&Mapping, RawReason> {
-        let old = self.remembered.find(address);
-        if let Some(place) = old {
-            if budget.is_none() || !self.remembered.at(place).resolution.is_pending() {
-                return Ok(self.remembered.at(place));
-            }
+        match self.remembered.guess(address) {
+            Some(place) if self.will_do(place, budget.is_some()) => Ok(self.remembered.at(place)),
+            _ => self.look_up(address, budget),
         }
-        self.look_up(address, old, budget)
+    }
+
+    fn will_do(&mut self, place: Place, needs_id: bool) -> bool {
+        !needs_id || !self.remembered.at(place).resolution.is_pending()
     }
 
     #[inline(never)]
     fn look_up(
         &mut self,
         address: u64,
-        old: Option<Place>,
         budget: Option<&mut Budget>,
     ) -> Result<&Mapping, RawReason> {
+        let old = self.remembered.find(address);
+        if let Some(place) = old.filter(|&place| self.will_do(place, budget.is_some())) {
+            return Ok(self.remembered.at(place));
+        }
         let (service, remembered, rcu) = (self.vmas.service, &mut self.remembered, &self.rcu);
         self.vmas.with(address, rcu, |vma, held_by| {
             let mapping = describe(service, vma, held_by, budget, rcu);

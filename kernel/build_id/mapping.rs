@@ -142,6 +142,10 @@ impl Remembered {
     }
 
     #[inline]
+    pub(crate) fn guess(&self, address: u64) -> Option<Place> {
+        self.mappings.guess(address)
+    }
+
     pub(crate) fn find(&mut self, address: u64) -> Option<Place> {
         self.mappings.find(address)
     }

@@ -68,15 +68,20 @@ impl<T: Copy> Ranges<T> {
         self.inserted = 0;
     }
 
-    /// Returns a range that contains `address`.
+    /// Like [`Self::find`], but only in a few instructions: it may miss a range that is there.
     #[inline]
+    pub(crate) fn guess(&self, address: u64) -> Option<Place> {
+        let hint = self.hints[hint_for(address)];
+        let is_right = hint.index() < self.inserted && self.ranges[hint.index()].contains(address);
+        is_right.then_some(hint)
+    }
+
+    /// Returns a range that contains `address`, and makes it the guess for that page.
     pub(crate) fn find(&mut self, address: u64) -> Option<Place> {
-        let hint = &mut self.hints[hint_for(address)];
-        if hint.index() >= self.inserted || !self.ranges[hint.index()].contains(address) {
-            let mut ranges = self.ranges.iter().take(self.inserted);
-            *hint = Place::new(ranges.position(|range| range.contains(address))?);
-        }
-        Some(*hint)
+        let mut ranges = self.ranges.iter().take(self.inserted);
+        let place = Place::new(ranges.position(|range| range.contains(address))?);
+        self.hints[hint_for(address)] = place;
+        Some(place)
     }
 
     /// Returns the place for one more range, which the caller fills and which contains `address`.

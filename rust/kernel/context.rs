@@ -30,7 +30,7 @@ impl Level {
     #[inline]
     pub fn current() -> Self {
         // SAFETY: An FFI call with no requirements.
-        match unsafe { bindings::interrupt_context_level() } {
+        match unsafe { bindings::interrupt_context_level() } & 3 {
             0 => Self::Task,
             1 => Self::SoftIrq,
             2 => Self::HardIrq,

@@ -266,11 +266,9 @@ impl<S: Source> Parser<'_, S> {
     ) -> Result<(), Error<S::Error>> {
         self.reads_left = self.reads_left.checked_sub(1).ok_or(Flaw::OverBudget)?;
         let usual = record.0.get_mut(..USUAL).unwrap_or_default();
-        if len >= USUAL as u64 {
-            self.source.read(offset, usual)
-        } else {
-            let short = usual.get_mut(..len as usize).unwrap_or_default();
-            self.source.read(offset, short)
+        match len >= USUAL as u64 {
+            true => self.source.read(offset, usual),
+            false => read_part(self.source, offset, usual, len as usize),
         }
         .map_err(Error::Read)
     }
@@ -302,13 +300,28 @@ impl<S: Source> Parser<'_, S> {
         {
             return Err(Flaw::NotElf.into());
         }
-        match self.search_table(&header, &class.segments) {
+        // With a constant table, the usual search needs no bounds checks.
+        let in_segments = match class.segments.wide {
+            true => self.search_table(&header, &ELF64.segments),
+            false => self.search_other_table(&header, &class.segments),
+        };
+        match in_segments {
             // Go's linker leaves the ID's section outside every note segment.
-            Err(Error::Flaw(Flaw::NoId)) => self.search_table(&header, &class.sections),
+            Err(Error::Flaw(Flaw::NoId)) => self.search_other_table(&header, &class.sections),
             result => result,
         }
     }
 
+    #[inline(never)]
+    fn search_other_table(
+        &mut self,
+        header: &Record,
+        table: &Table,
+    ) -> Result<Found, Error<S::Error>> {
+        self.search_table(header, table)
+    }
+
+    #[inline(always)]
     fn search_table(&mut self, header: &Record, table: &Table) -> Result<Found, Error<S::Error>> {
         let count = header.u16(table.e_entry_size.wrapping_add(2));
         if count == 0 {
@@ -398,6 +411,18 @@ impl<S: Source> Parser<'_, S> {
             at = at.saturating_add(align_up(desc_end, align));
         }
     }
+}
+
+/// Fills the first `len` bytes of `buf`.
+// Apart, or setting up for any length costs more than the usual read does.
+#[inline(never)]
+pub(crate) fn read_part<S: Source>(
+    source: &mut S,
+    offset: u64,
+    buf: &mut [u8],
+    len: usize,
+) -> Result<(), S::Error> {
+    source.read(offset, buf.get_mut(..len).unwrap_or_default())
 }
 
 fn align_up(value: u64, power_of_two: u64) -> u64 {

@@ -108,7 +108,7 @@ impl FileSource<'_, '_> {
         match found.id.bytes().len() {
             // The usual length, as a constant.
             ID_SIZE_MAX => self.read(found.offset, &mut again),
-            len => self.read(found.offset, again.get_mut(..len).unwrap_or_default()),
+            len => elf::read_part(self, found.offset, &mut again, len),
         }?;
         let still = found.id.is(&again) && self.pages.inode().unchanged_since(stamp);
         still.then_some(()).ok_or(RawReason::Changed)
@@ -126,6 +126,8 @@ pub(crate) fn parse(
     if pages.inode().size() != pages.size() {
         return Err(RawReason::Changed);
     }
+    // If this fails, so does the first read.
+    let _ = pages.seek(0);
     let mut source = FileSource {
         pages,
         fetch,

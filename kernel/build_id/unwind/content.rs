@@ -88,10 +88,16 @@ impl Source for Content<'_, '_> {
     #[inline(always)]
     fn read(&mut self, offset: u64, buf: &mut [u8]) -> Result<(), RawReason> {
         match self {
-            Self::Pages(pages) => match pages.read_nearby(offset, buf) {
-                true => Ok(()),
-                false => Ok(pages.read(offset, buf)?),
-            },
+            Self::Pages(pages) => {
+                if pages.read_nearby(offset, buf) {
+                    return Ok(());
+                }
+                // A copy of a constant length is quicker than `read`'s.
+                match pages.seek(offset).is_ok() && pages.read_nearby(offset, buf) {
+                    true => Ok(()),
+                    false => Ok(pages.read(offset, buf)?),
+                }
+            }
             Self::Image(image) => image.read(offset, buf).map_err(|()| RawReason::Changed),
         }
     }

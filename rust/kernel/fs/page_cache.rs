@@ -226,7 +226,15 @@ impl<'a> PageCacheReader<'a> {
         Ok(())
     }
 
-    /// Fills `buf` in a few instructions if it lies in the page that was read last.
+    /// Finds the page at `offset`, for [`Self::read_nearby`].
+    #[inline]
+    pub fn seek(&mut self, offset: u64) -> Result<(), ReadError> {
+        let index = usize::try_from(offset >> PAGE_SHIFT).ok();
+        let index = index.filter(|_| offset < self.size);
+        self.hold(index.ok_or(ReadError::PastEnd)?).map(drop)
+    }
+
+    /// Fills `buf` in a few instructions if it lies in the page that was last read or sought.
     ///
     /// Otherwise, or if that page is in high memory, returns `false`: use [`Self::read`].
     #[inline(always)]

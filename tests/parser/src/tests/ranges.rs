@@ -20,7 +20,9 @@ fn holds_exactly_the_newest_ranges_since_it_was_cleared() {
             }
             let (value, inside) = (rng.u64(..count), rng.u64(..spacing));
             let start = value * spacing;
-            let found = ranges.find(start + inside);
+            let guessed = ranges.guess(start + inside);
+            let found = guessed.or_else(|| ranges.find(start + inside));
+            assert_eq!(ranges.guess(start + inside).is_some(), found.is_some());
             let expected = (inside < len && newest.contains(&value)).then_some(value);
             assert_eq!(found.map(|place| ranges.at(place).value), expected);
             if expected.is_none() && inside < len {
