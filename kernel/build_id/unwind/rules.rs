@@ -6,6 +6,10 @@
 //!
 //! Each state of a file's content gets a number that is not used again, and a rule is kept under
 //! that number and its offset. So a rule is never removed: it just cannot be found any more.
+//!
+//! An entry answers for one return address, in a few instructions. Behind the entries are rows,
+//! each for a range of offsets: most of a function has one rule, wherever it is interrupted and
+//! whichever call it makes.
 
 use super::{
     content::{
@@ -19,6 +23,7 @@ use super::{
     Native,
 };
 use crate::clock::Tick;
+use core::ops::Range;
 use kernel::prelude::*;
 
 /// A file can be in this many places, so that two busy files rarely push each other out.
@@ -85,9 +90,31 @@ impl Entry {
     };
 }
 
+/// A row is kept with those that were found in the same `1 << BLOCK_SHIFT` bytes of code.
+const BLOCK_SHIFT: u32 = 9;
+
+#[derive(Clone, Copy)]
+struct Row {
+    number: u32,
+    start: u32,
+    end: u32,
+    rule: Rule<Native>,
+}
+
+impl Row {
+    const NONE: Self = Self {
+        number: 0,
+        start: 0,
+        end: 0,
+        rule: Rule::NoFde,
+    };
+}
+
 pub(super) struct RuleTable {
     files: KVVec<[File; WAYS]>,
     entries: KVVec<Entry>,
+    /// The newest of each set comes first.
+    rows: KVVec<[Row; WAYS]>,
     last_number: u32,
     stack: u64,
 }
@@ -116,6 +143,7 @@ impl RuleTable {
     pub(super) const EMPTY: Self = Self {
         files: KVVec::new(),
         entries: KVVec::new(),
+        rows: KVVec::new(),
         last_number: 0,
         stack: 0,
     };
@@ -124,7 +152,8 @@ impl RuleTable {
     pub(super) fn new(file_bytes: usize, rule_bytes: usize) -> Result<Self> {
         Ok(Self {
             files: allocate(file_bytes, [File::NONE; WAYS])?,
-            entries: allocate(rule_bytes, Entry::NONE)?,
+            entries: allocate(rule_bytes / 2, Entry::NONE)?,
+            rows: allocate(rule_bytes / 2, [Row::NONE; WAYS])?,
             last_number: 0,
             stack: 0,
         })
@@ -137,6 +166,7 @@ impl RuleTable {
             self.last_number = 0;
             self.files.fill([File::NONE; WAYS]);
             self.entries.fill(Entry::NONE);
+            self.rows.as_flattened_mut().fill(Row::NONE);
         }
     }
 
@@ -187,6 +217,37 @@ impl RuleTable {
         let key = entry_key(number, offset)?;
         let entry = pick(&mut self.entries, key)?;
         (entry.key == key).then_some(&entry.rule)
+    }
+
+    fn rows_near(&mut self, number: u32, offset: u64) -> Option<&mut [Row; WAYS]> {
+        pick(&mut self.rows, entry_key(number, offset >> BLOCK_SHIFT)?)
+    }
+
+    pub(super) fn row(&mut self, number: u32, offset: u64) -> Option<Rule<Native>> {
+        let covers = |row: &&Row| (row.start.into()..row.end.into()).contains(&offset);
+        let rows = self.rows_near(number, offset)?.iter();
+        let row = rows.filter(|row| row.number == number).find(covers)?;
+        Some(row.rule)
+    }
+
+    /// `offsets` are those that share the rule of `offset`.
+    pub(super) fn remember_row(
+        &mut self,
+        number: u32,
+        offset: u64,
+        offsets: Range<u64>,
+        rule: Rule<Native>,
+    ) {
+        let narrow = |offset: u64| offset.try_into().unwrap_or(u32::MAX);
+        let mut moving = Row {
+            number,
+            start: narrow(offsets.start),
+            end: narrow(offsets.end),
+            rule,
+        };
+        for row in self.rows_near(number, offset).into_iter().flatten() {
+            moving = core::mem::replace(row, moving);
+        }
     }
 
     pub(super) fn remember(&mut self, number: u32, offset: u64, rule: Rule<Native>) {

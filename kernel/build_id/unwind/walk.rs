@@ -12,6 +12,7 @@ use super::{
     },
     dwarf::{
         self,
+        Arch,
         Budget,
         Memory,
         Registers,
@@ -68,7 +69,7 @@ pub(super) fn unwind(
     let task = current!();
     let mm = locate::own_mm(task)?;
     let values = start.regs.first_chunk().filter(|_| start.saved);
-    let mut registers = Registers::new(*values.ok_or(End::NoRegisters)?, start.pc);
+    let values = values.ok_or(End::NoRegisters)?;
     output.push(start.pc).ok_or(End::NoRoom)?;
     if start.in_uprobe_code {
         return Err(End::Uprobe);
@@ -90,7 +91,16 @@ pub(super) fn unwind(
         last_file: (0, None),
         preempt: &preempt,
     };
-    walk.run(&mut registers, &mut memory, output)
+    let room = output.room();
+    let mut registers = Registers::new(*values, start.pc);
+    match walk.run(&mut registers, &mut memory, output) {
+        Err(End::UnknownRegister) => {
+            registers = Registers::new(*values, start.pc);
+            let stored = room.saturating_sub(output.room());
+            walk.run_with_all_registers(&mut registers, &mut memory, output, stored)
+        }
+        end => end,
+    }
 }
 
 struct UserMemory<'a> {
@@ -130,6 +140,7 @@ struct Walk<'a, 'l> {
 }
 
 impl Walk<'_, '_> {
+    #[inline(never)]
     fn run(
         &mut self,
         registers: &mut Registers<Native>,
@@ -138,22 +149,51 @@ impl Walk<'_, '_> {
     ) -> Result<(), End> {
         let mut code = self.code_at(registers.lookup_address())?;
         loop {
-            let step = match self.remembered_rule(code) {
-                Some(rule @ Rule::Compact(_)) => registers.step(rule, memory)?,
-                _ => self.step_slowly(code, registers, memory)?,
-            };
-            if step == Step::Outermost {
+            let rule = self.remembered_rule(code);
+            let quick = rule.and_then(|rule| registers.step_quickly(rule, memory));
+            if quick.is_none() && self.step_slowly(code, registers, memory)? == Step::Outermost {
                 return Ok(());
             }
-            let mut pc = registers.pc() & self.start.address_mask;
-            if pc == self.start.uretprobe_trampoline {
-                pc = uretprobe_return(registers)? & self.start.address_mask;
-            }
-            registers.set_pc(pc);
+            let pc = self.correct_pc(registers)?;
             // Checked before it is stored: an address that is not code is not a frame.
             code = self.code_at(registers.lookup_address())?;
             output.push(pc).ok_or(End::NoRoom)?;
         }
+    }
+
+    /// Walks again, for a frame that needs a register which quick steps lose, such as the dynamic
+    /// loader's. The first `stored` callers are in `output` already.
+    #[cold]
+    #[inline(never)]
+    fn run_with_all_registers(
+        &mut self,
+        registers: &mut Registers<Native>,
+        memory: &mut UserMemory<'_>,
+        output: &mut Output<'_>,
+        mut stored: u32,
+    ) -> Result<(), End> {
+        let mut code = self.code_at(registers.lookup_address())?;
+        while self.step_slowly(code, registers, memory)? != Step::Outermost {
+            let pc = self.correct_pc(registers)?;
+            code = self.code_at(registers.lookup_address())?;
+            match stored.checked_sub(1) {
+                Some(left) => stored = left,
+                None => output.push(pc).ok_or(End::NoRoom)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes a return address's signature, and undoes a uretprobe.
+    #[inline(always)]
+    fn correct_pc(&self, registers: &mut Registers<Native>) -> Result<u64, End> {
+        if Native::HAS_LINK_REGISTER {
+            registers.set_pc(registers.pc() & self.start.address_mask);
+        }
+        if registers.pc() == self.start.uretprobe_trampoline {
+            registers.set_pc(uretprobe_return(registers)? & self.start.address_mask);
+        }
+        Ok(registers.pc())
     }
 
     #[inline(always)]
@@ -186,7 +226,7 @@ impl Walk<'_, '_> {
         let rule = match self.remembered_rule(code).copied() {
             _ if code.file == 0 => Rule::NoFde,
             Some(rule) => rule,
-            None => self.learn_rule(address, code)?,
+            None => self.learn_rule(address, code, address != registers.pc())?,
         };
         // A return address minus one is never a function's first instruction.
         let is_at_entry = self.start.at_function_entry && address == self.start.pc;
@@ -207,14 +247,27 @@ impl Walk<'_, '_> {
         Ok(by_tables?.result)
     }
 
-    fn learn_rule(&mut self, address: u64, code: Code) -> Result<Rule<Native>, End> {
-        let rule = self.read_tables(address, code, |tables, content, budget| {
-            tables.lookup(content, code.offset, budget)
-        })?;
-        if let (true, Some(number)) = (rule.may_remember, self.last_file.1) {
-            self.table.remember(number, code.offset, rule.result);
+    /// An interrupted instruction gets no entry of its own, since it rarely comes again.
+    fn learn_rule(&mut self, address: u64, code: Code, is_call: bool) -> Result<Rule<Native>, End> {
+        let number = self.last_file.1;
+        let rule = match number.and_then(|number| self.table.row(number, code.offset)) {
+            Some(rule) => rule,
+            None => {
+                let found = self.read_tables(address, code, |tables, content, budget| {
+                    tables.lookup(content, code.offset, budget)
+                })?;
+                let (rule, offsets) = found.result;
+                let Some(number) = self.last_file.1.filter(|_| found.may_remember) else {
+                    return Ok(rule);
+                };
+                self.table.remember_row(number, code.offset, offsets, rule);
+                rule
+            }
+        };
+        if let Some(number) = self.last_file.1.filter(|_| is_call) {
+            self.table.remember(number, code.offset, rule);
         }
-        Ok(rule.result)
+        Ok(rule)
     }
 
     /// Lets `read` use the tables of the file at `address`, and makes that file the last one.

@@ -4,7 +4,10 @@
 
 use super::{
     headers::Segment,
-    program::Program,
+    program::{
+        Program,
+        Reach, //
+    },
     reader::{
         encoding,
         Reader, //
@@ -68,6 +71,7 @@ pub(super) struct Fde {
     pub(super) origin: u64,
     /// The virtual address that the row is for.
     pub(super) address: u64,
+    pub(super) reach: Reach,
 }
 
 impl Fde {
@@ -109,18 +113,21 @@ impl Fde {
             return Err(Flaw::Malformed);
         }
         let distance = address.wrapping_sub(function);
-        if distance >= reader.number(cie.address_encoding)? {
+        let size = reader.number(cie.address_encoding)?;
+        if distance >= size {
             return Ok(None);
         }
         if cie.has_augmentation_data {
             let length = reader.uleb128()?;
             reader.skip(length)?;
         }
-        Program::new(reader, &cie, origin, distance).run(row)?;
+        let mut reach = Program::new(reader, &cie, origin, distance).run(row)?;
+        reach.ahead = reach.ahead.min(size.wrapping_sub(distance));
         Ok(Some(Self {
             cie,
             origin,
             address,
+            reach,
         }))
     }
 }

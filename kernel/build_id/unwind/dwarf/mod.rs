@@ -12,7 +12,8 @@
 //! 1. Finds the file and the file offset of [`Registers::lookup_address`].
 //! 2. Gets the [`Rule`] from [`Tables::find`] and [`Tables::lookup`]. Whatever they return in `Ok`
 //!    holds until the file's content changes. Code in no file has [`Rule::NoFde`].
-//! 3. Calls [`Registers::step`], and [`Registers::step_by_tables`] if that asks for it.
+//! 3. Calls [`Registers::step`], and [`Registers::step_by_tables`] if that asks for it. It may try
+//!    [`Registers::step_quickly`] first.
 //! 4. Strips the signature from [`Registers::pc`], undoes a uretprobe, and reports the address if
 //!    it is in executable memory.
 //!

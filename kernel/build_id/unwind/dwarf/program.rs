@@ -3,6 +3,7 @@
 //! Runs the call frame instructions of a CIE or an FDE, to get the row for one address.
 
 use super::{
+    budget::RARE_COST,
     entry::{
         narrow,
         Cie, //
@@ -74,6 +75,16 @@ pub(super) struct Program<'a, 'r, S: Source> {
     origin: u64,
     /// How far the wanted address is past the current one.
     distance: u64,
+    /// How far the next row is past the wanted address, once that is known.
+    ahead: u64,
+}
+
+/// The addresses that a row is for, as distances from the wanted one.
+#[derive(Clone, Copy)]
+pub(super) struct Reach {
+    pub(super) behind: u64,
+    /// To the first address that it is not for.
+    pub(super) ahead: u64,
 }
 
 impl<'a, 'r, S: Source> Program<'a, 'r, S> {
@@ -89,17 +100,23 @@ impl<'a, 'r, S: Source> Program<'a, 'r, S> {
             data_alignment: cie.data_alignment.into(),
             origin,
             distance,
+            ahead: u64::MAX,
         }
     }
 
     /// Turns the initial row into that of the wanted address.
     #[inline(never)]
-    pub(super) fn run<A: Arch>(mut self, row: &mut Row<A>) -> Result<(), Flaw> {
+    pub(super) fn run<A: Arch>(mut self, row: &mut Row<A>) -> Result<Reach, Flaw> {
         let initial = *row;
         loop {
             match self.next::<A>()? {
                 Action::Nothing => {}
-                Action::Finish => return Ok(()),
+                Action::Finish => {
+                    return Ok(Reach {
+                        behind: self.distance,
+                        ahead: self.ahead,
+                    })
+                }
                 Action::Set(register, column) => row.set(register, column)?,
                 Action::Restore(register) => row.restore(register, &initial),
                 Action::Cfa(cfa) => row.cfa = cfa,
@@ -187,6 +204,7 @@ impl<'a, 'r, S: Source> Program<'a, 'r, S> {
 
     #[inline(never)]
     fn rare(&mut self, opcode: u8) -> Result<Action, Flaw> {
+        self.reader.charge(RARE_COST)?;
         match opcode {
             DEF_CFA_EXPRESSION => return Ok(Action::Cfa(Cfa::Expression(self.expression()?))),
             DEF_CFA_OFFSET_SF => return Ok(Action::CfaOffset(self.signed_offset()?)),
@@ -224,7 +242,10 @@ impl<'a, 'r, S: Source> Program<'a, 'r, S> {
                 self.distance = distance;
                 Action::Nothing
             }
-            None => Action::Finish,
+            None => {
+                self.ahead = bytes.wrapping_sub(self.distance);
+                Action::Finish
+            }
         }
     }
 

@@ -34,6 +34,8 @@ pub(super) enum Arrival {
     /// The frame was interrupted, so its pc is the next instruction, not a return address.
     Interrupted,
     Returned,
+    /// By quick steps, which [`Registers::step`] has yet to forget the other registers for.
+    ReturnedQuickly,
     /// By a frame pointer. With a link register, sp is then only a lower bound.
     ByFrameRecord,
 }
@@ -91,29 +93,42 @@ impl<A: Arch> Registers<A> {
             .wrapping_sub((self.arrival != Arrival::Interrupted).into())
     }
 
-    /// Steps to the caller, by the rule for [`Registers::lookup_address`].
+    /// Steps to the caller if the rule is of the most common kind, and otherwise does nothing.
+    ///
+    /// This keeps track of sp and the frame pointer alone, since a later frame rarely needs another
+    /// register. If one does, the walk stops with [`Stop::UnknownRegister`], and can be repeated
+    /// with [`Registers::step`] alone.
     #[inline(always)]
-    pub(crate) fn step(&mut self, rule: &Rule<A>, memory: &mut impl Memory) -> Result<Step, Stop> {
-        match rule {
-            Rule::Compact(rule) if rule.is_plain && self.knows_sp() => {
-                let base = self.value(rule.cfa_register, memory)?;
-                let cfa = displaced(base, rule.cfa_offset);
-                let anchor = slot_address(cfa, rule.plain_anchor());
-                let pc = memory.read(anchor).ok_or(Stop::Unreadable)?;
-                if cfa <= self.sp() {
-                    self.change_stack(cfa, pc, memory)?;
-                }
-                self.note_slots(&rule.slots, anchor);
-                Ok(self.arrive(Arrival::Returned, pc, cfa))
-            }
-            _ => self.step_otherwise(rule, memory),
+    pub(crate) fn step_quickly(&mut self, rule: &Rule<A>, memory: &mut impl Memory) -> Option<()> {
+        let Rule::Compact(rule @ Compact { is_plain: true, .. }) = rule else {
+            return None;
+        };
+        let base = match rule.cfa_register {
+            register if register == A::SP && self.knows_sp() => self.sp(),
+            register if register == A::FP => self.value(A::FP, memory).ok()?,
+            _ => return None,
+        };
+        let cfa = displaced(base, rule.cfa_offset);
+        if cfa <= self.sp() {
+            return None;
         }
+        let anchor = slot_address(cfa, rule.plain_anchor());
+        let pc = memory.read(anchor).filter(|&pc| pc != 0)?;
+        if rule.fp_slot() != 0 {
+            self.note_saved(A::FP, slot_address(anchor, rule.fp_slot()));
+        }
+        self.arrive(Arrival::ReturnedQuickly, pc, cfa);
+        Some(())
     }
 
+    /// Steps to the caller, by the rule for [`Registers::lookup_address`].
     #[inline(never)]
-    fn step_otherwise(&mut self, rule: &Rule<A>, memory: &mut impl Memory) -> Result<Step, Stop> {
+    pub(crate) fn step(&mut self, rule: &Rule<A>, memory: &mut impl Memory) -> Result<Step, Stop> {
+        if self.arrival == Arrival::ReturnedQuickly {
+            self.forget(Compact::<A>::preserved() & !bit(A::FP));
+        }
         match rule {
-            Rule::Compact(rule) => self.step_with_variations(rule, memory),
+            Rule::Compact(rule) => self.step_by_compact(rule, memory),
             Rule::Outermost => Ok(Step::Outermost),
             Rule::Slow => Ok(Step::NeedsTables),
             Rule::Startup
@@ -126,7 +141,7 @@ impl<A: Arch> Registers<A> {
         }
     }
 
-    fn step_with_variations(
+    fn step_by_compact(
         &mut self,
         rule: &Compact<A>,
         memory: &mut impl Memory,
@@ -173,7 +188,7 @@ impl<A: Arch> Registers<A> {
         !A::HAS_LINK_REGISTER || self.arrival != Arrival::ByFrameRecord
     }
 
-    /// The value that a register has in this frame.
+    /// The value that a register has in this frame. After a quick step, only sp and fp have one.
     #[inline(always)]
     pub(crate) fn value(&self, register: u8, memory: &mut impl Memory) -> Result<u64, Stop> {
         if register == A::SP && self.knows_sp() {

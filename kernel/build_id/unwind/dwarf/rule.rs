@@ -107,6 +107,12 @@ impl<A: Arch> Rule<A> {
             Err(Misfit::Flaw(flaw)) => Err(flaw),
         }
     }
+
+    /// Whether the rule can be a PLT's expression, worked out for one address of the row.
+    pub(super) fn may_be_folded(&self, row: &Row<A>) -> bool {
+        matches!(row.cfa, Cfa::Expression(_))
+            && matches!(self, Self::Compact(rule) if rule.variations & INDIRECT == 0)
+    }
 }
 
 impl<A: Arch> Compact<A> {
@@ -219,11 +225,17 @@ impl<A: Arch> Compact<A> {
         }
     }
 
+    /// The frame pointer's entry in `slots`.
+    #[inline(always)]
+    pub(super) fn fp_slot(&self) -> i8 {
+        let mut slots = self.slots.as_ref().iter().zip(A::PRESERVED);
+        let slot = slots.find(|(_, &register)| register == A::FP);
+        slot.map_or(0, |(&slot, _)| slot)
+    }
+
     /// Where the frame record is, in words from the CFA, if the saved registers include one.
     pub(super) fn frame_record(&self) -> Option<i32> {
-        let mut slots = self.slots.as_ref().iter().zip(A::PRESERVED);
-        let has_record = self.variations & !LOSES_SCRATCH == 0
-            && slots.any(|(&slot, &register)| register == A::FP && slot == -1);
+        let has_record = self.variations & !LOSES_SCRATCH == 0 && self.fp_slot() == -1;
         has_record.then_some(i32::from(self.anchor).wrapping_sub(1))
     }
 }

@@ -35,6 +35,9 @@ const HEADER_VERSION: u8 = 1;
 /// The bytes after an entry point in which the C libraries make their first calls.
 const STARTUP_SIZE: u64 = 64;
 
+/// A rule, and the file offsets that it is for.
+pub(crate) type Found<A> = (Rule<A>, Range<u64>);
+
 /// What a file has to unwind by. It holds until the content changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Tables {
@@ -71,7 +74,7 @@ impl Tables {
         })
     }
 
-    /// Returns the rule for the instruction at a file offset.
+    /// Returns the rule for the instruction at a file offset, and offsets that share it.
     ///
     /// Keeping the changes to `self` makes later lookups cheaper, and changes no result.
     #[inline(never)]
@@ -80,21 +83,29 @@ impl Tables {
         source: &mut S,
         offset: u64,
         budget: &mut Budget,
-    ) -> Result<Rule<A>, Error<S::Error>> {
+    ) -> Result<Found<A>, Error<S::Error>> {
+        let mut offsets = offset..offset.saturating_add(1);
         let layout = match self {
-            Self::Absent => return Ok(Rule::NoFde),
-            Self::Flawed(flaw) => return Ok(Rule::Flawed(*flaw)),
+            Self::Absent => return Ok((Rule::NoFde, 0..u64::MAX)),
+            Self::Flawed(flaw) => return Ok((Rule::Flawed(*flaw), 0..u64::MAX)),
             Self::Present(layout) => layout,
         };
         let rule = Reader::with(source, budget, |reader| {
             let mut row = Row::at_entry();
-            match layout.row(reader, offset, &mut row)? {
-                Some(fde) => Rule::of(reader, &fde, &row),
-                None if layout.is_startup(offset) => Ok(Rule::Startup),
-                None => Ok(Rule::NoFde),
+            let Some(fde) = layout.row(reader, offset, &mut row)? else {
+                return Ok(match layout.is_startup(offset) {
+                    true => Rule::Startup,
+                    false => Rule::NoFde,
+                });
+            };
+            let rule = Rule::of(reader, &fde, &row)?;
+            if !rule.may_be_folded(&row) {
+                offsets.start = offset.saturating_sub(fde.reach.behind);
+                offsets.end = offset.saturating_add(fde.reach.ahead);
             }
+            Ok(rule)
         })?;
-        Ok(rule.unwrap_or_else(Rule::Flawed))
+        Ok((rule.unwrap_or_else(Rule::Flawed), offsets))
     }
 
     /// The file offsets of the search table and of `.eh_frame`, for reading ahead.

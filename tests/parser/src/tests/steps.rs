@@ -92,7 +92,7 @@ fn rule_of<A: Arch>(instructions: &[u8]) -> Rule<A> {
     }]);
     let (file, budget) = (&mut File::new(&bytes), &mut Budget::for_stack());
     let mut tables = Tables::find::<A, _>(file, budget).unwrap();
-    tables.lookup(file, CODE, budget).unwrap()
+    tables.lookup(file, CODE, budget).unwrap().0
 }
 
 /// Each stop is an offset in the code, the bytes pushed since the call, and whether rbp is set.
@@ -205,6 +205,24 @@ fn a_realigned_frame_that_has_popped_rbp_keeps_it() {
         (step, process.walk(registers).0),
         (Ok(Step::Caller), vec![OUTER])
     );
+}
+
+#[test]
+fn a_quick_step_loses_what_it_does_not_track() {
+    let mut process = Process::default();
+    process.words(SP, &[RECORD, CALLER]);
+    let (saves_rbx, from_rbx) = (rule_of(b"\x0e\x10\x83\x02"), rule_of(b"\x0c\x03\x10"));
+    process.words(RECORD, &[0, OUTER]);
+
+    let mut registers = start::<X86_64>(TEXT, SP, 0);
+    let quick = registers.step_quickly(&saves_rbx, &mut |address| process.read(address));
+    let next = process.step(&mut registers, from_rbx);
+    assert_eq!((quick, next), (Some(()), Err(Stop::UnknownRegister)));
+
+    let mut registers = start::<X86_64>(TEXT, SP, 0);
+    process.step(&mut registers, saves_rbx).unwrap();
+    process.step(&mut registers, from_rbx).unwrap();
+    assert_eq!(registers.pc(), OUTER);
 }
 
 #[test]

@@ -12,7 +12,7 @@ fn find(bytes: &[u8]) -> Tables {
 }
 
 fn lookup(bytes: &[u8], offset: u64, budget: &mut Budget) -> Result<Rule<X86_64>, Error<()>> {
-    find(bytes).lookup(&mut File::new(bytes), offset, budget)
+    Ok(find(bytes).lookup(&mut File::new(bytes), offset, budget)?.0)
 }
 
 fn with_instructions(instructions: &[u8]) -> Vec<u8> {
@@ -152,7 +152,8 @@ fn the_search_is_short_however_uneven_the_functions() {
         for function in &functions {
             let mut file = File::new(&bytes);
             let rule = tables.lookup(&mut file, offset, &mut Budget::for_stack());
-            assert_eq!(rule, Ok(rule_of(&function.instructions)));
+            let offsets = offset..offset + u64::from(function.size);
+            assert_eq!(rule, Ok((rule_of(&function.instructions), offsets)));
             assert!(file.reads <= 36, "{} reads", file.reads);
             offset += u64::from(function.size);
         }

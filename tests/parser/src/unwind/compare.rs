@@ -6,12 +6,12 @@
 
 use super::oracle::{Bytes, Oracle, Unlimited};
 use super::world::{self, register, register_count, registers_with, word_at, File, SP};
-use crate::dwarf::{Arch, Arm64, Budget, Error, Rule, Step, Stop, Tables, X86_64};
+use crate::dwarf::{Arch, Arm64, Budget, Error, Registers, Rule, Step, Stop, Tables, X86_64};
 use gimli::{BaseAddresses, CallFrameInstruction, CfaRule, CieOrFde, EhFrame, Register};
 use gimli::{FrameDescriptionEntry, RegisterRule, UnwindContext, UnwindSection};
 use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{elf, Architecture, LittleEndian, Object, ObjectKind, ObjectSection};
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Range};
 
 type Elf<'a> = ElfFile64<'a, LittleEndian>;
 
@@ -119,7 +119,7 @@ impl<'a> Comparison<'a> {
             }
             if let Some(offset) = self.offset_of(end).filter(|_| next != Some(end)) {
                 self.tally.count("gaps");
-                if !matches!(self.rule::<A>(offset), Rule::NoFde | Rule::Startup) {
+                if !matches!(self.rule::<A>(offset).0, Rule::NoFde | Rule::Startup) {
                     let difference = format!("{end:#x}: a rule in a gap");
                     self.tally.differences.push(difference);
                 }
@@ -187,7 +187,7 @@ impl<'a> Comparison<'a> {
         })
     }
 
-    fn rule<A: Arch>(&mut self, offset: u64) -> Rule<A> {
+    fn rule<A: Arch>(&mut self, offset: u64) -> (Rule<A>, Range<u64>) {
         let (mut file, mut budget) = (File::new(self.elf.data()), Budget::for_stack());
         let rule = self.tables.lookup(&mut file, offset, &mut budget);
         self.tally.most_work = self.tally.most_work.max(Budget::PER_STACK - budget.0);
@@ -196,7 +196,16 @@ impl<'a> Comparison<'a> {
 
     fn step<A: Arch>(&mut self, oracle: &Oracle<'_>, function: &Function) -> Result<(), String> {
         let offset = self.offset_of(oracle.address).ok_or("not in the code")?;
-        let rule = self.rule::<A>(offset);
+        let (rule, offsets) = self.rule::<A>(offset);
+        let address_of = |other: u64| oracle.address.wrapping_add(other).wrapping_sub(offset);
+        let in_row = |other| oracle.row.contains(address_of(other));
+        if !offsets.contains(&offset) || !in_row(offsets.start) || !in_row(offsets.end - 1) {
+            return Err(format!("the rule is said to hold at {offsets:x?}"));
+        }
+        if matches!(oracle.row.cfa(), CfaRule::Expression(_)) && self.rule(offsets.start).0 != rule
+        {
+            return Err("the rule is folded for one address, and said to hold at others".into());
+        }
         let memory = &mut |address| Some(word_at(address));
         let mut registers = registers_with::<A>(oracle.address, register::<A>);
         let outcome = match rule {
@@ -215,6 +224,15 @@ impl<'a> Comparison<'a> {
             }
             _ => registers.step(&rule, memory).map_err(Error::Stop),
         };
+
+        let mut quick = registers_with::<A>(oracle.address, register::<A>);
+        if quick.step_quickly(&rule, memory).is_some() {
+            self.tally.count("addresses with a quick step");
+            let mut essence = |of: &Registers<A>| (of.pc(), of.sp(), of.value(A::FP, memory));
+            if essence(&quick) != essence(&registers) {
+                return Err("the quick step differs".into());
+            }
+        }
 
         let has_no_rule = |number| oracle.row.register(number) == RegisterRule::Undefined;
         let may_be_undefined = |number| has_no_rule(number) && function.undefined.contains(&number);

@@ -74,6 +74,14 @@ fn check_walk<A: Arch>(bytes: &[u8], mut tables: Tables, offset: u64) {
     let (mut down, mut level) = (0, 0);
     for _ in 0..100 {
         let (sp, offset) = (registers.sp(), registers.lookup_address());
+        let rule = tables
+            .lookup(file, offset, budget)
+            .ok()
+            .filter(|_| sp & 8 != 0);
+        if rule.is_some_and(|(rule, _)| registers.step_quickly(&rule, memory).is_some()) {
+            assert!(registers.sp() > sp);
+            continue;
+        }
         match step(&mut registers, &mut tables, file, offset, budget, memory) {
             Ok(Step::Caller) => {}
             Ok(Step::Outermost) | Err(Error::Stop(_)) => break,

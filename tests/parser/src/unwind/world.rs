@@ -82,7 +82,7 @@ pub(crate) fn step<A: Arch>(
     budget: &mut Budget,
     memory: &mut impl Memory,
 ) -> Result<Step, Error<()>> {
-    let rule = tables.lookup(file, offset, budget)?;
+    let (rule, _) = tables.lookup(file, offset, budget)?;
     match registers.step(&rule, memory).map_err(Error::Stop)? {
         Step::NeedsTables => registers.step_by_tables(tables, file, offset, budget, memory),
         step => Ok(step),
