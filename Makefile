@@ -21,7 +21,6 @@ help: ## List the targets and settings
 	@cat mk/settings.txt
 
 demo: ## Boot the Rust kernel, resolve a program's stack, and draw out/flame.svg
-	@$(TOOL) python3 -m harness.bidprof demo
 	@mkdir -p out
 	@SHARE=out scripts/vm '"$$KSELFTEST"/build_id/demo && "$$REPO"/tools/bidprof/examples/demo.sh'
 	@echo 'The flame graph is in out/flame.svg'

@@ -7,7 +7,7 @@ BIDPROF_CARGO := $(TOOL) python3 -m harness.bidprof cargo
 BIDPROF_FUZZ_SECONDS ?= 300
 
 .PHONY: bidprof bidprof-deb bidprof-demo test-bidprof test-bidprof-install \
-	test-bidprof-speedscope \
+	test-bidprof-speedscope test-bidprof-slow \
 	bench-bidprof fuzz-bidprof
 
 bidprof: ## Build the profiler as out/bidprof
@@ -16,14 +16,16 @@ bidprof: ## Build the profiler as out/bidprof
 bidprof-deb: ## Build a Debian package of the profiler in out/
 	@PACKAGES=bidprof-deb $(TOOL) python3 $(BIDPROF)/packaging/build_deb.py
 
-bidprof-demo: ## Profile a program, delete it, and then draw out/flame.svg
-	@$(TOOL) python3 -m harness.bidprof demo
+bidprof-demo: ## Profile Debian's python3, delete it, and then draw out/flame.svg
 	@mkdir -p out
 	@SHARE=out scripts/vm '"$$REPO"/$(BIDPROF)/examples/demo.sh'
 
 test-bidprof: ## Test the profiler: alone, in a browser and in a guest
 	@$(BIDPROF_CARGO) test --release --locked
 	@PACKAGES='browser debug-data' $(TOOL) pytest -q tests/bidprof
+
+test-bidprof-slow: ## Record node, kernel modules and a storm of forks
+	@PACKAGES=node $(TOOL) pytest -q tests/bidprof/slow/test_record_slow.py
 
 test-bidprof-speedscope: ## Open the profiler's timelines in speedscope, which it fetches with npm
 	@PACKAGES='browser npm' $(TOOL) pytest -q tests/bidprof/speedscope/check_timeline.py
@@ -32,7 +34,10 @@ test-bidprof-install: ## Install the profiler with cargo and from its package, a
 	@PACKAGES=bidprof-deb $(TOOL) python3 tests/bidprof/install/check.py
 
 bench-bidprof: ## Measure the profiler beside perf, and on millions of samples
+	@$(TOOL) python3 tests/bidprof/bench/versus_dwarf.py
 	@$(TOOL) python3 tests/bidprof/bench/versus_perf.py
+	@$(TOOL) python3 tests/bidprof/bench/always_on.py
+	@$(TOOL) python3 tests/bidprof/bench/rings.py
 	@$(TOOL) python3 tests/bidprof/scale.py
 
 # With the host's cargo, since Debian 13 has no cargo-fuzz. The reader has no

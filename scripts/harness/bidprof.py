@@ -38,10 +38,7 @@ def build(settings: Settings) -> None:
 
 
 def build_demo(settings: Settings) -> None:
-    """Gives the guest a real program to profile, `demo-gofmt`, and sources for it to format.
-
-    Debian's own programs have neither symbols nor frame pointers.
-    """
+    """Gives the guest a real program with frame pointers, `demo-gofmt`, and its input."""
     need("go")
     gofmt = settings.guest_dir / "bin/demo-gofmt"
     with locked(settings.build_dir("gofmt")):
@@ -62,10 +59,8 @@ def _run() -> int:
         case ["export"]:
             build(chosen)
             write_if_changed(REPO / "out/bidprof", program(chosen).read_bytes(), 0o755)
-        case ["demo"]:
-            build_demo(chosen)
         case _:
-            raise Failure("usage: python3 -m harness.bidprof cargo ARG... | export | demo")
+            raise Failure("usage: python3 -m harness.bidprof cargo ARG... | export")
     return 0
 
 

@@ -1,134 +1,16 @@
 # SPDX-License-Identifier: GPL-2.0
-"""`bidprof record`, end to end: scenarios.sh records in one guest, and this reports outside it.
+"""`bidprof record`, end to end: scenarios/ records in one guest, and this reports outside it.
 
 KERNEL= chooses the guest's kernel.
 """
 
-import dataclasses
 import re
-import shutil
 from collections import Counter
 
 import pytest
-from harness import settings, vm
-from harness.bidprof import SOURCE
-from support import BIDPROF, PROGRAMS, bidprof, build_id, compile_spin, folded, output, split_debug
-
-LONG_ID = "-Wl,--build-id=0x"
-PLAIN = "first third doomed doomed_early old new rewritten host boxed boxed_early cold"
-# Each spins in hot_NAME. The kernel cannot report an ID of 32 bytes, so bidprof must read it.
-BINARIES = {name: [] for name in PLAIN.split()} | {
-    "static": ["-static"],
-    "boxed_long_id": [LONG_ID + "b0" * 32],
-    "layered": ["-static", LONG_ID + "1a" * 32],
-    "twin": ["-static", LONG_ID + "2b" * 32],
-    "stripped": ["-fuse-ld=lld"],
-    "no_id": ["-Wl,--build-id=none"],
-    "short_id": ["-Wl,--build-id=md5"],
-    "compat": ["-m32"],
-    "frameless": ["-fomit-frame-pointer"],
-}
-OBJECTS = {
-    "big_writes": [SOURCE / "examples/big_writes.bpf.c"],
-    "probes": [PROGRAMS / "probes.bpf.c"],
-    "absent_function": [PROGRAMS / "probes.bpf.c", '-DEXTRA_POINT="kprobe/zz_absent"'],
-    "bad_syntax": [PROGRAMS / "probes.bpf.c", '-DEXTRA_POINT="x=vfs_read+zz"'],
-    "unsafe": [PROGRAMS / "probes.bpf.c", "-DUNSAFE"],
-    "plain": [PROGRAMS / "plain.bpf.c"],
-}
-
-
-class Guest:
-    """What the guest left behind."""
-
-    def __init__(self, share, out):
-        self.share, self.out = share, out
-
-    def log(self, name, status=0):
-        log = (self.out / f"{name}.log").read_bytes().decode()
-        assert int((self.out / f"{name}.status").read_text()) == status, log
-        return log
-
-    def report(self, name, *options, status=0):
-        self.log(name, status)
-        return folded(self.out / f"{name}.bid", "--store", self.out / "store", *options)
-
-    def stacks(self, name, *options, status=0):
-        stacks, summary = self.report(name, *options, status=status)
-        assert "cut off" not in summary
-        return stacks
-
-    def id_of(self, name):
-        return build_id(self.share / "bin" / name)
-
-
-def samples(stacks, pattern):
-    return sum(count for stack, count in stacks.items() if re.search(pattern, stack))
-
-
-def spinners(stacks):
-    """The programs that were seen spinning, with their whole stack."""
-    pattern = r";(?:main|in_thread);outer;hot_(\w+)"
-    return {found[1] for stack in stacks if (found := re.search(pattern, stack))}
-
-
-def hits(stacks):
-    """The samples by probe, and by the function that main called."""
-    counts = Counter()
-    for stack, count in stacks.items():
-        caller = re.search(r";write_(small|big|failing)", stack)
-        counts[stack.split(";")[1], caller and caller[1]] += count
-    return counts
-
-
-@pytest.fixture(scope="module")
-def files(tmp_path_factory):
-    share = tmp_path_factory.mktemp("files")
-    programs = share / "bin"
-    compile_spin(programs / "spin")
-    for name, flags in BINARIES.items():
-        compile_spin(programs / name, f"-DHOT=hot_{name}", *flags)
-    identity = build_id(programs / "stripped")
-    debug = share / f"debug/.build-id/{identity[:2]}/{identity[2:]}.debug"
-    split_debug(programs / "stripped", debug)
-
-    (share / "bidprof.h").write_text(bidprof("header").stdout)
-    clang = "clang -O2 -g -Wall -Werror -target bpf -D__TARGET_ARCH_x86 -c".split()
-    includes = [f"-I{share}", "-I/usr/include/x86_64-linux-gnu"]
-    for name, arguments in OBJECTS.items():
-        output(*clang, *includes, *arguments, "-o", programs / f"{name}.o")
-
-    tools = [
-        BIDPROF,
-        *map(
-            shutil.which,
-            "bash cp grep mktemp sleep unshare mount dd taskset setpriv mv rm cat".split(),
-        ),
-    ]
-    (share / "lib").mkdir()
-    for tool in tools:
-        shutil.copy(tool, programs)
-        for library in re.findall(r"=> (/\S+)", output("ldd", tool)):
-            shutil.copy(library, share / "lib")
-    output("tar", "-cf", "files.tar", "bin", "lib", cwd=share)
-    return share
-
-
-def boot(share, scenario, **options):
-    command = f"bash {PROGRAMS.parent / 'scenarios.sh'} {scenario}"
-    chosen = dataclasses.replace(settings.load(), command=command, share=share, **options)
-    vm.build(chosen)
-    assert vm.boot(chosen) == 0
-    out = share / f"out-{scenario}"
-    out.mkdir()
-    output("tar", "-xf", share / "out.tar", "--no-same-owner", "--strip-components=1", cwd=out)
-    return Guest(share, out)
-
-
-@pytest.fixture(scope="module")
-def guest(files):
-    """Its clock counts instructions, so the host's load does not change what is sampled."""
-    return boot(files, "", icount=True)
+from guests import hits, samples, spinners
+from harness import settings
+from support import bidprof, build_id
 
 
 def test_threads_and_children_are_followed_and_nothing_else(guest):
@@ -178,7 +60,7 @@ def test_binary_replaced_and_rewritten_at_the_same_path(guest):
 )
 def test_container_whose_path_holds_another_binary_on_the_host(guest, name, program):
     assert spinners(guest.stacks(name)) == {program}
-    assert not list(guest.out.glob(f"store/.build-id/*/{guest.id_of('host')[2:]}"))
+    assert not list(guest.out.glob(f"store/.build-id/*/{guest.id_of('host')[2:]}*"))
 
 
 def test_id_of_a_process_in_a_container(guest):
@@ -359,16 +241,6 @@ def test_two_capabilities_are_enough(guest):
 def test_the_user_behind_sudo_can_report(guest):
     assert ";main;outer;hot_first" in guest.log("sudo")
     assert (guest.out / "owned_by_root").read_text() == ""
-
-
-@pytest.fixture(scope="module")
-def two_cpus(files):
-    return boot(files, "two_cpus", icount=False, cpus=2)
-
-
-def test_a_cpu_that_comes_online_is_reported(two_cpus):
-    assert "a CPU came online" in two_cpus.log("new_cpu")
-    assert "a CPU came online" not in two_cpus.log("two_cpus")
 
 
 def test_raw_frames_are_named_when_events_come_from_two_cpus(two_cpus):

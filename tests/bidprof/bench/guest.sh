@@ -1,10 +1,10 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# Usage: guest.sh ROUNDS
+# Usage: guest.sh BENCHMARK [ARG]...
 #
-# Runs each workload bare, under perf and under bidprof. versus_perf.py has put
-# all programs in /share/root, and reads /share/results.
+# The guest's half of the Python file with that name. bench_guest.py has put all
+# programs in /share/root, and reads /share/results.
 set -eu
 
 # From memory, or 9p would cost most for the tool that has most libraries.
@@ -19,14 +19,32 @@ if [[ ! -d /results ]]; then
 	exec cp -r /tmp/root/results /share
 fi
 
-rounds=$1
-tools=(bare perf bidprof)
+gofmt='GOGC=off GOMAXPROCS=1 demo-gofmt -l /demo'
+python='python3 -IS -c'
+declare -A workloads=(
+	[gofmt]=$gofmt
+	[fast]=$gofmt
+	[short]='for ((i = 0; i < 100; i++)); do spin 4 rounds; done'
+	[deleted]='cp /usr/bin/spin doomed; ./doomed 300 rounds; rm doomed'
+	[python]="$python 'for _ in range(12): repr(sorted({str(i): [i] for i in range(8000)}.items()))'"
+	[xz]='xz -c -T1 /sample >/dev/null'
+	[short_lived]='for ((i = 0; i < 60; i++)); do ls -lR /usr/lib/python3* >/dev/null; done'
+	[recursion]="$python 'f = lambda n: max(map(f, [n - 1])) if n else sum(range(30000))
+for _ in range(150): f(16)'"
+)
 
-# run TOOL OUT HZ COMMAND
-run() {
+empty_stores() {
+	rm -rf "$HOME"
+	mkdir "$HOME"
+}
+
+# The kernel frees a profiler's memory after its exit, at the next run's cost.
+settle() { sleep 1; }
+
+# by_frame_pointers TOOL OUT HZ COMMAND
+by_frame_pointers() {
 	local work=(timed "$2.work" bash -c "$4")
-	# The kernel frees a profiler's memory after its exit, at the next run's cost.
-	sleep 1
+	settle
 	case $1 in
 	bare) timed "$2.all" "${work[@]}" ;;
 	perf)
@@ -34,37 +52,75 @@ run() {
 		perf script -G -F ip,sym -i "$2.data" >"$2.leaves"
 		;;
 	bidprof)
-		timed "$2.all" bidprof record -q -F "$3" -o "$2.data" -- "${work[@]}"
+		timed "$2.all" bidprof record -q --frame-pointers -F "$3" -o "$2.data" -- "${work[@]}"
 		bidprof report -f folded "$2.data" >"$2.folded" 2>/dev/null
 		;;
 	esac
 }
 
-# measure NAME HZ COMMAND
-measure() {
-	local out=/results/$1 round turn tool
-	rm -rf "$HOME"
-	mkdir "$HOME"
-	bash -c "$3"
-
-	# Round 0 fills each tool's store. The tools take turns at going first.
-	for ((round = 0; round <= rounds; round++)); do
-		for turn in 0 1 2; do
-			tool=${tools[(round + turn) % 3]}
-			run "$tool" "$out.$tool.$round" "$2" "$3"
+# versus_perf ROUNDS WORKLOAD...
+versus_perf() {
+	local tools=(bare perf bidprof) name hertz round turn tool
+	for name in "${@:2}"; do
+		[[ $name == fast ]] && hertz=20000 || hertz=999
+		empty_stores
+		bash -c "${workloads[$name]}"
+		# Round 0 fills each tool's store. The tools take turns at going first.
+		for ((round = 0; round <= $1; round++)); do
+			for turn in 0 1 2; do
+				tool=${tools[(round + turn) % 3]}
+				by_frame_pointers "$tool" "/results/$name.$tool.$round" $hertz "${workloads[$name]}"
+			done
 		done
 	done
-
-	timed "$out.perf.report" perf report --stdio -i "$out.perf.1.data" >/dev/null
-	timed "$out.bidprof.report" bidprof report "$out.bidprof.1.data" &>/dev/null
 }
+
+# versus_dwarf WORKLOAD...
+versus_dwarf() {
+	local name out work store
+	for name; do
+		out=/results/$name work=(bash -c "${workloads[$name]}")
+		empty_stores
+		timed "$out.bare" "${work[@]}"
+		settle
+		timed "$out.perf.record" perf record -q --call-graph dwarf -F 999 -o "$out.perf" -- "${work[@]}"
+		timed "$out.perf.report" perf report --stdio --no-inline -g folded -i "$out.perf" >/dev/null
+		for store in empty filled; do
+			settle
+			timed "$out.$store.record" bidprof record -q -o "$out.$store" -- "${work[@]}"
+			timed "$out.$store.report" bidprof report -f folded "$out.$store" &>/dev/null
+		done
+	done
+}
+
+# always_on SECONDS
+always_on() {
+	local work=(bash -c "${workloads[python]}; ${workloads[xz]}; ${workloads[short_lived]}") second
+	local busy=(bash -c "${workloads[python]}; ${workloads[xz]}")
+	empty_stores
+	timed /results/mixed.bare "${work[@]}"
+	timed /results/busy.bare "${busy[@]}"
+	bidprof record -q -a -F 99 --rotate 5 --max-size 1M --max-store 16M -o /tmp/always &
+	"${work[@]}"
+	settle
+	timed /results/mixed.recorded "${work[@]}"
+	timed /results/busy.recorded "${busy[@]}"
+	# Each second, a binary that has never been seen.
+	for ((second = 1; second <= 10 * $1; second++)); do
+		cp /usr/bin/spin new
+		echo $second >>new
+		./new 10
+		rm new
+		sleep 1
+		((second % $1)) || cat /proc/$!/status >"/results/status.$second"
+	done
+	kill $!
+	wait $!
+}
+
+rings() { ring_costs /ring_costs.o >/results/rings; }
 
 cd /tmp
 # The first BPF program after boot makes the kernel parse its BTF.
 bidprof record -q -o warm -- spin 1 rounds
-
-gofmt='GOGC=off GOMAXPROCS=1 demo-gofmt -l /demo'
-measure gofmt 999 "$gofmt"
-measure fast 20000 "$gofmt /demo /demo"
-measure short 999 'for ((i = 0; i < 200; i++)); do spin 4 rounds; done'
-measure deleted 999 'cp /usr/bin/spin doomed; ./doomed 600 rounds; rm doomed'
+"$@"

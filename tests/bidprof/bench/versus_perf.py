@@ -1,18 +1,16 @@
 # SPDX-License-Identifier: GPL-2.0
-"""bidprof beside `perf record -g` and `perf report`, in one guest that counts instructions."""
+"""bidprof beside `perf record -g`, both by frame pointers."""
 
 import argparse
 import dataclasses
 import re
 import shutil
-import subprocess
-import tempfile
 from pathlib import Path
 from statistics import median
 
-from harness import bidprof, process, settings, vm
+import bench_guest
+from harness import bidprof, process, settings
 
-HERE = Path(__file__).parent
 TOOLS = ("perf", "bidprof")
 WORKLOADS = {
     "gofmt": "gofmt",
@@ -20,30 +18,14 @@ WORKLOADS = {
     "short": "200 short processes",
     "deleted": "a deleted binary",
 }
-COLUMNS = ("samples", "named", "overhead", "slowdown", "own time", "file size", "report time")
+COLUMNS = "workload, tool, samples, named, overhead, slowdown, own time, file size"
 
 
-def install(program: str | Path, root: Path) -> None:
-    """Copies a program, and the libraries that it needs, into `root`."""
-    shutil.copy(program, root / "usr/bin")
-    needs = subprocess.run(["ldd", program], capture_output=True, text=True, check=False).stdout
-    for library in re.findall(r"(/\S+) \(0x", needs):
-        copy = root / library.lstrip("/")
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(library, copy)
-
-
-def make_root(chosen: settings.Settings, root: Path) -> None:
-    (root / "usr/bin").mkdir(parents=True)
-    for name in ("perf", "addr2line", "bash", "cp", "rm", "mkdir", "sleep"):
-        process.need(name)
-        install(str(shutil.which(name)), root)
-    install(bidprof.program(chosen), root)
-    install(chosen.guest_dir / "bin/demo-gofmt", root)
+def prepare(chosen: settings.Settings, root: Path) -> None:
+    bidprof.build_demo(chosen)
+    bench_guest.install_tools(root, "perf", "addr2line")
+    bench_guest.install(chosen.guest_dir / "bin/demo-gofmt", root)
     shutil.copytree(chosen.guest_dir / "demo", root / "demo")
-    for source in (HERE / "timed.c", HERE.parent / "programs/spin.c"):
-        program = root / "usr/bin" / source.stem
-        subprocess.run(["gcc", "-g", "-fno-omit-frame-pointer", source, "-o", program], check=True)
 
 
 @dataclasses.dataclass
@@ -57,9 +39,7 @@ class Runs:
         return Path(".".join(map(str, (self.prefix, *parts))))
 
     def milliseconds(self, *parts: str | int) -> tuple[float, float]:
-        """Elapsed, and of CPU time."""
-        elapsed, cpu, _ = self.file(*parts).read_text().split()
-        return int(elapsed) / 1000, int(cpu) / 1000
+        return bench_guest.milliseconds(self.file(*parts))
 
     def work(self, column: int) -> list[float]:
         return [self.milliseconds(number, "work")[column] for number in self.rounds]
@@ -73,7 +53,7 @@ class Runs:
         for line in self.file(number, "folded").read_text().splitlines():
             path, count = line.rsplit(" ", 1)
             total += int(count)
-            if ";" in path and not re.search(r"(0x[0-9a-f]+|\[unknown\])$", path):
+            if ";" in path and not re.search(r"(0x[0-9a-f]+\]?|\[unknown\])$", path):
                 named += int(count)
         return named, total
 
@@ -100,38 +80,26 @@ def row(runs: Runs, bare: Runs) -> list[str]:
         f"{runs.milliseconds(0, 'all')[1] - bare.milliseconds(0, 'all')[1]:,.0f} ms",
         *longer(runs, bare),
         f"{size / 1024:,.1f} KiB",
-        f"{runs.milliseconds('report')[1]:,.0f} ms",
     ]
-
-
-def print_table(results: Path, rounds: range) -> None:
-    print("| workload | tool |", " | ".join(COLUMNS), "|")
-    print("|---|---|" + "--:|" * len(COLUMNS))
-    for workload, title in WORKLOADS.items():
-        bare = Runs(results / f"{workload}.bare", rounds)
-        rows = [[f"{title}, {median(bare.work(0)):.0f} ms", "none", "", "", ""]]
-        rows[0] += [*longer(bare, bare), "", ""]
-        for tool in TOOLS:
-            rows.append(["", tool, *row(Runs(results / f"{workload}.{tool}", rounds), bare)])
-        for cells in rows:
-            print("|", " | ".join(cells), "|")
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5, help="runs of each tool on each workload")
-    rounds = max(parser.parse_args().rounds, 1)
-    chosen = settings.load()
-    vm.build(chosen)
-    bidprof.build_demo(chosen)
-    with tempfile.TemporaryDirectory() as directory:
-        share = Path(directory)
-        make_root(chosen, share / "root")
-        command = f"bash {HERE / 'guest.sh'} {rounds}"
-        status = vm.boot(dataclasses.replace(chosen, command=command, share=share, icount=True))
-        if status:
-            return status
-        print_table(share / "results", range(1, rounds + 1))
+    parser.add_argument("--rounds", type=int, default=3, help="runs of each tool on each workload")
+    parser.add_argument("--only", choices=WORKLOADS, action="append")
+    options = parser.parse_args()
+    rounds, workloads = range(1, max(options.rounds, 1) + 1), options.only or list(WORKLOADS)
+    rows = []
+    with bench_guest.results_of(
+        f"versus_perf {rounds[-1]} {' '.join(workloads)}", prepare
+    ) as results:
+        for workload in workloads:
+            bare = Runs(results / f"{workload}.bare", rounds)
+            title = f"{WORKLOADS[workload]}, {median(bare.work(0)):.0f} ms"
+            for tool in TOOLS:
+                rows.append([title, tool, *row(Runs(results / f"{workload}.{tool}", rounds), bare)])
+                title = ""
+    bench_guest.print_table(COLUMNS, rows, labels=2)
     return 0
 
 

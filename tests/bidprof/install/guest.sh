@@ -31,11 +31,24 @@ completes() {
 	[[ ${COMPREPLY[*]} == --symbols ]]
 }
 
+# The guest has no systemd, so this runs the unit's own command line.
+unit_records() {
+	local unit=/usr/lib/systemd/system/bidprof.service options command
+	options=$(sed -n 's/^Environment="BIDPROF_OPTIONS=\(.*\)"$/\1/p' "$unit")
+	command=$(sed -n 's/^ExecStart=//p' "$unit")
+	BIDPROF_OPTIONS=$options bash -c "exec $command" &
+	until compgen -G '/var/lib/bidprof/profiles/*.part'; do kill -0 $! && sleep 0.2 || return; done
+	/share/spin 200 && kill $! && wait $! &&
+		bidprof report /var/lib/bidprof/profiles --store /var/lib/bidprof/store -f folded |
+		grep ';main;outer;hot '
+}
+
 removes() { dpkg --remove bidprof && [[ ! -e /usr/bin/bidprof ]]; }
 
 check "cargo install: records and reports" profiles /share/cargo/bin/bidprof
 check "package: installs" dpkg --install /share/bidprof.deb
 check "package: records and reports" profiles bidprof
+check "package: the systemd unit's command records" unit_records
 check "package: man page" has_man_page
 check "package: completions" completes
 check "package: removes" removes

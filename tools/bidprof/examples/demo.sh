@@ -3,28 +3,36 @@
 #
 # Usage: demo.sh [OUT.svg]
 #
-# Profiles gofmt, deletes it, and only then draws its flame graph. Runs in the
-# guest; `make bidprof-demo` builds demo-gofmt and boots one.
+# Profiles a copy of Debian's python3, which is stripped and has no frame pointers,
+# deletes it, and only then draws its flame graph. `make bidprof-demo` runs this in a guest.
 set -eu
 
 graph=$(realpath "${1:-/share/flame.svg}")
-program=$(command -v demo-gofmt) || {
-	echo "error: demo-gofmt is not built; run this through \`make bidprof-demo\`" >&2
-	exit 1
-}
 work=$(mktemp -d)
 trap 'rm -r "$work"' EXIT
 cd "$work"
-cp "$program" gofmt
-cp -r "${program%/bin/*}/demo" src
+cp /usr/bin/python3 python3
+cat >work.py <<'END'
+import marshal, time
+
+def tree(depth):
+    return {str(i): tree(depth - 1) for i in range(3)} if depth else [1.5, "leaf"]
+
+def size(node):
+    return 1 + sum(map(size, node.values())) if isinstance(node, dict) else 1
+
+while time.process_time() < 3:
+    data = eval(repr(tree(5)))
+    sorted(marshal.loads(marshal.dumps(data)).values(), key=size)
+END
 
 run() {
 	echo "\$ $*"
 	"$@"
 }
 
-run bidprof record -o gofmt.bid -- ./gofmt -l src src src src
-run rm gofmt
-run bidprof report gofmt.bid --format svg -o "$graph"
-echo "\$ bidprof report gofmt.bid | head"
-bidprof report gofmt.bid 2>/dev/null | head
+run bidprof record -o python3.bid -F 499 -- ./python3 -IS work.py
+run rm python3
+run bidprof report python3.bid -o "$graph"
+echo "\$ bidprof report python3.bid | head"
+bidprof report python3.bid 2>/dev/null | head

@@ -24,7 +24,7 @@ Architecture: {architecture}
 Maintainer: {maintainer}
 Installed-Size: {size}
 Depends: {depends}
-Recommends: libdebuginfod1t64 | libdebuginfod1
+Recommends: curl, libdebuginfod1t64 | libdebuginfod1
 Suggests: clang, libbpf-dev
 Section: devel
 Priority: optional
@@ -55,7 +55,9 @@ def notices() -> bytes:
 def lay_out(program: Path, root: Path) -> None:
     files = {path: output(program, "completions", shell) for shell, path in COMPLETIONS.items()}
     example = (bidprof.SOURCE / "examples/big_writes.bpf.c").read_bytes()
+    unit = (bidprof.SOURCE / "packaging/bidprof.service").read_bytes()
     files |= {
+        "usr/lib/systemd/system/bidprof.service": unit,
         "usr/include/bidprof.h": output(program, "header"),
         "usr/share/man/man1/bidprof.1.gz": gzip.compress(output(program, "man"), mtime=0),
         "usr/share/doc/bidprof/copyright": notices(),

@@ -10,9 +10,9 @@ use anyhow::{Context, Result, bail};
 use bidprof_format::BuildId;
 
 use crate::objects::elf::{self, Elf};
-use crate::objects::mapped_file::Finder;
+use crate::objects::mapped_file::Mapped;
 use crate::procfs::{self, Mapping};
-use crate::{cli, text};
+use crate::{cli, clock, text};
 
 const NO_ID: &str = "it has no build ID; link it with -Wl,--build-id";
 
@@ -22,9 +22,9 @@ pub fn run(options: &cli::Id) -> Result<ExitCode> {
         subjects.push(("[kernel]".to_owned(), elf::kernel_id()));
     }
     if let Some(pid) = options.pid {
-        let mut finder = Finder::default();
-        for mapping in mapped_files(pid)? {
-            let id = of_mapping(&mut finder, pid, &mapping);
+        let (tid, mappings) = mapped_files(pid)?;
+        for mapping in mappings {
+            let id = of_mapping(pid, tid, &mapping);
             subjects.push((text::printable(&mapping.path), id));
         }
     }
@@ -49,26 +49,32 @@ fn of_file(path: &Path) -> Result<BuildId> {
     Elf::read(&elf::open(path)?)?.id.context(NO_ID)
 }
 
-fn mapped_files(pid: u32) -> Result<Vec<Mapping>> {
-    let mut mappings = match procfs::mappings(pid) {
+fn mapped_files(pid: u32) -> Result<(u32, Vec<Mapping>)> {
+    let (tid, mut mappings) = match procfs::mappings(pid) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => bail!("there is no process {pid}"),
         Err(error) => bail!("cannot read the mappings of process {pid}: {error}; try as root"),
-        Ok(mappings) if mappings.is_empty() => bail!("process {pid} has no user memory"),
-        Ok(mappings) => mappings,
+        Ok((_, mappings)) if mappings.is_empty() => bail!("process {pid} has no user memory"),
+        Ok(found) => found,
     };
     mappings.retain(|mapping| mapping.has_file() || mapping.path == procfs::VDSO);
-    mappings.dedup_by(|a, b| a.backing == b.backing);
-    Ok(mappings)
+    mappings.dedup_by(|a, b| a.inode == b.inode);
+    Ok((tid, mappings))
 }
 
-fn of_mapping(finder: &mut Finder, pid: u32, mapping: &Mapping) -> Result<BuildId> {
+fn of_mapping(pid: u32, tid: u32, mapping: &Mapping) -> Result<BuildId> {
     if mapping.has_file() {
-        let found = finder.find(pid, pid, mapping);
-        let found = found.context("not an ELF file, or only root can reach it")?;
-        return found.elf.id.clone().context(NO_ID);
+        let mapped = Mapped {
+            pid,
+            tid,
+            parent: pid,
+            time: clock::now(),
+            mapping: mapping.clone(),
+        };
+        let (file, _) = mapped.open().context("only root can reach it")?;
+        return Elf::read(&file)?.id.context(NO_ID);
     }
     // One's own vDSO takes no privilege to read, and a 64-bit process has the same.
-    let image = match mapping.read(pid) {
+    let image = match mapping.read(tid) {
         Err(_) if mapping.is_native() => procfs::own_vdso()?,
         image => image?,
     };

@@ -5,15 +5,16 @@
 use std::fs::{self, File};
 use std::io;
 use std::ops::Range;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use bidprof_format::BuildId;
+use rustix::fs::{Mode, OFlags, ResolveFlags};
 
 pub const VDSO: &[u8] = b"[vdso]";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Inode {
     pub device: u64,
     pub number: u64,
@@ -21,25 +22,23 @@ pub struct Inode {
     pub generation: u32,
 }
 
-/// How the kernel tells which file is mapped.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Backing {
-    Id(BuildId),
-    Inode(Inode),
-}
-
 /// An executable mapping.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mapping {
     pub addresses: Range<u64>,
     pub offset: u64,
-    pub backing: Backing,
+    pub inode: Inode,
+    /// As the kernel read it when the file was mapped.
+    pub id: Option<BuildId>,
     pub path: Vec<u8>,
 }
 
 impl Mapping {
     pub fn has_file(&self) -> bool {
-        !matches!(self.backing, Backing::Inode(Inode { number: 0, .. }))
+        // Shared and huge anonymous memory has an inode too.
+        let is_anonymous =
+            [&b"/dev/zero (deleted)"[..], b"/anon_hugepage (deleted)"].contains(&&self.path[..]);
+        self.inode.number != 0 && !is_anonymous
     }
 
     /// Whether only a 64-bit process, such as bidprof, can have it.
@@ -75,7 +74,8 @@ fn parse_mapping(line: &[u8]) -> Option<Mapping> {
     Some(Mapping {
         addresses: hex(start)?..hex(end)?,
         offset,
-        backing: Backing::Inode(inode),
+        inode,
+        id: None,
         path: fields
             .next()
             .unwrap_or_default()
@@ -84,21 +84,24 @@ fn parse_mapping(line: &[u8]) -> Option<Mapping> {
     })
 }
 
-pub fn mappings(pid: u32) -> io::Result<Vec<Mapping>> {
-    let mut maps = fs::read(format!("/proc/{pid}/maps"))?;
-    // The main thread has none once it has exited, though the others run on.
+/// Also returns the thread that has them. The main thread has none once it has exited, and no
+/// root or files either, though the others run on.
+pub fn mappings(pid: u32) -> io::Result<(u32, Vec<Mapping>)> {
+    let (mut tid, mut maps) = (pid, fs::read(format!("/proc/{pid}/maps"))?);
     if maps.is_empty() {
-        let of_thread = |tid| fs::read(format!("/proc/{pid}/task/{tid}/maps")).ok();
+        let of_thread = |tid| Some((tid, fs::read(format!("/proc/{pid}/task/{tid}/maps")).ok()?));
         let mut others = threads(pid).into_iter().filter_map(of_thread);
-        maps = others.find(|maps| !maps.is_empty()).unwrap_or_default();
+        (tid, maps) = others
+            .find(|(_, maps)| !maps.is_empty())
+            .unwrap_or((pid, maps));
     }
     let lines = maps.split(|&byte| byte == b'\n');
-    Ok(lines.filter_map(parse_mapping).collect())
+    Ok((tid, lines.filter_map(parse_mapping).collect()))
 }
 
 pub fn own_vdso() -> io::Result<Vec<u8>> {
     let pid = std::process::id();
-    let vdso = mappings(pid)?.into_iter().find(|map| map.path == VDSO);
+    let vdso = mappings(pid)?.1.into_iter().find(|map| map.path == VDSO);
     vdso.ok_or(io::ErrorKind::NotFound)?.read(pid)
 }
 
@@ -111,6 +114,11 @@ fn numbered_entries(directory: &str) -> Vec<u32> {
 
 pub fn processes() -> Vec<u32> {
     numbered_entries("/proc")
+}
+
+pub fn exists(pid: u32) -> bool {
+    let pid = rustix::process::Pid::from_raw(pid as i32);
+    pid.is_some_and(|pid| rustix::process::test_kill_process(pid) != Err(rustix::io::Errno::SRCH))
 }
 
 pub fn threads(pid: u32) -> Vec<u32> {
@@ -126,15 +134,52 @@ pub fn status(pid: u32, name: &str) -> Option<String> {
     })
 }
 
-pub fn parent(pid: u32) -> Option<u32> {
-    status(pid, "PPid")?.parse().ok()
+/// From /proc/TID/stat.
+pub struct Stat {
+    pub name: Vec<u8>,
+    pub state: u8,
+    pub parent: u32,
+    pub is_kernel_thread: bool,
+    /// In clock ticks since boot.
+    pub start: u64,
 }
 
-/// `pid` and all that descend from it.
-pub fn family(pid: u32) -> Vec<u32> {
-    let with_parent = |pid| Some((pid, parent(pid)?));
+pub fn stat(tid: u32) -> Option<Stat> {
+    const PF_KTHREAD: u64 = 0x0020_0000;
+    let line = fs::read(format!("/proc/{tid}/task/{tid}/stat")).ok()?;
+    // The name may hold anything, parentheses too.
+    let (open, close) = (
+        line.iter().position(|&it| it == b'(')?,
+        line.iter().rposition(|&it| it == b')')?,
+    );
+    let fields: Vec<_> = std::str::from_utf8(&line[close + 1..])
+        .ok()?
+        .split_whitespace()
+        .collect();
+    let number = |field: usize| fields.get(field - 3)?.parse::<u64>().ok();
+    Some(Stat {
+        name: line.get(open + 1..close)?.to_vec(),
+        state: fields.first()?.bytes().next()?,
+        parent: number(4)? as u32,
+        is_kernel_thread: number(9)? & PF_KTHREAD != 0,
+        start: number(22)?,
+    })
+}
+
+/// Opens a handle to `path` as thread `tid` would find it: no symbolic link leads out of its root.
+pub fn handle_in_root(tid: u32, path: &[u8]) -> Option<OwnedFd> {
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    let root = rustix::fs::open(format!("/proc/{tid}/root"), flags, Mode::empty()).ok()?;
+    let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
+    rustix::fs::openat2(root, path, flags, Mode::empty(), resolve).ok()
+}
+
+/// `pids` and all that descend from them.
+pub fn family(pids: &[u32]) -> Vec<u32> {
+    let with_parent = |pid| Some((pid, stat(pid)?.parent));
     let mut others: Vec<_> = processes().into_iter().filter_map(with_parent).collect();
-    let mut family = vec![pid];
+    others.retain(|(pid, _)| !pids.contains(pid));
+    let mut family = pids.to_vec();
     let mut visited = 0;
     while let Some(&member) = family.get(visited) {
         others.retain(|&(child, parent)| {
@@ -171,7 +216,8 @@ mod tests {
         let expected = Mapping {
             addresses: 0x7f00..0x8f00,
             offset: 0x2000,
-            backing: Backing::Inode(inode),
+            inode,
+            id: None,
             path: b"/a dir/\xff (deleted)".to_vec(),
         };
         assert_eq!(parse_mapping(line), Some(expected));

@@ -1,24 +1,32 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The records in the rings: see `perf_event_open(2)`, and `struct sample` in the BPF program.
+//! The records in the rings: see `perf_event_open(2)`, and `bpf/layouts.h`.
 
-use bidprof_format::BuildId;
+use std::borrow::Cow;
+
+use bidprof_format::{BuildId, StackEnd};
 use libbpf_sys as sys;
 
-use crate::procfs::{Backing, Inode, Mapping};
+use super::skeleton::types::{self, sample_kind, stack_end};
+use crate::procfs::{Inode, Mapping};
 
 /// A build ID as BPF gives it: filled up with zeros, and without its length.
 pub type PaddedId = [u8; 20];
 
-/// The size of `struct bpf_stack_build_id`.
-pub const LOOKED_UP_SIZE: usize = 32;
+pub const LOOKED_UP_SIZE: usize = size_of::<sys::bpf_stack_build_id>();
 pub const ADDRESS_SIZE: usize = 8;
-const STATUS_VALID: u32 = 1;
+const TASK_RECORD_SIZE: usize = 40;
 
 pub enum Event<'a> {
     Sample(Sample<'a>),
+    /// The thread leaves the CPU to wait.
+    Blocked(Sample<'a>),
+    Resumed {
+        tid: u32,
+    },
     Map {
         pid: u32,
+        tid: u32,
         mapping: Mapping,
     },
     Exec {
@@ -41,13 +49,35 @@ pub enum Event<'a> {
     Lost(u64),
 }
 
-pub struct Sample<'a> {
+/// A record of a perf ring.
+pub enum Sideband<'a> {
+    Event(Event<'a>),
+    /// Of the file in the mapping that comes next.
+    Id {
+        tid: u32,
+        address: u64,
+        id: BuildId,
+    },
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Head {
     pub pid: u32,
+    pub tid: u32,
+    pub cgroup: u64,
     pub source: u16,
     /// Filled up with zeros.
     pub thread: [u8; 16],
-    pub kernel: &'a [u8],
-    pub user: UserStack<'a>,
+    pub end: StackEnd,
+    pub kernel_bytes: u16,
+    pub looked_up: bool,
+}
+
+#[derive(Clone)]
+pub struct Sample<'a> {
+    pub head: Head,
+    /// The kernel's addresses, then the user frames.
+    pub frames: Cow<'a, [u8]>,
 }
 
 #[derive(Clone, Copy)]
@@ -89,7 +119,7 @@ impl UserFrame {
 
     #[inline]
     pub fn is_raw(&self) -> bool {
-        Fields(&self.status_and_id.0.to_ne_bytes()).u32() != Some(STATUS_VALID)
+        Fields(&self.status_and_id.0.to_ne_bytes()).u32() != Some(sys::BPF_STACK_BUILD_ID_VALID)
     }
 
     pub fn id(&self) -> Option<PaddedId> {
@@ -102,14 +132,42 @@ impl UserFrame {
 impl Sample<'_> {
     /// Innermost first, as are the user frames.
     pub fn kernel_frames(&self) -> impl Iterator<Item = u64> {
-        self.kernel.chunks_exact(ADDRESS_SIZE).map(word)
+        self.frames[..self.head.kernel_bytes.into()]
+            .chunks_exact(ADDRESS_SIZE)
+            .map(word)
+    }
+
+    pub fn user(&self) -> UserStack<'_> {
+        let bytes = &self.frames[self.head.kernel_bytes.into()..];
+        match self.head.looked_up {
+            true => UserStack::LookedUp(bytes),
+            false => UserStack::Addresses(bytes),
+        }
+    }
+
+    pub fn into_owned(self) -> Sample<'static> {
+        Sample {
+            head: self.head,
+            frames: self.frames.into_owned().into(),
+        }
     }
 }
 
 impl UserStack<'_> {
-    pub fn is_empty(self) -> bool {
-        let (Self::LookedUp(bytes) | Self::Addresses(bytes)) = self;
-        bytes.is_empty()
+    pub fn len(self) -> usize {
+        match self {
+            Self::LookedUp(bytes) => bytes.len() / LOOKED_UP_SIZE,
+            Self::Addresses(bytes) => bytes.len() / ADDRESS_SIZE,
+        }
+    }
+
+    /// Of the frames that have no ID.
+    pub fn addresses(self) -> impl Iterator<Item = u64> {
+        let frames = (0..self.len()).map(move |depth| match self {
+            Self::LookedUp(bytes) => UserFrame::looked_up(&bytes[depth * LOOKED_UP_SIZE..]),
+            Self::Addresses(bytes) => UserFrame::address(&bytes[depth * ADDRESS_SIZE..]),
+        });
+        frames.filter(UserFrame::is_raw).map(|frame| frame.offset)
     }
 }
 
@@ -143,28 +201,21 @@ pub fn until_nul(bytes: &[u8]) -> &[u8] {
     bytes.split(|&byte| byte == 0).next().unwrap_or(bytes)
 }
 
-pub fn sample_time(record: &[u8]) -> u64 {
-    word(record)
-}
-
 pub fn sideband_time(record: &[u8]) -> u64 {
     word(&record[record.len().saturating_sub(8)..])
 }
 
 /// `None` for a record of no interest.
-pub fn sideband(record: &[u8]) -> Option<Event<'_>> {
+pub fn sideband(record: &[u8]) -> Option<Sideband<'_>> {
     let mut fields = Fields(record);
     let (kind, misc, _length) = (fields.u32()?, u32::from(fields.u16()?), fields.u16()?);
-    Some(match kind {
-        sys::PERF_RECORD_MMAP2 => {
-            let (pid, _tid) = (fields.u32()?, fields.u32()?);
-            let mapping = mapping(fields, misc)?;
-            Event::Map { pid, mapping }
-        }
+    let event = match kind {
+        sys::PERF_RECORD_MMAP2 => return mapping(fields, misc),
         sys::PERF_RECORD_COMM if misc & sys::PERF_RECORD_MISC_COMM_EXEC != 0 => {
             Event::Exec { pid: fields.u32()? }
         }
-        sys::PERF_RECORD_FORK | sys::PERF_RECORD_EXIT => {
+        // The event for IDs gets these too, with its longer trailer.
+        sys::PERF_RECORD_FORK | sys::PERF_RECORD_EXIT if record.len() == TASK_RECORD_SIZE => {
             let (pid, parent, tid) = (fields.u32()?, fields.u32()?, fields.u32()?);
             match kind {
                 sys::PERF_RECORD_FORK => Event::Fork { parent, pid, tid },
@@ -187,43 +238,74 @@ pub fn sideband(record: &[u8]) -> Option<Event<'_>> {
             Event::Lost(fields.u64()?)
         }
         _ => return None,
-    })
-}
-
-pub fn sample(record: &[u8]) -> Option<Sample<'_>> {
-    let mut fields = Fields(record);
-    let (_time, _length) = (fields.u64()?, fields.u32()?);
-    let (pid, source) = (fields.u32()?, fields.u16()?);
-    let (kernel_bytes, user_bytes, looked_up) = (fields.u16()?, fields.u16()?, fields.u16()?);
-    Some(Sample {
-        pid,
-        source,
-        thread: fields.array()?,
-        kernel: fields.bytes(kernel_bytes.into())?,
-        user: match (looked_up, fields.bytes(user_bytes.into())?) {
-            (0, bytes) => UserStack::Addresses(bytes),
-            (_, bytes) => UserStack::LookedUp(bytes),
-        },
-    })
-}
-
-fn mapping(mut fields: Fields<'_>, misc: u32) -> Option<Mapping> {
-    let (start, length, offset) = (fields.u64()?, fields.u64()?, fields.u64()?);
-    let backing = if misc & sys::PERF_RECORD_MISC_MMAP_BUILD_ID != 0 {
-        let ([length, _, _, _], id): (_, PaddedId) = (fields.array()?, fields.array()?);
-        Backing::Id(BuildId::new(id.get(..length.into())?)?)
-    } else {
-        Backing::Inode(Inode {
-            device: libc::makedev(fields.u32()?, fields.u32()?),
-            number: fields.u64()?,
-            generation: fields.u64()? as u32,
-        })
     };
+    Some(Sideband::Event(event))
+}
+
+pub(super) fn sample<'a>(record: &types::sample, frames: &'a [u8]) -> Event<'a> {
+    let kind = sample_kind(record.kind.into());
+    if kind == sample_kind::SAMPLE_RESUMED {
+        return Event::Resumed { tid: record.tid };
+    }
+    let mut sample = Sample {
+        head: Head {
+            pid: record.pid,
+            tid: record.tid,
+            cgroup: record.cgroup,
+            source: record.source,
+            thread: record.thread,
+            end: StackEnd::Unknown,
+            kernel_bytes: record.kernel_bytes,
+            looked_up: record.looked_up != 0,
+        },
+        frames: frames.into(),
+    };
+    sample.head.end = match stack_end(record.end) {
+        stack_end::END_WHOLE => StackEnd::Whole,
+        stack_end::END_TOO_DEEP => StackEnd::TooDeep,
+        stack_end::END_TABLES_UNREAD => StackEnd::TablesUnread,
+        stack_end::END_STOPPED => StackEnd::Stopped,
+        _ => StackEnd::Unknown,
+    };
+    match kind {
+        sample_kind::SAMPLE_BLOCKED => Event::Blocked(sample),
+        _ => Event::Sample(sample),
+    }
+}
+
+fn mapping(mut fields: Fields<'_>, misc: u32) -> Option<Sideband<'_>> {
+    let (pid, tid) = (fields.u32()?, fields.u32()?);
+    let (start, length, offset) = (fields.u64()?, fields.u64()?, fields.u64()?);
+    let mut file = Fields(fields.bytes(24)?);
     let (_protection, _flags) = (fields.u32()?, fields.u32()?);
-    Some(Mapping {
+    let path = until_nul(fields.0);
+
+    // The flag does not tell whose record this is: once set, it stays set for all other events.
+    let trailer = fields
+        .0
+        .len()
+        .checked_sub((path.len() + 1).next_multiple_of(8))?;
+    if trailer > size_of::<u64>() {
+        let ([length, ..], id): ([u8; 4], PaddedId) = (file.array()?, file.array()?);
+        let id = id
+            .get(..length.into())
+            .filter(|_| misc & sys::PERF_RECORD_MISC_MMAP_BUILD_ID != 0);
+        return Some(Sideband::Id {
+            tid,
+            address: start,
+            id: BuildId::new(id?)?,
+        });
+    }
+    let mapping = Mapping {
         addresses: start..start.checked_add(length)?,
         offset,
-        backing,
-        path: until_nul(fields.0).to_vec(),
-    })
+        inode: Inode {
+            device: libc::makedev(file.u32()?, file.u32()?),
+            number: file.u64()?,
+            generation: file.u64()? as u32,
+        },
+        id: None,
+        path: path.to_vec(),
+    };
+    Some(Sideband::Event(Event::Map { pid, tid, mapping }))
 }

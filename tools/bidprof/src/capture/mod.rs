@@ -4,10 +4,14 @@
 
 pub mod bpf;
 pub mod events;
+pub mod kernel_names;
 mod libbpf;
 mod perf;
 mod probe_point;
 pub mod probes;
 pub mod requirements;
 pub mod rings;
-pub mod sample_rings;
+mod sample_rings;
+mod sidebands;
+mod skeleton;
+mod uprobe_target;

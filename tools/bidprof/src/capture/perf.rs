@@ -4,13 +4,18 @@
 
 use std::ffi::c_void;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::ptr;
 use std::slice;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use libbpf_sys::{perf_event_attr, perf_event_mmap_page};
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
+
+pub fn online_cpus() -> u32 {
+    // SAFETY: `sysconf` has no preconditions.
+    unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }.max(1) as u32
+}
 
 pub fn attributes(kind: u32, config: u32) -> perf_event_attr {
     perf_event_attr {
@@ -42,6 +47,22 @@ pub fn open(attributes: &perf_event_attr, cpu: u32) -> io::Result<OwnedFd> {
     }
     // SAFETY: The descriptor is new, so nothing else owns it.
     Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) })
+}
+
+/// Sends the records of `event` to the ring of another one on the same CPU.
+pub fn redirect(event: &OwnedFd, ring: &Ring) -> io::Result<()> {
+    const PERF_EVENT_IOC_SET_OUTPUT: rustix::ioctl::Opcode = rustix::ioctl::opcode::none(b'$', 5);
+    // SAFETY: Both descriptors are open, and the request takes only a number.
+    match unsafe {
+        libc::ioctl(
+            event.as_raw_fd(),
+            PERF_EVENT_IOC_SET_OUTPUT as _,
+            ring.event.as_raw_fd(),
+        )
+    } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
 }
 
 /// # Invariants

@@ -30,14 +30,6 @@ pub enum ProgramKind {
 }
 
 impl ProgramKind {
-    /// The recorder's program of this type.
-    pub fn recorder(self) -> &'static str {
-        match self {
-            Self::Probe => "on_probe",
-            Self::Tracepoint => "on_tracepoint",
-        }
-    }
-
     /// The map in bidprof.h through which a user's program reaches the recorder.
     pub fn jump_table(self) -> &'static str {
         match self {

@@ -19,7 +19,8 @@ use libbpf_rs::{
 use super::bpf::{Attached, Recorder};
 use super::libbpf::explained;
 use super::probe_point::{ProbePoint, ProgramKind, Site};
-use super::requirements::need;
+use super::requirements::{need, need_admin};
+use super::uprobe_target;
 use crate::{files, text};
 
 /// A sample has 16 bits for its source; each probe also costs two descriptors.
@@ -147,7 +148,7 @@ impl Probes {
                 continue;
             };
             let kind = probe.point.kind();
-            let recorder = recorder.program(kind.recorder()).as_fd().as_raw_fd();
+            let recorder = recorder.program(kind).as_fd().as_raw_fd();
             let mut maps = objects[object].1.maps();
             let table = maps.find(|map| map.name() == kind.jump_table());
             let table = table.context(CONTRACT)?;
@@ -167,14 +168,17 @@ impl Probes<Object> {
         let mut attached = Attached::default();
         for (source, probe) in self.probes.iter().enumerate() {
             let program = match &probe.program {
-                None => recorder.program(probe.point.kind().recorder()),
+                None => None,
                 Some((object, name)) => {
                     let mut programs = self.objects[*object].1.progs_mut();
                     let program = programs.find(|program| program.name() == name);
-                    program.expect("loading keeps every program")
+                    Some(program.expect("loading keeps every program"))
                 }
             };
-            let link = attach(&program, &probe.point, source as u64);
+            let program = program
+                .as_ref()
+                .unwrap_or(recorder.program(probe.point.kind()));
+            let link = attach(program, &probe.point, source as u64);
             let link = link.with_context(|| format!("cannot attach {}", probe.description))?;
             attached.links.push(link);
             attached.sources.push(Source {
@@ -196,9 +200,8 @@ fn attach(program: &ProgramMut<'_>, point: &ProbePoint, cookie: u64) -> Result<L
                 "/sys/bus/event_source/devices/uprobe",
                 "CONFIG_UPROBE_EVENTS=y",
             )?;
-            if file.contains('/') {
-                files::open_regular(file.as_ref()).context(text::printable(file.as_bytes()))?;
-            }
+            need_admin("a uprobe")?;
+            let file = uprobe_target::find(file, &site.function)?;
             let options = UprobeOpts {
                 cookie,
                 retprobe: site.on_return,
@@ -206,7 +209,7 @@ fn attach(program: &ProgramMut<'_>, point: &ProbePoint, cookie: u64) -> Result<L
                 ..Default::default()
             };
             let link =
-                explained(|| program.attach_uprobe_with_opts(-1, file, site.offset, options));
+                explained(|| program.attach_uprobe_with_opts(-1, &file, site.offset, options));
             link.map_err(|error| {
                 let message = error.to_string();
                 match ["failed to find symbol", "is 0 in symtab"].map(|it| message.contains(it)) {

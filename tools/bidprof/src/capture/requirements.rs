@@ -16,6 +16,20 @@ const CAP_BPF: u64 = 1 << 39;
 pub const DENIED: &str = "a container, seccomp or kernel lockdown forbids it; \
     record as root on the host, or in a privileged container";
 
+fn capabilities() -> u64 {
+    let held = procfs::status(std::process::id(), "CapEff").unwrap_or_default();
+    u64::from_str_radix(&held, 16).unwrap_or(0)
+}
+
+/// For what CAP_BPF and CAP_PERFMON do not allow.
+pub fn need_admin(what: &str) -> Result<()> {
+    ensure!(
+        capabilities() & CAP_SYS_ADMIN != 0,
+        "{what} needs root or CAP_SYS_ADMIN; run it with sudo"
+    );
+    Ok(())
+}
+
 /// `frequency` is that of sampling, if there is to be any.
 pub fn check(frequency: Option<u32>) -> Result<()> {
     let own_pid = std::process::id();
@@ -23,8 +37,7 @@ pub fn check(frequency: Option<u32>) -> Result<()> {
         fs::read_link("/proc/self").is_ok_and(|pid| pid == Path::new(&own_pid.to_string())),
         "/proc is missing or belongs to another PID namespace; run `mount -t proc proc /proc`"
     );
-    let held = procfs::status(own_pid, "CapEff").unwrap_or_default();
-    let held = u64::from_str_radix(&held, 16).unwrap_or(0);
+    let held = capabilities();
     ensure!(
         held & CAP_SYS_ADMIN != 0 || held & (CAP_BPF | CAP_PERFMON) == CAP_BPF | CAP_PERFMON,
         "recording needs root, or CAP_BPF and CAP_PERFMON; run it with sudo"

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The rings that the BPF program takes its samples into: see `struct ring` there.
+//! The rings that the BPF program takes its samples into: see `bpf/rings.h`.
 
 use std::ffi::c_void;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -8,26 +8,18 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::{ptr, slice};
 
 use anyhow::Result;
-use libbpf_rs::{Map, MapCore, RingBuffer, RingBufferBuilder};
+use libbpf_rs::{MapMut, RingBuffer, RingBufferBuilder};
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
+
+use super::skeleton::types::{self, limit};
 
 const LARGEST_RING: u32 = 2 << 20;
 const SMALLEST_RING: u32 = 128 << 10;
 /// The rings are pinned, so they shrink on a machine with many CPUs.
 const MEMORY_GOAL: u32 = 64 << 20;
-/// At least the size of `struct sample`. The verifier refuses the program otherwise.
-const OVERHANG: u32 = 5 << 10;
-const SPARE_RINGS: u32 = 3;
-// Offsets in `struct ring`, and in `struct sample`.
-const HEAD: usize = 0;
-const TAIL: usize = 64;
-const DATA: usize = 128;
-const LENGTH: usize = 8;
-
-pub fn online_cpus() -> u32 {
-    // SAFETY: `sysconf` has no preconditions.
-    unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }.max(1) as u32
-}
+/// A sampling ring holds this many bytes for each sample in a second.
+const BYTES_PER_HERTZ: u32 = 4 << 10;
+const SPARE_RINGS: u32 = limit::SPARE_RINGS.0;
 
 /// The rings that a recording needs. Any CPU may use any ring, so CPU numbers may have gaps.
 pub struct Layout {
@@ -37,13 +29,17 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// A probe's program may be preempted or interrupted in a ring, so each CPU gets spares.
-    pub fn new(cpus: u32, has_probes: bool) -> Self {
-        let (per_cpu, count) = match has_probes {
-            true => (1 + SPARE_RINGS, cpus * (1 + SPARE_RINGS)),
-            false => (1, cpus + SPARE_RINGS),
+    /// A probe's program may be preempted or interrupted in a ring, so with no `frequency` each
+    /// CPU gets spares.
+    pub fn new(cpus: u32, frequency: Option<u32>) -> Self {
+        let (per_cpu, count) = match frequency {
+            None => (1 + SPARE_RINGS, cpus * (1 + SPARE_RINGS)),
+            Some(_) => (1, cpus + SPARE_RINGS),
         };
-        let share = (MEMORY_GOAL / count).clamp(SMALLEST_RING, LARGEST_RING);
+        let need = frequency.map_or(u32::MAX, |hertz| hertz.saturating_mul(BYTES_PER_HERTZ));
+        let share = (MEMORY_GOAL / count)
+            .min(need)
+            .clamp(SMALLEST_RING, LARGEST_RING);
         Self {
             count,
             per_cpu,
@@ -52,7 +48,7 @@ impl Layout {
     }
 
     pub fn stride(&self) -> u32 {
-        DATA as u32 + self.bytes + OVERHANG
+        size_of::<types::ring>() as u32 + self.bytes + limit::MAX_SAMPLE_BYTES.0
     }
 }
 
@@ -65,18 +61,19 @@ pub struct SampleRings {
     base: *mut c_void,
     count: usize,
     stride: usize,
+    bytes: usize,
     doorbell: OwnedFd,
     calls: RingBuffer<'static>,
 }
 
 impl SampleRings {
-    pub fn map(rings: &Map<'_>, doorbell: &Map<'_>) -> Result<Self> {
+    pub fn map(rings: &MapMut<'_>, doorbell: &MapMut<'_>, layout: &Layout) -> Result<Self> {
         let mut builder = RingBufferBuilder::new();
         builder.add(doorbell, |_| 0)?;
         let calls = builder.build()?;
         let doorbell = doorbell.as_fd().try_clone_to_owned()?;
 
-        let (count, stride) = (rings.max_entries() as usize, rings.value_size() as usize);
+        let (count, stride) = (layout.count as usize, layout.stride() as usize);
         // SAFETY: The kernel chooses the address, so no memory in use is replaced.
         let base = unsafe {
             mmap(
@@ -92,6 +89,7 @@ impl SampleRings {
             base,
             count,
             stride,
+            bytes: layout.bytes as usize,
             doorbell,
             calls,
         })
@@ -110,9 +108,9 @@ impl SampleRings {
         self.calls.consume_raw();
     }
 
-    fn ring(&self, index: usize) -> *mut u8 {
+    fn ring(&self, index: usize) -> *mut types::ring {
         assert!(index < self.count);
-        self.base.cast::<u8>().wrapping_add(index * self.stride)
+        self.base.wrapping_byte_add(index * self.stride).cast()
     }
 
     fn head_and_tail(&self, index: usize) -> (&AtomicU64, &AtomicU64) {
@@ -121,32 +119,39 @@ impl SampleRings {
         // program reads and writes each as one word.
         unsafe {
             (
-                AtomicU64::from_ptr(ring.add(HEAD).cast()),
-                AtomicU64::from_ptr(ring.add(TAIL).cast()),
+                AtomicU64::from_ptr(&raw mut (*ring).head),
+                AtomicU64::from_ptr(&raw mut (*ring).tail),
             )
         }
     }
 
-    pub fn oldest(&self, index: usize) -> Option<&[u8]> {
+    /// A sample, and its frames.
+    pub fn oldest(&self, index: usize) -> Option<(&types::sample, &[u8])> {
         let (head, tail) = self.head_and_tail(index);
         let tail = tail.load(Ordering::Relaxed);
         if head.load(Ordering::Acquire) == tail {
             return None;
         }
-        let ring_bytes = self.stride - DATA - OVERHANG as usize;
         // SAFETY: A whole sample is at the tail, aligned and in one piece, and states its length.
         // The tail moves only through `&mut self`, so it stays unchanged while it is borrowed.
         unsafe {
-            let sample = self.ring(index).add(DATA + tail as usize % ring_bytes);
-            let length = sample.add(LENGTH).cast::<u32>().read();
-            Some(slice::from_raw_parts(sample, length as usize))
+            let sample = self
+                .ring(index)
+                .add(1)
+                .cast::<types::sample>()
+                .byte_add(tail as usize & (self.bytes - 1));
+            let frame_bytes = (*sample).length as usize - size_of::<types::sample>();
+            Some((
+                &*sample,
+                slice::from_raw_parts(sample.add(1).cast(), frame_bytes),
+            ))
         }
     }
 
-    pub fn take_oldest(&mut self, index: usize, take: impl FnOnce(&[u8])) {
-        if let Some(sample) = self.oldest(index) {
-            let length = sample.len() as u64;
-            take(sample);
+    pub fn take_oldest(&mut self, index: usize, take: impl FnOnce(&types::sample, &[u8])) {
+        if let Some((sample, frames)) = self.oldest(index) {
+            let length = u64::from(sample.length);
+            take(sample, frames);
             let (_, tail) = self.head_and_tail(index);
             tail.store(tail.load(Ordering::Relaxed) + length, Ordering::Release);
         }
@@ -166,14 +171,15 @@ mod tests {
 
     #[test]
     fn rings_shrink_with_many_cpus() {
-        let sizes = |cpus, has_probes| {
-            let layout = Layout::new(cpus, has_probes);
+        let sizes = |cpus, frequency| {
+            let layout = Layout::new(cpus, frequency);
             (layout.count, layout.bytes >> 10)
         };
-        assert_eq!(sizes(2, false), (5, 2048));
-        assert_eq!(sizes(2, true), (8, 2048));
-        assert_eq!(sizes(64, false), (67, 512));
-        assert_eq!(sizes(256, false), (259, 128));
-        assert_eq!(sizes(256, true), (1024, 128));
+        assert_eq!(sizes(2, Some(999)), (5, 2048));
+        assert_eq!(sizes(2, None), (8, 2048));
+        assert_eq!(sizes(2, Some(99)), (5, 256));
+        assert_eq!(sizes(64, Some(999)), (67, 512));
+        assert_eq!(sizes(256, Some(999)), (259, 128));
+        assert_eq!(sizes(256, None), (1024, 128));
     }
 }

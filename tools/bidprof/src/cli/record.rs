@@ -9,9 +9,9 @@ use std::time::Duration;
 use clap::{ArgGroup, Args, ValueHint, value_parser};
 
 #[derive(Args)]
-#[command(group = ArgGroup::new("target").required(true))]
+#[command(group = ArgGroup::new("target").required(true).multiple(true))]
 pub struct Record {
-    /// Write the recording to FILE
+    /// Write the recording to FILE, or with `-` to standard output
     #[arg(short, long, value_name = "FILE")]
     pub output: PathBuf,
 
@@ -20,13 +20,26 @@ pub struct Record {
     #[arg(value_parser = value_parser!(u32).range(1..), conflicts_with_all = ["bpf", "probe"])]
     pub frequency: u32,
 
+    /// Record where threads are blocked and for how long, not where they run
+    #[arg(long, conflicts_with_all = ["frequency", "bpf", "probe"])]
+    pub off_cpu: bool,
+
+    /// Walk user stacks by frame pointers, even where the kernel can unwind them
+    #[arg(long)]
+    pub frame_pointers: bool,
+
     /// Stop after this long, and end CMD
     #[arg(short, long, value_name = "SECONDS", value_parser = seconds)]
     pub duration: Option<Duration>,
 
-    /// Record a running process, with its threads and children
+    /// Record running processes, with their threads and children
     #[arg(short, long, group = "target", value_parser = value_parser!(u32).range(1..1 << 31))]
-    pub pid: Option<u32>,
+    #[arg(value_name = "PID[,PID]...", value_delimiter = ',', conflicts_with_all = ["all", "cgroup"])]
+    pub pid: Vec<u32>,
+
+    /// Record what runs in this cgroup or below it, such as /system.slice/nginx.service
+    #[arg(long, group = "target", value_name = "PATH", value_hint = ValueHint::DirPath)]
+    pub cgroup: Option<PathBuf>,
 
     /// Record every process
     #[arg(short, long, group = "target")]
@@ -50,14 +63,76 @@ pub struct Record {
     #[arg(short = 'N', long, conflicts_with = "store")]
     pub no_store: bool,
 
+    /// Remove the binaries that were sampled the longest ago, to keep the store within SIZE
+    #[arg(long, value_name = "SIZE", value_parser = size, conflicts_with = "no_store")]
+    pub max_store: Option<u64>,
+
+    /// Begin a new file this often. -o is then a folder
+    #[arg(long, value_name = "SECONDS", value_parser = period)]
+    pub rotate: Option<Duration>,
+
+    /// Remove the oldest files, to keep the folder within SIZE, such as 500M
+    #[arg(long, value_name = "SIZE", value_parser = size, requires = "rotate")]
+    pub max_size: Option<u64>,
+
+    /// Keep a label in the recording, such as service=web
+    #[arg(long, value_name = "KEY=VALUE", value_parser = label)]
+    pub label: Vec<(String, String)>,
+
     /// Print only warnings and errors
     #[arg(short, long)]
     pub quiet: bool,
 
     /// Run and record this command, with its threads and children
     #[arg(group = "target", value_name = "CMD", trailing_var_arg = true)]
-    #[arg(value_hint = ValueHint::CommandWithArguments)]
+    #[arg(value_hint = ValueHint::CommandWithArguments, conflicts_with_all = ["all", "pid", "cgroup"])]
     pub command: Vec<OsString>,
+}
+
+impl Record {
+    pub fn writes_to_stdout(&self) -> bool {
+        ["-", "/dev/stdout"]
+            .iter()
+            .any(|name| self.output.as_os_str() == *name)
+    }
+}
+
+fn label(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text
+        .split_once('=')
+        .filter(|(key, _)| !key.is_empty())
+        .ok_or("expected KEY=VALUE, such as service=web")?;
+    match text.len() <= 4096 {
+        true => Ok((key.into(), value.into())),
+        false => Err("a label has at most 4096 bytes"),
+    }
+}
+
+fn size(text: &str) -> Result<u64, &'static str> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let unit = unit.to_ascii_uppercase();
+    let unit = unit
+        .strip_suffix("IB")
+        .or(unit.strip_suffix('B'))
+        .unwrap_or(&unit);
+    let power = ["", "K", "M", "G", "T"].iter().position(|it| *it == unit);
+    let bytes = number
+        .trim()
+        .parse::<f64>()
+        .ok()
+        .zip(power)
+        .map(|(number, power)| number * 1024f64.powi(power as i32));
+    bytes
+        .filter(|&it| it >= 1.0)
+        .map(|it| it as u64)
+        .ok_or("expected a size above 0, such as 500M or 2G")
+}
+
+fn period(text: &str) -> Result<Duration, &'static str> {
+    let period = seconds(text)?;
+    (period >= Duration::from_millis(100))
+        .then_some(period)
+        .ok_or("a file lasts at least 0.1 seconds")
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {
@@ -74,12 +149,29 @@ mod tests {
 
     #[test]
     fn record_takes_one_target_and_sane_numbers() {
-        for good in ["-a", "-p 1 -d 0.5", "-F 99 -- ls -l", "--probe a=b -a"] {
+        for good in [
+            "-a",
+            "-p 1 -d 0.5",
+            "-F 99 -- ls -l",
+            "--probe a=b -a",
+            "-p 1,2 -p 3 --off-cpu --label a=b=c",
+            "--cgroup /x --rotate 60 --max-size 1.5G --max-store 500MiB",
+        ] {
             assert!(parses(&format!("record -o f {good}")), "{good}");
         }
         for bad in [
             "-F 99",
             "-a -p 1",
+            "-p 1,",
+            "--cgroup /x -p 1",
+            "--cgroup /x -- ls",
+            "-a --off-cpu -F 9",
+            "-a --label a",
+            "-a --label =b",
+            "-a --rotate 0.01",
+            "-a --max-size 1G",
+            "-a --max-store 1X",
+            "-a --max-store 0",
             "-a -- ls",
             "-p 0",
             "-p 4294967295",

@@ -1,265 +1,351 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Every file that a recorded process has mapped, and which ID it has.
+//! Which file each mapping holds. Workers find that out; nothing here waits for them.
 //!
 //! A file is opened as soon as its mapping is reported, since it may be deleted the next moment.
-//! It goes into the recording and the store with its first sample. One that is never sampled is
-//! closed when the last process that mapped it has gone.
+//! At its first sample it is fingerprinted and goes into the store.
 
-use std::cell::Cell;
-use std::fs::File;
-use std::rc::{Rc, Weak};
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
 
-use bidprof_format::{BuildId, Object, ObjectKind};
+use bidprof_format::{BuildId, Fingerprint};
 use foldhash::HashMap;
 
-use super::elf::{self, Elf};
-use super::mapped_file::{Finder, MappedFile};
-use super::store::Keeper;
-use crate::capture::events::PaddedId;
-use crate::procfs::{self, Backing, Mapping};
+use super::elf::Elf;
+use super::keeper::{Keeper, Original};
+use super::mapped_file::{Mapped, Version, generation, generations_agree};
+use super::open_files::{Lease, OpenFiles};
+use super::shelves::Shelves;
+use super::store::Store;
+use crate::clock::Time;
+use crate::pool::{Pool, lock};
+use crate::warnings::Warnings;
+use crate::{procfs, text};
 
-/// An index into `Binaries::list`.
-pub type BinaryIndex = usize;
-/// Code that no file holds, such as a JIT's.
-pub const ANONYMOUS: BinaryIndex = 0;
+/// Beyond this, binaries that no process maps are forgotten.
+const MAX_KNOWN: usize = 4096;
+/// Beyond this, a mapping's file is not looked for.
+const MAX_BACKLOG: usize = 1 << 15;
+/// Files up to each size are kept by workers of their own, so a huge one holds up no small one.
+const SIZE_CLASSES: [u64; 3] = [1 << 20, 64 << 20, u64::MAX];
 
-type OpenFile = Cell<Option<File>>;
-
-/// A binary as one mapping holds it.
-#[derive(Clone)]
-pub struct Held {
-    pub binary: BinaryIndex,
-    _file: Option<Rc<OpenFile>>,
+/// One version of one file.
+#[derive(Default)]
+pub struct Binary {
+    pub serial: u64,
+    pub path: Vec<u8>,
+    pub elf: Elf,
+    /// The whole of a vDSO, else empty.
+    pub image: Vec<u8>,
+    /// Set some time after the first `Binaries::keep`. `None` if the file could not be read.
+    pub fingerprint: OnceLock<Option<Fingerprint>>,
+    version: Version,
+    generation: u32,
+    is_sampled: AtomicBool,
 }
 
-struct Binary {
-    object: Object,
-    sampled: bool,
-    file: Weak<OpenFile>,
-    /// Its file has served its purpose.
-    settled: bool,
+/// The search for the file of one mapping.
+pub struct Search {
+    pub mapped: Mapped,
+    /// The error is for people to read.
+    pub found: OnceLock<Result<Arc<Binary>, String>>,
+    lease: Lease,
+}
+
+impl Search {
+    pub fn binary(&self) -> Option<&Arc<Binary>> {
+        self.found.get()?.as_ref().ok()
+    }
+
+    pub fn id(&self) -> Option<&BuildId> {
+        self.binary()
+            .map_or(&self.mapped.mapping.id, |binary| &binary.elf.id)
+            .as_ref()
+    }
+}
+
+struct Shared {
+    /// By the device and the inode that a mapping states.
+    known: Mutex<HashMap<(u64, u64), Arc<Binary>>>,
+    serials: AtomicU64,
+    open_files: OpenFiles,
+    keeper: Keeper,
+    keepers: [Pool; SIZE_CLASSES.len()],
+    /// By serial, the paths of those that are being kept.
+    unfinished: Mutex<HashMap<u64, Vec<u8>>>,
 }
 
 pub struct Binaries {
-    list: Vec<Binary>,
-    by_id: HashMap<BuildId, BinaryIndex>,
-    by_padded_id: HashMap<PaddedId, BinaryIndex>,
-    /// Files with no build ID, by the `Elf` that `Finder` read. Holding it keeps the key unique.
-    by_reading: HashMap<*const Elf, (Rc<Elf>, BinaryIndex)>,
-    /// Files that could not be opened, by path.
-    unidentified: HashMap<Vec<u8>, BinaryIndex>,
-    native_vdso: Option<BinaryIndex>,
-    finder: Finder,
-    keeper: Option<Keeper>,
+    shared: Arc<Shared>,
+    /// For what takes no time, as a rule.
+    pub searchers: Pool,
+    native_vdso: Option<Arc<Search>>,
 }
 
-/// Linkers make IDs of 8, 16 or 20 bytes.
-fn unpad(id: &PaddedId) -> BuildId {
-    let ends_at = |&length: &usize| id[length..].iter().all(|&byte| byte == 0);
-    let length = [8, 16].into_iter().find(ends_at).unwrap_or(id.len());
-    BuildId::new(&id[..length]).expect("8 to 20 bytes make an ID")
+impl Shared {
+    fn serial(&self) -> u64 {
+        self.serials.fetch_add(1, Ordering::Relaxed)
+    }
+
+    fn vdso(&self, mapped: &Mapped) -> io::Result<Arc<Binary>> {
+        let key = (
+            0,
+            mapped.mapping.addresses.end - mapped.mapping.addresses.start,
+        );
+        if let Some(known) = lock(&self.known)
+            .get(&key)
+            .filter(|_| !mapped.mapping.is_native())
+        {
+            return Ok(known.clone());
+        }
+        let image = match mapped.mapping.is_native() {
+            true => procfs::own_vdso()?,
+            false => mapped.mapping.read(mapped.tid)?,
+        };
+        let elf = Elf::parse(&*image).map_err(io::Error::other)?;
+        let binary = Arc::new(Binary {
+            serial: self.serial(),
+            path: procfs::VDSO.into(),
+            elf,
+            image,
+            ..Binary::default()
+        });
+        if !mapped.mapping.is_native() {
+            lock(&self.known).insert(key, binary.clone());
+        }
+        Ok(binary)
+    }
+
+    fn identify(&self, search: &Search) -> io::Result<Arc<Binary>> {
+        let (mapped, mapping) = (&search.mapped, &search.mapped.mapping);
+        let key = (mapping.inode.device, mapping.inode.number);
+        let known = lock(&self.known).get(&key).cloned();
+        let has_id = |elf: &Elf| mapping.id.is_none() || mapping.id == elf.id;
+        let known = known.filter(|it| {
+            has_id(&it.elf) && generations_agree(it.generation, mapping.inode.generation)
+        });
+
+        // Most mappings are of a file that has been seen, and is where it was.
+        if let Some(known) = known
+            .as_ref()
+            .filter(|it| (it.version.device, it.version.inode) == key)
+        {
+            let is_same = |it: fs::Metadata| {
+                Version::of(&it) == known.version && !mapped.was_written_since(&it)
+            };
+            if (known.is_sampled.load(Ordering::Relaxed)
+                || self.open_files.renew(known.serial, Some(&search.lease)))
+                && fs::metadata(OsStr::from_bytes(&mapping.path)).is_ok_and(is_same)
+            {
+                return Ok(known.clone());
+            }
+        }
+
+        let (file, metadata) = match mapped.open() {
+            Ok(opened) => opened,
+            Err(error) => return known.filter(|_| mapping.id.is_some()).ok_or(error),
+        };
+        let rewritten = || io::Error::other("it was rewritten before it could be read");
+        let version = Version::of(&metadata);
+        if mapped.was_written_since(&metadata) {
+            return Err(rewritten());
+        }
+        let binary = match known.filter(|it| it.version == version) {
+            Some(known) => known,
+            None => {
+                let elf =
+                    Elf::read(&file).map_err(|error| io::Error::other(format!("{error:#}")))?;
+                if !has_id(&elf) {
+                    return Err(rewritten());
+                }
+                let (serial, path, generation) =
+                    (self.serial(), mapping.path.clone(), generation(&file));
+                self.remember(
+                    key,
+                    Binary {
+                        serial,
+                        path,
+                        elf,
+                        version,
+                        generation,
+                        ..Binary::default()
+                    },
+                )
+            }
+        };
+        if !binary.is_sampled.load(Ordering::Relaxed) {
+            self.open_files
+                .hold(binary.serial, file, Some(&search.lease));
+        }
+        Ok(binary)
+    }
+
+    fn remember(&self, key: (u64, u64), binary: Binary) -> Arc<Binary> {
+        let (mut known, binary) = (lock(&self.known), Arc::new(binary));
+        if known.len() >= MAX_KNOWN && known.len() % MAX_KNOWN == 0 {
+            known.retain(|_, binary| Arc::strong_count(binary) > 1);
+        }
+        known.insert(key, binary.clone());
+        binary
+    }
+
+    fn keep(&self, binary: &Binary, mapped: &Mapped) {
+        let held = self.open_files.take(binary.serial);
+        let open = || -> io::Result<File> { held.map_or_else(|| Ok(mapped.open()?.0), Ok) };
+        let original = Original {
+            elf: &binary.elf,
+            version: binary.version,
+            mapped,
+        };
+        let known = binary.fingerprint.get().copied().flatten();
+        let fingerprint = self.keeper.keep(&original, known, open);
+        let _ = binary.fingerprint.set(fingerprint);
+        lock(&self.unfinished).remove(&binary.serial);
+    }
 }
 
 impl Binaries {
-    pub fn new(keeper: Option<Keeper>) -> Self {
-        let mut binaries = Self {
-            list: Vec::new(),
-            by_id: HashMap::default(),
-            by_padded_id: HashMap::default(),
-            by_reading: HashMap::default(),
-            unidentified: HashMap::default(),
-            native_vdso: None,
-            finder: Finder::default(),
-            keeper,
-        };
-        binaries.add(Object::new(ObjectKind::Anonymous, None, b"[anon]"));
-        binaries
-    }
-
-    fn add(&mut self, object: Object) -> BinaryIndex {
-        self.list.push(Binary {
-            object,
-            sampled: false,
-            file: Weak::new(),
-            settled: false,
+    /// `store_limit` is the size that the store is pruned to.
+    pub fn new(store: Option<&Store>, store_limit: Option<u64>, warnings: &Warnings) -> Self {
+        let shelves = store.and_then(|store| {
+            let failed = |error: &_| {
+                warnings.add(format!(
+                    "cannot keep binaries in {}: {error}",
+                    text::path(&store.root)
+                ))
+            };
+            Shelves::open(store, store_limit).inspect_err(failed).ok()
         });
-        self.list.len() - 1
-    }
-
-    fn with_id(&mut self, id: &BuildId, path: &[u8]) -> BinaryIndex {
-        if let Some(&index) = self.by_id.get(id) {
-            return index;
-        }
-        let index = self.add(Object::new(ObjectKind::File, Some(id.clone()), path));
-        self.by_id.insert(id.clone(), index);
-        let mut padded = PaddedId::default();
-        if let Some(start) = padded.get_mut(..id.as_bytes().len()) {
-            start.copy_from_slice(id.as_bytes());
-            self.by_padded_id.insert(padded, index);
-        }
-        index
-    }
-
-    /// The binary of a valid frame.
-    pub fn of_frame(&mut self, id: &PaddedId) -> BinaryIndex {
-        match self.by_padded_id.get(id) {
-            Some(&index) => index,
-            None => self.with_id(&unpad(id), b""),
+        let shared = Arc::new(Shared {
+            known: Mutex::default(),
+            serials: AtomicU64::new(0),
+            open_files: OpenFiles::new(),
+            keeper: Keeper {
+                shelves,
+                warnings: warnings.clone(),
+            },
+            keepers: Default::default(),
+            unfinished: Mutex::default(),
+        });
+        let tidier = shared.clone();
+        shared.keepers[SIZE_CLASSES.len() - 1].add(move || tidier.keeper.tidy());
+        Self {
+            shared,
+            searchers: Pool::default(),
+            native_vdso: None,
         }
     }
 
-    /// False for the offsets that a stock kernel makes of junk return addresses.
-    pub fn may_have_code_at(&self, binary: BinaryIndex, offset: u64) -> bool {
-        match &self.list[binary].object.segments[..] {
-            [] => offset < 1 << 40,
-            // A return address can be just past the end.
-            segments => segments.iter().any(|segment| {
-                let distance = offset.checked_sub(segment.offset);
-                distance.is_some_and(|distance| distance <= segment.size)
-            }),
-        }
-    }
-
-    pub fn of_mapping(&mut self, pid: u32, parent: u32, mapping: &Mapping) -> Held {
-        let (binary, file) = if mapping.path == procfs::VDSO {
-            (self.vdso(pid, mapping).unwrap_or(ANONYMOUS), None)
-        } else if mapping.has_file() {
-            self.file(pid, parent, mapping)
-        } else {
-            (ANONYMOUS, None)
-        };
-        if binary != ANONYMOUS {
-            let object = &mut self.list[binary].object;
-            let lowest = object.mapped_offset.unwrap_or(u64::MAX);
-            object.mapped_offset = Some(lowest.min(mapping.offset));
-        }
-        Held {
-            binary,
-            _file: file,
-        }
-    }
-
-    fn vdso(&mut self, pid: u32, mapping: &Mapping) -> Option<BinaryIndex> {
-        let image = match (mapping.is_native(), self.native_vdso) {
-            (true, Some(index)) => return Some(index),
-            (true, None) => procfs::own_vdso().ok()?,
-            (false, _) => mapping.read(pid).ok()?,
-        };
-        let elf = Elf::parse(&*image).ok()?;
-        let index = self.with_id(&elf.id?, procfs::VDSO);
-        let object = &mut self.list[index].object;
-        (object.segments, object.image) = (elf.segments, image);
-        if mapping.is_native() {
-            self.native_vdso = Some(index);
-        }
-        Some(index)
-    }
-
-    fn file(
-        &mut self,
-        pid: u32,
-        parent: u32,
-        mapping: &Mapping,
-    ) -> (BinaryIndex, Option<Rc<OpenFile>>) {
-        let path = &mapping.path;
-        let named = match &mapping.backing {
-            Backing::Id(id) => Some(self.with_id(id, path)),
-            Backing::Inode(_) => None,
-        };
-        if let Some(index) = named.filter(|&index| !self.list[index].wants_file()) {
-            return (index, self.list[index].file.upgrade());
-        }
-        let Some(MappedFile { file, elf }) = self.finder.find(pid, parent, mapping) else {
-            return (named.unwrap_or_else(|| self.without_file(path)), None);
-        };
-
-        let index = match &elf.id {
-            Some(id) => self.with_id(id, path),
-            None => self.without_id(&elf, path),
-        };
-        let binary = &mut self.list[index];
-        if !binary.wants_file() {
-            return (index, binary.file.upgrade());
-        }
-        let file = Rc::new(Cell::new(Some(file)));
-        binary.file = Rc::downgrade(&file);
-        binary.object.segments.clone_from(&elf.segments);
-        (index, Some(file))
-    }
-
-    fn without_id(&mut self, elf: &Rc<Elf>, path: &[u8]) -> BinaryIndex {
-        if let Some((_, index)) = self.by_reading.get(&Rc::as_ptr(elf)) {
-            return *index;
-        }
-        let index = self.add(Object::new(ObjectKind::HashedFile, None, path));
-        self.by_reading
-            .insert(Rc::as_ptr(elf), (elf.clone(), index));
-        index
-    }
-
-    fn without_file(&mut self, path: &[u8]) -> BinaryIndex {
-        if let Some(&index) = self.unidentified.get(path) {
-            return index;
-        }
-        let index = self.add(Object::new(ObjectKind::File, None, path));
-        self.unidentified.insert(path.to_vec(), index);
-        index
-    }
-
-    /// Whether a binary was sampled without its file, which has turned up since.
-    pub fn has_late_file(&self, index: BinaryIndex) -> bool {
-        let binary = &self.list[index];
-        binary.sampled && !binary.settled && !binary.wants_file()
-    }
-
-    /// Notes a sample in a binary. Returns what the recording does not know of it yet.
-    pub fn sampled(&mut self, index: BinaryIndex) -> Option<&Object> {
-        let binary = &mut self.list[index];
-        let file = binary.file.upgrade().and_then(|file| file.take());
-        if binary.sampled && file.is_none() {
+    /// `None` for memory that no file backs.
+    pub fn search(&mut self, mapped: Mapped) -> Option<Arc<Search>> {
+        let is_vdso = mapped.mapping.path == procfs::VDSO;
+        let is_native_vdso = is_vdso && mapped.mapping.is_native();
+        if !is_vdso && !mapped.mapping.has_file() {
             return None;
+        } else if is_native_vdso && self.native_vdso.is_some() {
+            return self.native_vdso.clone();
         }
-
-        let object = &mut binary.object;
-        if let (ObjectKind::HashedFile, Some(file)) = (object.kind, &file) {
-            object.id = elf::content_id(file).ok();
+        let search = Arc::new(Search {
+            mapped,
+            found: OnceLock::new(),
+            lease: Lease::default(),
+        });
+        if is_native_vdso {
+            self.native_vdso = Some(search.clone());
         }
-        binary.sampled = true;
-        binary.settled = file.is_some();
-        if let (Some(keeper), Some(id), Some(file)) = (&self.keeper, &object.id, file) {
-            keeper.keep(id.clone(), file, &object.path);
+        if self.searchers.backlog() > MAX_BACKLOG {
+            let _ = search
+                .found
+                .set(Err("too many files were mapped at once".into()));
+            return Some(search);
         }
-        Some(object)
+        let (shared, own) = (self.shared.clone(), search.clone());
+        self.searchers.add(move || {
+            let found = if is_vdso {
+                shared.vdso(&own.mapped)
+            } else {
+                shared.identify(&own)
+            };
+            let _ = own.found.set(found.map_err(|error| error.to_string()));
+        });
+        Some(search)
     }
 
-    /// Waits for the store. Returns its failures.
-    pub fn close(self) -> Vec<anyhow::Error> {
-        self.keeper.map(Keeper::finish).unwrap_or_default()
+    /// Has a sampled binary fingerprinted and stored. `mapped` is by a process that just ran it.
+    pub fn keep(&self, binary: &Arc<Binary>, mapped: Mapped) {
+        let (shared, binary) = (self.shared.clone(), binary.clone());
+        if lock(&shared.unfinished)
+            .insert(binary.serial, binary.path.clone())
+            .is_some()
+        {
+            return;
+        }
+        let is_new = !binary.is_sampled.swap(true, Ordering::Relaxed);
+        let is_held = shared.open_files.renew(binary.serial, None);
+        self.searchers.add(move || {
+            // Now, since the process may be gone by its turn.
+            if let Some(Ok((file, _))) = (is_new && !is_held).then(|| mapped.open()) {
+                shared.open_files.hold(binary.serial, file, None);
+            }
+            let class = SIZE_CLASSES.partition_point(|&most| most < binary.version.size);
+            let pool = shared.keepers[class].clone();
+            pool.add(move || shared.keep(&binary, &mapped));
+            pool.kick();
+        });
     }
-}
 
-impl Binary {
-    fn wants_file(&self) -> bool {
-        !self.settled && self.file.strong_count() == 0
+    /// Sets the workers going, and lets go of files that were not sampled.
+    pub fn work(&self, now: Time) {
+        let due = self.shared.open_files.take_due(now);
+        if !due.is_empty() {
+            self.searchers.add(move || drop(due));
+        }
+        self.searchers.kick();
+        self.shared.keepers.iter().for_each(Pool::kick);
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.searchers.backlog() == 0 && self.shared.keepers.iter().all(|pool| pool.backlog() == 0)
+    }
+
+    /// The paths of sampled binaries that are not yet kept.
+    pub fn unfinished(&self) -> Vec<Vec<u8>> {
+        lock(&self.shared.unfinished).values().cloned().collect()
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::objects::mapped_file::tests::mapped;
 
     #[test]
-    fn a_padded_id_finds_its_true_length() {
-        let mut binaries = Binaries::new(None);
-        let mut padded = PaddedId::default();
-        padded[..5].copy_from_slice(b"short");
-        assert_eq!(unpad(&padded).as_bytes(), b"short\0\0\0");
-        let known = binaries.with_id(&BuildId::new(b"short").unwrap(), b"/x");
-        assert_eq!(binaries.of_frame(&padded), known);
+    fn a_file_is_read_once_unless_it_is_rewritten() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = &directory.path().join("program");
+        let binaries = Binaries::new(None, None, &Warnings::default());
+        let identify = |mapped| {
+            binaries.shared.identify(&Search {
+                mapped,
+                found: OnceLock::new(),
+                lease: Lease::default(),
+            })
+        };
+        fs::copy("/bin/true", path).unwrap();
+        let first = identify(mapped(path)).unwrap();
+        assert!(Arc::ptr_eq(&first, &identify(mapped(path)).unwrap()));
 
-        padded[16] = 1;
-        assert_eq!(unpad(&padded).as_bytes(), padded);
-        assert_ne!(binaries.of_frame(&padded), known);
+        let before = mapped(path);
+        fs::copy("/bin/sh", path).unwrap();
+        File::open(path)
+            .unwrap()
+            .set_modified(std::time::SystemTime::now())
+            .unwrap();
+        assert!(identify(before).is_err());
+        assert_ne!(identify(mapped(path)).unwrap().elf.id, first.elf.id);
     }
 }

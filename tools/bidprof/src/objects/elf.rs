@@ -75,7 +75,6 @@ pub struct Elf {
     /// Where the machine code is, section by section. Empty in a debug file.
     pub code: Vec<Segment>,
     /// Its headers pass [`MAX_HEADERS`], so its sections are not all known.
-    #[allow(dead_code)]
     pub is_oversized: bool,
     pub debug_link: Option<DebugLink>,
 }

@@ -7,7 +7,7 @@ use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 
 use bidprof_format::{Digest, Fingerprint};
-use sha1_smol::Sha1;
+use sha1::{Digest as _, Sha1};
 
 use super::elf::Elf;
 
@@ -49,7 +49,7 @@ pub fn file_digest(file: &File) -> io::Result<Digest> {
     let (metadata, mut hasher) = (file.metadata()?, Sha1::new());
     check_size(&metadata)?;
     hash_range(&mut hasher, file, 0, metadata.len())?;
-    Ok(Digest(hasher.digest().bytes()))
+    Ok(Digest(hasher.finalize().into()))
 }
 
 /// `None` if the file has no section of code that lies within it, as a debug file has none.
@@ -75,7 +75,7 @@ pub fn code_digest(file: &File, elf: &Elf) -> io::Result<Option<Digest>> {
         );
         hash_range(&mut hasher, file, section.offset, section.size)?;
     }
-    Ok(Some(Digest(hasher.digest().bytes())))
+    Ok(Some(Digest(hasher.finalize().into())))
 }
 
 pub fn fingerprint(file: &File, elf: &Elf) -> io::Result<Fingerprint> {

@@ -5,6 +5,10 @@
 pub mod binaries;
 pub mod elf;
 pub mod fingerprint;
-pub mod kallsyms;
+mod keeper;
+pub mod kernel;
 pub mod mapped_file;
+pub mod memory;
+mod open_files;
+mod shelves;
 pub mod store;

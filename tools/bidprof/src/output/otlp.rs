@@ -6,6 +6,8 @@
 use bidprof_format::{ObjectKind, Segment};
 use foldhash::HashMap;
 
+use sha1::{Digest, Sha1};
+
 use super::protobuf::{Message, new, signed};
 use crate::profile::table::Table;
 use crate::profile::{self, Origin, Owner, Profile, Unit};
@@ -342,9 +344,9 @@ pub fn encode(profile: &Profile) -> Vec<u8> {
         }
         // The same each time that it is sent, so that a server can drop a repeat.
         let resource = resource(origin);
-        let mut digest = sha1_smol::Sha1::from(&resource.0);
+        let mut digest = Sha1::new_with_prefix(&resource.0);
         digest.update(&body.0);
-        let body = body.bytes(field::profile::ID, &digest.digest().bytes()[..16]);
+        let body = body.bytes(field::profile::ID, &digest.finalize()[..16]);
         let scoped = new()
             .message(scope_profiles::SCOPE, &scope)
             .message(scope_profiles::PROFILES, &body);

@@ -2,7 +2,9 @@
 
 //! Writing where other users may have been first. What is made is private to its owner.
 
+mod folder;
 mod output;
 mod place;
 
+pub use folder::{Draft, Folder, PRIVATE, give_to_invoker};
 pub use output::Output;

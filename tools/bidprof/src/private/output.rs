@@ -13,11 +13,10 @@ use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::process::geteuid;
 
+use super::folder::{PRIVATE, give_to_invoker};
 use super::place::{Place, is_trusted, kind, refusal};
 use crate::sudo::{self, Invoker};
 use crate::{procfs, text};
-
-const PRIVATE: Mode = Mode::RUSR.union(Mode::WUSR);
 
 /// What `commit` has to do.
 enum Pending {
@@ -88,10 +87,7 @@ impl Output {
     fn create(folder: OwnedFd, name: OsString, replaces: Option<OsString>) -> io::Result<Self> {
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let file = File::from(fs::openat(&folder, &name, flags, PRIVATE)?);
-        if let Some(invoker) = Invoker::find() {
-            // Some file systems have no owners.
-            let _ = fs::fchown(&file, Some(invoker.uid), Some(invoker.gid));
-        }
+        give_to_invoker(&file);
         Ok(Self {
             file,
             pending: Pending::Keep {

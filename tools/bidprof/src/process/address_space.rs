@@ -4,10 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering};
-
-use foldhash::HashSet;
 
 /// What is mapped where. The kernel reports no unmapping: a new mapping displaces older ones.
 #[derive(Clone)]
@@ -35,6 +32,13 @@ impl<T> Default for AddressSpace<T> {
 
 impl<T: Clone> AddressSpace<T> {
     pub fn map(&mut self, addresses: Range<u64>, offset: u64, content: T) {
+        let (end, bias) = (addresses.end, offset.wrapping_sub(addresses.start));
+        self.unmap(addresses.clone());
+        self.by_start
+            .insert(addresses.start, Region { end, bias, content });
+    }
+
+    pub fn unmap(&mut self, addresses: Range<u64>) {
         static NEXT_VERSION: AtomicU64 = AtomicU64::new(1);
         self.version = NEXT_VERSION.fetch_add(1, Ordering::Relaxed);
         let Range { start, end } = addresses;
@@ -50,8 +54,28 @@ impl<T: Clone> AddressSpace<T> {
             }
             self.by_start.extend(above.map(|above| (end, above)));
         }
-        let bias = offset.wrapping_sub(start);
-        self.by_start.insert(start, Region { end, bias, content });
+    }
+
+    pub fn len(&self) -> usize {
+        self.by_start.len()
+    }
+
+    pub fn regions(&self) -> impl Iterator<Item = (Range<u64>, &T)> {
+        self.by_start
+            .iter()
+            .map(|(&start, it)| (start..it.end, &it.content))
+    }
+
+    /// What has any of these addresses.
+    pub fn within(&self, addresses: Range<u64>) -> impl Iterator<Item = &T> {
+        let regions = self
+            .by_start
+            .range(..addresses.end)
+            .rev()
+            .map(|(_, region)| region);
+        regions
+            .take_while(move |it| it.end > addresses.start)
+            .map(|it| &it.content)
     }
 
     /// Spaces with the same version have the same mappings.
@@ -63,23 +87,6 @@ impl<T: Clone> AddressSpace<T> {
     pub fn find(&self, address: u64) -> Option<(&T, u64)> {
         let (_, region) = self.by_start.range(..=address).next_back()?;
         (address < region.end).then(|| (&region.content, address.wrapping_add(region.bias)))
-    }
-}
-
-pub struct Process<T> {
-    pub parent: u32,
-    pub threads: HashSet<u32>,
-    /// Shared with the parent until either maps something.
-    pub space: Rc<AddressSpace<T>>,
-}
-
-impl<T> Process<T> {
-    pub fn new(pid: u32, parent: u32, space: Rc<AddressSpace<T>>) -> Self {
-        Self {
-            parent,
-            threads: HashSet::from_iter([pid]),
-            space,
-        }
     }
 }
 

@@ -3,3 +3,7 @@
 //! What each recorded process has in its memory.
 
 pub mod address_space;
+pub mod cgroups;
+pub mod jit;
+mod perf_map;
+pub mod table;

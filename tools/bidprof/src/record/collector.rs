@@ -1,130 +1,168 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Turns events into a recording. Each string, frame and stack is written once.
+//! Follows the events in order, and passes each sample on with its process as it was then.
+//!
+//! It opens no file of any process. A sample that needs what a worker has yet to find out, the
+//! file behind a mapping or the name of generated code, is set aside until that is known.
 
-use std::fs::File;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
+use std::sync::Arc;
 
-use bidprof_format::{Frame, Object, ObjectKind, Source, StackEnd, Task, Writer};
 use foldhash::HashMap;
 
-use super::user_frames::UserFrames;
-use crate::capture::events::{self, Event, Sample};
-use crate::objects::binaries::{ANONYMOUS, Binaries, Held};
-use crate::objects::elf;
-use crate::objects::kallsyms::KernelSymbols;
-use crate::process::address_space::Process;
-use crate::procfs::{self, Mapping};
+use super::series::{Series, Taken};
+use super::waits::Waits;
+use crate::capture::events::{Event, Sample};
+use crate::clock::{self, MILLISECOND, SECOND, Time};
+use crate::objects::binaries::{Binaries, Search};
+use crate::objects::kernel::KernelSymbols;
+use crate::objects::mapped_file::Mapped;
+use crate::objects::memory::Memory;
+use crate::process::cgroups::Cgroups;
+use crate::process::jit::Jit;
+use crate::process::table::Table;
+use crate::procfs::{self, Inode, Mapping};
+use crate::warnings::Warnings;
+
+/// After this long, or with this much set aside, a sample is written with what is known.
+const PATIENCE: Time = 5 * SECOND;
+const MAX_ASIDE_BYTES: usize = 32 << 20;
+/// What a mapping costs in a copy of a process's memory.
+const MAPPING_BYTES: usize = 64;
+/// Code that is replaced has no name for as long as lies between two readings of its map.
+const JIT_INTERVAL: Time = 20 * MILLISECOND;
+/// A map is read that often for this long after a sample in its code.
+const JIT_ATTENTION: Time = SECOND;
+
+struct Aside {
+    taken: Taken<'static>,
+    since: Time,
+    bytes: usize,
+}
+
+/// The generated code of one process, which is read once more after the process has gone.
+struct Watched {
+    jit: Rc<Jit>,
+    last_sample: Time,
+    is_over: bool,
+}
 
 pub struct Collector {
-    pub writer: Writer<File>,
-    pub samples: u64,
-    pub user_frames: UserFrames,
+    pub series: Series,
+    pub processes: Table<Memory>,
+    pub binaries: Binaries,
+    pub kernel: KernelSymbols,
+    pub waits: Waits,
+    pub warnings: Warnings,
     pub lost_events: u64,
 
-    follow_all: bool,
-    processes: HashMap<u32, Process<Held>>,
-    binaries: Binaries,
-    kernel_symbols: KernelSymbols,
-    kernel: u32,
+    /// Every process is kept track of, from its birth.
+    tracks_all: bool,
+    cgroups: Cgroups,
+    jits: HashMap<*const Jit, Watched>,
+    aside: Vec<Aside>,
+    aside_bytes: usize,
+    last_aside: Weak<Memory>,
+}
 
-    strings: HashMap<Vec<u8>, u32>,
-    tasks: HashMap<Task, u32>,
-    /// By address, and whether it is a return address.
-    kernel_frames: HashMap<(u64, bool), u32>,
-    /// The last sample's thread name, and its string.
-    thread: Option<([u8; 16], u32)>,
-    /// By source, thread name and frames.
-    stacks: HashMap<Box<[u32]>, u32>,
-
-    /// Kept between samples only for its memory.
-    stack: Vec<u32>,
+fn is_ready(taken: &Taken<'_>) -> bool {
+    (taken.sample.user().len() == 0 || taken.memory.by_id().is_some())
+        && taken
+            .jit
+            .as_ref()
+            .is_none_or(|jit| jit.read_until() >= taken.time)
 }
 
 impl Collector {
     pub fn new(
-        mut writer: Writer<File>,
+        series: Series,
         binaries: Binaries,
-        kernel_symbols: KernelSymbols,
-        follow_all: bool,
+        kernel: KernelSymbols,
+        warnings: Warnings,
+        tracks_all: bool,
     ) -> Self {
-        let kernel = Object::new(ObjectKind::Kernel, elf::kernel_id().ok(), b"[kernel]");
         Self {
-            kernel: writer.object(&kernel),
-            writer,
-            samples: 0,
-            user_frames: UserFrames::new(),
-            lost_events: 0,
-            follow_all,
-            processes: HashMap::default(),
+            series,
+            processes: Table::default(),
             binaries,
-            kernel_symbols,
-            strings: HashMap::default(),
-            tasks: HashMap::default(),
-            kernel_frames: HashMap::default(),
-            thread: None,
-            stacks: HashMap::default(),
-            stack: Vec::new(),
+            kernel,
+            waits: Waits::default(),
+            warnings,
+            lost_events: 0,
+            tracks_all,
+            cgroups: Cgroups::default(),
+            jits: HashMap::default(),
+            aside: Vec::new(),
+            aside_bytes: 0,
+            last_aside: Weak::new(),
         }
-    }
-
-    pub fn begin(&mut self, sources: &[Source]) {
-        for source in sources {
-            self.writer.source(source);
-        }
-    }
-
-    /// Waits for the store. Returns its failures.
-    pub fn close(self) -> Vec<anyhow::Error> {
-        self.binaries.close()
-    }
-
-    /// Takes on a process whose exec is among the events to come.
-    pub fn expect(&mut self, pid: u32) {
-        let process = Process::new(pid, std::process::id(), Rc::default());
-        self.processes.insert(pid, process);
     }
 
     /// Takes on processes that already run.
     pub fn scan(&mut self, pids: &[u32]) {
+        let mut searches: HashMap<(Inode, Vec<u8>), Option<Arc<Search>>> = HashMap::default();
         for &pid in pids {
-            let mappings = procfs::mappings(pid).unwrap_or_default();
-            let mut process = Process::new(pid, procfs::parent(pid).unwrap_or(0), Rc::default());
-            process.threads.extend(procfs::threads(pid));
-            self.processes.insert(pid, process);
+            let (tid, mappings) = procfs::mappings(pid).unwrap_or_default();
+            let process = self.processes.scan(pid);
+            let (parent, memory, time) = (
+                process.parent,
+                Rc::make_mut(&mut process.memory),
+                clock::now(),
+            );
             for mapping in mappings {
-                self.map(pid, &mapping);
+                let (addresses, offset) = (mapping.addresses.clone(), offset_of(&mapping));
+                let key = mapping
+                    .has_file()
+                    .then(|| (mapping.inode, mapping.path.clone()));
+                let search = || {
+                    self.binaries.search(Mapped {
+                        pid,
+                        tid,
+                        parent,
+                        time,
+                        mapping,
+                    })
+                };
+                let search = match key {
+                    Some(key) => searches.entry(key).or_insert_with(search).clone(),
+                    None => search(),
+                };
+                memory.map(addresses, offset, search);
             }
         }
     }
 
-    pub fn handle(&mut self, event: Event<'_>) {
+    pub fn handle(&mut self, time: Time, event: Event<'_>) {
         match event {
-            Event::Sample(sample) => self.sample(&sample),
-            Event::Map { pid, mapping } => self.map(pid, &mapping),
-            Event::Fork { parent, pid, tid } => self.fork(parent, pid, tid),
-            Event::Exec { pid } => {
-                if let Some(process) = self.processes.get_mut(&pid) {
-                    *process = Process::new(pid, process.parent, Rc::default());
+            Event::Sample(sample) => {
+                let taken = self.take(time, sample);
+                self.pass_on(taken);
+            }
+            Event::Blocked(sample) => {
+                let taken = self.take(time, sample);
+                self.waits.begin(taken);
+            }
+            Event::Resumed { tid } => {
+                if let Some(taken) = self.waits.end(tid, time) {
+                    self.pass_on(taken);
                 }
             }
-            Event::Exit { pid, tid } => {
-                if let Some(process) = self.processes.get_mut(&pid) {
-                    process.threads.remove(&tid);
-                    if process.threads.is_empty() {
-                        self.processes.remove(&pid);
-                    }
+            Event::Map { pid, tid, mapping } => self.map(time, pid, tid, mapping),
+            Event::Fork { parent, pid, tid } => {
+                if !self.processes.fork(time, parent, pid, tid) && self.tracks_all && pid != 0 {
+                    self.scan(&[pid]);
                 }
+            }
+            Event::Exec { pid } => self.processes.exec(pid),
+            Event::Exit { pid, tid } => {
+                self.waits.forget(tid);
+                self.processes.exit(time, pid, tid);
             }
             Event::KernelSymbol {
                 address,
                 size,
                 name,
-            } => {
-                self.kernel_symbols.add(address, size, name);
-                let reused = |known: u64| known.wrapping_sub(address) <= size.into();
-                self.kernel_frames.retain(|&(known, _), _| !reused(known));
-            }
+            } => self.kernel.add(time, address, size, name),
             // Any mapping may now be stale. Each process is read anew at its next sample.
             Event::Lost(count) => {
                 self.lost_events += count;
@@ -133,182 +171,334 @@ impl Collector {
         }
     }
 
-    fn fork(&mut self, parent: u32, pid: u32, tid: u32) {
-        match self.processes.get_mut(&parent) {
-            Some(process) if pid == parent => _ = process.threads.insert(tid),
-            Some(process) => {
-                let child = Process::new(pid, parent, process.space.clone());
-                self.processes.insert(pid, child);
-            }
-            None if self.follow_all && pid != parent && pid != 0 => self.scan(&[pid]),
-            None => {}
-        }
-    }
-
-    fn map(&mut self, pid: u32, mapping: &Mapping) {
-        let Some(process) = self.processes.get_mut(&pid) else {
+    fn map(&mut self, time: Time, pid: u32, tid: u32, mapping: Mapping) {
+        let Some(process) = self.processes.mapping(pid) else {
             return;
         };
-        let held = self.binaries.of_mapping(pid, process.parent, mapping);
-        if self.binaries.has_late_file(held.binary) {
-            self.user_frames.forget_recent();
-        }
-        let addresses = mapping.addresses.clone();
-        let offset = match held.binary {
-            ANONYMOUS => addresses.start,
-            _ if mapping.has_file() => mapping.offset,
-            _ => 0,
-        };
-        Rc::make_mut(&mut process.space).map(addresses, offset, held);
-    }
-
-    fn sample(&mut self, sample: &Sample<'_>) {
-        let mut stack = std::mem::take(&mut self.stack);
-        stack.clear();
-        stack.extend([sample.source.into(), self.thread(sample.thread)]);
-        for (depth, address) in sample.kernel_frames().enumerate() {
-            stack.push(self.kernel_frame(address, depth > 0));
-        }
-        if !sample.user.is_empty() {
-            if !self.processes.contains_key(&sample.pid) {
-                self.scan(&[sample.pid]);
-            }
-            let space = &self.processes[&sample.pid].space;
-            let (binaries, writer) = (&mut self.binaries, &mut self.writer);
-            (self.user_frames).append(sample.user, space, binaries, writer, &mut stack);
-        }
-
-        let index = self.stacks.get(&stack[..]).copied().unwrap_or_else(|| {
-            let index = self
-                .writer
-                .stack(stack[0], stack[1], StackEnd::Unknown, &stack[2..]);
-            self.stacks.insert(stack[..].into(), index);
-            index
+        let (addresses, offset, parent) = (
+            mapping.addresses.clone(),
+            offset_of(&mapping),
+            process.parent,
+        );
+        let search = self.binaries.search(Mapped {
+            pid,
+            tid,
+            parent,
+            time,
+            mapping,
         });
-        let task = Task {
-            pid: sample.pid,
-            tid: sample.pid,
-            cgroup: None,
-        };
-        let task = *self
-            .tasks
-            .entry(task)
-            .or_insert_with(|| self.writer.task(&task));
-        self.writer.sample(index, task, 0, 0);
-        self.samples += 1;
-        self.stack = stack;
-    }
-
-    fn thread(&mut self, name: [u8; 16]) -> u32 {
-        let index = match self.thread {
-            Some((last, index)) if last == name => index,
-            _ => self.string(events::until_nul(&name)),
-        };
-        self.thread = Some((name, index));
-        index
-    }
-
-    fn kernel_frame(&mut self, address: u64, return_address: bool) -> u32 {
-        if let Some(&index) = self.kernel_frames.get(&(address, return_address)) {
-            return index;
+        // Now, since the process may be gone by its first sample.
+        if search.is_none() && process.jit.is_none() {
+            let jit = process.jit.insert(Rc::new(Jit::new(pid, tid)));
+            jit.attach(&self.binaries.searchers);
         }
-        let inside = address.wrapping_sub(return_address.into());
-        let name = self.kernel_symbols.name(inside).map(<[u8]>::to_vec);
-        let frame = Frame {
-            object: self.kernel,
-            offset: self.kernel_symbols.offset(address),
-            raw: false,
-            return_address,
-            symbol: name.map(|name| self.string(&name)),
-        };
-        let index = self.writer.frame(&frame);
-        self.kernel_frames.insert((address, return_address), index);
-        index
+        Rc::make_mut(&mut process.memory).map(addresses, offset, search);
     }
 
-    fn string(&mut self, text: &[u8]) -> u32 {
-        self.strings.get(text).copied().unwrap_or_else(|| {
-            let index = self.writer.string(text);
-            self.strings.insert(text.to_vec(), index);
-            index
-        })
+    fn take<'a>(&mut self, time: Time, sample: Sample<'a>) -> Taken<'a> {
+        let head = sample.head;
+        let process = match self.processes.get(head.pid) {
+            Some(process) => process,
+            None => {
+                self.scan(&[head.pid]);
+                self.processes
+                    .get(head.pid)
+                    .expect("a scan takes on any process")
+            }
+        };
+        let memory = process.memory.clone();
+        let is_generated = |address| matches!(memory.space.find(address), Some((None, _)));
+        let jit =
+            (memory.has_generated_code && sample.user().addresses().any(is_generated)).then(|| {
+                let jit = process
+                    .jit
+                    .get_or_insert_with(|| Rc::new(Jit::new(head.pid, head.tid)));
+                let new = || Watched {
+                    jit: jit.clone(),
+                    last_sample: time,
+                    is_over: false,
+                };
+                self.jits
+                    .entry(Rc::as_ptr(jit))
+                    .or_insert_with(new)
+                    .last_sample = time;
+                jit.clone()
+            });
+        let cgroup = self.cgroups.path(head.cgroup, head.tid);
+        Taken {
+            sample,
+            time,
+            wait: None,
+            memory,
+            jit,
+            cgroup,
+            channel: None,
+        }
+    }
+
+    fn write(&mut self, taken: &Taken<'_>) {
+        if let Some(jit) = &taken.jit {
+            jit.update();
+        }
+        self.series
+            .write(taken, &mut self.kernel, &self.binaries, &self.warnings);
+    }
+
+    fn pass_on(&mut self, taken: Taken<'_>) {
+        if is_ready(&taken) || self.aside_bytes > MAX_ASIDE_BYTES {
+            return self.write(&taken);
+        }
+        // Now, since a module may be gone later.
+        for (depth, address) in taken.sample.kernel_frames().enumerate() {
+            self.kernel
+                .place(address.wrapping_sub((depth > 0).into()), taken.time);
+        }
+        let mut bytes = size_of::<Aside>() + taken.sample.frames.len();
+        if self.last_aside.as_ptr() != Rc::as_ptr(&taken.memory) {
+            self.last_aside = Rc::downgrade(&taken.memory);
+            bytes += taken.memory.space.len() * MAPPING_BYTES;
+        }
+        self.aside_bytes += bytes;
+        self.aside.push(Aside {
+            taken: taken.into_owned(),
+            since: clock::now(),
+            bytes,
+        });
+    }
+
+    /// Ends the current file's part of each wait.
+    pub fn split_waits(&mut self, time: Time) {
+        for taken in self.waits.split(time) {
+            self.pass_on(taken);
+        }
+    }
+
+    /// Writes the samples that have what they need, and sets the workers going. All events up
+    /// to `now` must have been handled. Returns when to call it again, if soon.
+    pub fn settle(&mut self, now: Time) -> Option<Time> {
+        self.write_aside(|aside| is_ready(&aside.taken) || aside.since + PATIENCE < now);
+        self.processes.sweep(now);
+        let has_jits = self.read_jits(now);
+        self.binaries.work(now);
+        let is_busy = !self.aside.is_empty() || self.processes.has_lingering();
+        (is_busy || has_jits).then_some(
+            now + if has_jits {
+                JIT_INTERVAL
+            } else {
+                15 * MILLISECOND
+            },
+        )
+    }
+
+    fn write_aside(&mut self, is_due: impl Fn(&Aside) -> bool) {
+        for aside in std::mem::take(&mut self.aside) {
+            if is_due(&aside) {
+                self.aside_bytes -= aside.bytes;
+                self.write(&aside.taken);
+            } else {
+                self.aside.push(aside);
+            }
+        }
+    }
+
+    /// Returns whether some map is being read often.
+    fn read_jits(&mut self, now: Time) -> bool {
+        let (pool, mut is_attentive) = (&self.binaries.searchers, false);
+        self.jits.retain(
+            |_,
+             Watched {
+                 jit,
+                 last_sample,
+                 is_over,
+             }| {
+                if *is_over {
+                    return jit.is_busy();
+                }
+                jit.update();
+                let has_attention = jit.has_map() && *last_sample + JIT_ATTENTION > now;
+                is_attentive |= has_attention;
+                let process = self
+                    .processes
+                    .get(jit.pid)
+                    .and_then(|process| process.jit.as_ref());
+                let has_gone = process.is_none_or(|current| !Rc::ptr_eq(current, jit));
+                if has_gone
+                    || jit.read_until() < *last_sample
+                    || has_attention && jit.read_until() + JIT_INTERVAL / 2 < now
+                {
+                    *is_over = jit.read(pool, &self.warnings, has_gone) && has_gone;
+                }
+                true
+            },
+        );
+        is_attentive
+    }
+
+    /// The time of the oldest sample that has been set aside.
+    pub fn oldest_unwritten(&self) -> Time {
+        self.aside
+            .iter()
+            .map(|it| it.taken.time)
+            .min()
+            .unwrap_or(Time::MAX)
+    }
+
+    /// After the last event. Maps are then read for the last time.
+    pub fn let_go(&mut self) {
+        self.processes.clear();
+    }
+
+    /// Whether nothing more is needed of any process.
+    pub fn is_settled(&self) -> bool {
+        self.aside.is_empty() && self.jits.is_empty() && self.binaries.searchers.backlog() == 0
+    }
+
+    pub fn write_all(&mut self) {
+        self.write_aside(|_| true);
+    }
+}
+
+fn offset_of(mapping: &Mapping) -> u64 {
+    if mapping.has_file() {
+        mapping.offset
+    } else {
+        0
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::fs::{self, File};
     use std::io::Seek;
+    use std::path::Path;
+    use std::thread::yield_now;
 
-    use bidprof_format::{BuildId, Info, Progress, Recording, SourceKind};
+    use bidprof_format::{BuildId, Identity, Info, Recording, Source, SourceKind};
 
     use super::*;
+    use crate::capture::events::Head;
     use crate::objects::elf::Elf;
-    use crate::procfs::Backing;
+    use crate::objects::mapped_file::tests::mapped;
+    use crate::record::series::Place;
 
     /// No process has it, so files are found by their path.
     const PID: u32 = u32::MAX;
 
     fn record(events: impl FnOnce(&mut Collector)) -> Recording {
-        let mut file = tempfile::tempfile().unwrap();
-        let writer = Writer::new(file.try_clone().unwrap(), &Info::default());
-        let symbols = KernelSymbols::load();
-        let mut collector = Collector::new(writer, Binaries::new(None), symbols, false);
-        collector.begin(&[Source {
+        let (mut file, warnings) = (tempfile::tempfile().unwrap(), Warnings::default());
+        let mut series = Series::new(Place::File(file.try_clone().unwrap()), Info::default());
+        series.sources.push(Source {
             kind: SourceKind::CpuClock,
             frequency: 1,
             name: Vec::new(),
-        }]);
-        collector.expect(PID);
-        events(&mut collector);
-        collector.writer.finish(&Progress::default()).unwrap();
+        });
+        series.begin_file(0, [0, 0]).unwrap();
+        let (binaries, kernel) = (
+            Binaries::new(None, None, &warnings),
+            KernelSymbols::new(Box::new(|_| None), None),
+        );
+        let collector = &mut Collector::new(series, binaries, kernel, warnings, false);
+        collector.processes.expect(PID);
+        events(collector);
+        while !(collector.is_settled() && collector.binaries.is_idle()) {
+            collector.settle(1);
+            yield_now();
+        }
+        collector.series.end_file(1, [0, 0]);
+        collector.series.close_all().unwrap();
+        while !collector.series.is_closed().unwrap() {
+            yield_now();
+        }
         file.rewind().unwrap();
         bidprof_format::read(file).unwrap()
     }
 
-    fn map(collector: &mut Collector, id: &BuildId, path: &str) {
-        let mapping = Mapping {
-            addresses: 0x1000..0x2000,
-            offset: 0,
-            backing: Backing::Id(id.clone()),
-            path: path.into(),
-        };
-        collector.handle(Event::Map { pid: PID, mapping });
+    fn map(collector: &mut Collector, mapping: Mapping) {
+        collector.handle(
+            clock::now(),
+            Event::Map {
+                pid: PID,
+                tid: PID,
+                mapping,
+            },
+        );
     }
 
-    fn sample(collector: &mut Collector, user: events::UserStack<'_>) {
-        collector.handle(Event::Sample(Sample {
+    fn sample(collector: &mut Collector, looked_up: bool, frames: &[u8]) {
+        let head = Head {
             pid: PID,
-            source: 0,
-            thread: [0; 16],
-            kernel: &[],
-            user,
-        }));
+            looked_up,
+            ..Head::default()
+        };
+        collector.handle(
+            0,
+            Event::Sample(Sample {
+                head,
+                frames: frames.into(),
+            }),
+        );
     }
 
     #[test]
     fn a_raw_frame_follows_what_is_mapped_at_its_address() {
-        let ids = [b"old", b"new"].map(|id| BuildId::new(id).unwrap());
-        let address = 0x1234u64.to_ne_bytes();
+        let ids = [b"old", b"new"].map(|id| BuildId::new(id));
         let recording = record(|collector| {
-            for id in &ids {
-                map(collector, id, "/gone");
-                sample(collector, events::UserStack::Addresses(&address));
+            for id in ids.clone() {
+                let gone = Mapping {
+                    id,
+                    path: b"/gone".into(),
+                    ..mapped(Path::new("/")).mapping
+                };
+                map(collector, gone);
+                sample(collector, false, &0x1234u64.to_ne_bytes());
             }
         });
-        let found = [0, 1].map(|frame| recording.object_of(frame).id.clone());
-        assert_eq!(found, ids.map(Some));
+        assert_eq!(
+            [0, 1].map(|frame| recording.object_of(frame).id.clone()),
+            ids
+        );
+        assert_eq!(recording.object_of(0).identity, Identity::Unread);
+    }
+
+    /// The identity of a frame in each file in turn, all of which have one ID.
+    fn identities(last_bytes: [u8; 2], addresses: [u64; 2]) -> Vec<Identity> {
+        let (folder, program) = (tempfile::tempdir().unwrap(), fs::read("/bin/true").unwrap());
+        let elf = Elf::read(&File::open("/bin/true").unwrap()).unwrap();
+        let frame = [
+            &1u32.to_ne_bytes(),
+            elf.id.unwrap().as_bytes(),
+            &elf.segments[0].offset.to_ne_bytes(),
+        ]
+        .concat();
+        let recording = record(|collector| {
+            for (index, (last, start)) in last_bytes.into_iter().zip(addresses).enumerate() {
+                let path = folder.path().join(index.to_string());
+                fs::write(&path, [&program[..], &[last]].concat()).unwrap();
+                map(
+                    collector,
+                    Mapping {
+                        addresses: start..start + 0x1000,
+                        ..mapped(&path).mapping
+                    },
+                );
+                sample(collector, true, &frame);
+            }
+        });
+        (0..2)
+            .map(|frame| recording.object_of(frame).identity)
+            .collect()
     }
 
     #[test]
-    fn a_file_that_turns_up_late_is_noticed_at_a_known_frame() {
-        let elf = Elf::read(&File::open("/bin/true").unwrap()).unwrap();
-        let (id, offset) = (elf.id.unwrap(), elf.segments[0].offset);
-        let frame = [&1u32.to_ne_bytes(), id.as_bytes(), &offset.to_ne_bytes()].concat();
-        let recording = record(|collector| {
-            sample(collector, events::UserStack::LookedUp(&frame));
-            map(collector, &id, "/bin/true");
-            sample(collector, events::UserStack::LookedUp(&frame));
-        });
-        assert_eq!(recording.object_of(0).segments, elf.segments);
+    fn files_with_one_id_are_told_apart_where_they_can_be() {
+        use Identity::{Ambiguous, Known};
+        assert!(
+            matches!(identities([1, 2], [0, 0])[..], [Known(a), Known(b)] if a.file != b.file && a.code == b.code)
+        );
+        assert!(matches!(
+            identities([1, 2], [0, 0x1000])[..],
+            [Known(_), Ambiguous]
+        ));
+        assert!(matches!(identities([1, 1], [0, 0x1000])[..], [Known(a), Known(b)] if a == b));
     }
 }

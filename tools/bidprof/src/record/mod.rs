@@ -2,165 +2,161 @@
 
 //! `bidprof record`.
 //!
-//! A BPF program sends each stack to a ring, and the kernel sends mappings, forks and exits
-//! to another. `rings` merges them by time, and `collector` writes the recording.
+//! A BPF program sends each stack to a ring, and the kernel sends mappings, forks and exits to
+//! another. `session` drains them in the order of time into `collector`, which adds what it knows
+//! of the process. `series` turns that into frames, and `recording` writes them.
 
 mod collector;
+mod kernel_frames;
+mod recording;
+mod rotation;
+mod series;
+mod session;
+mod signals;
+mod sink;
 mod status;
 mod target;
 mod user_frames;
+mod waits;
 
+use std::io::IsTerminal;
+use std::path::Path;
 use std::process::ExitCode;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant, SystemTime};
+use std::rc::Rc;
 
-use anyhow::{Context, Result};
-use bidprof_format::{Info, Progress, Writer};
-use rustix::process::{Resource, getrlimit, setrlimit};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
+use anyhow::{Context, Result, ensure};
+use bidprof_format::Info;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::capture::bpf::Recorder;
+use crate::capture::bpf::{Recorder, Trigger};
 use crate::capture::probes::Probes;
+use crate::capture::requirements;
 use crate::capture::rings::Rings;
-use crate::capture::{requirements, sample_rings};
 use crate::objects::binaries::Binaries;
-use crate::objects::kallsyms::KernelSymbols;
-use crate::objects::store::{Keeper, Store};
+use crate::objects::kernel::{self, KernelSymbols};
+use crate::objects::store::Store;
 use crate::private::Output;
-use crate::text::{self, say};
-use crate::{cli, procfs};
+use crate::warnings::Warnings;
+use crate::{cli, clock};
 use collector::Collector;
+use rotation::Rotation;
+use series::{Place, Series};
+use session::Session;
+use signals::Signals;
 use status::Status;
 use target::Target;
 
-/// A kill loses at most this much of the recording.
-const FLUSH_INTERVAL: Duration = Duration::from_millis(250);
-
 pub fn run(options: &cli::Record) -> Result<ExitCode> {
+    let warnings = Warnings::default();
     let probes = Probes::parse(&options.bpf, &options.probe)?;
-    let mut target = Target::new(options)?;
-    requirements::check(probes.is_empty().then_some(options.frequency))?;
-    let keeper = keeper(options)?;
-    let interrupted = catch_signals()?;
-    let mut output = Output::open(&options.output)?;
-
-    let open_files = getrlimit(Resource::Nofile);
-    let mut most_open_files = open_files;
-    most_open_files.current = open_files.maximum;
-    setrlimit(Resource::Nofile, most_open_files)?;
-
-    let recorder = Recorder::load(target.scope(), &probes.kinds())?;
-    let probes = probes.load(&recorder)?;
-    let kernel_symbols = KernelSymbols::load();
-    let mut rings = Rings::open(&recorder)?;
-    let writer = Writer::new(output.file()?, &info(&target));
-    let mut collector = Collector::new(writer, Binaries::new(keeper), kernel_symbols, options.all);
-    match &target {
-        Target::All => collector.scan(&procfs::processes()),
-        Target::Process { pid, .. } => collector.scan(&recorder.follow_family(*pid)?),
-        Target::Command { .. } => {}
-    }
-
-    let attached = if probes.is_empty() {
-        recorder.attach_ticks(rings.cpus(), options.frequency)?
-    } else {
-        probes.attach(&recorder)?
+    let mut target = Target::new(options, &warnings)?;
+    let trigger = match (options.off_cpu, probes.is_empty()) {
+        (true, _) => Trigger::Waits,
+        (false, true) => Trigger::Ticks {
+            frequency: options.frequency,
+        },
+        (false, false) => Trigger::Probes(probes.kinds()),
     };
-    let started = Instant::now();
-    if let Some(pid) = target.start(open_files)? {
-        collector.expect(pid);
+    requirements::check(matches!(trigger, Trigger::Ticks { .. }).then_some(options.frequency))?;
+    let store = store(options)?;
+    let (mut output, place) = open_output(options)?;
+    let signals = Signals::catch()?;
+    let open_files = getrlimit(Resource::Nofile);
+    setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: open_files.maximum,
+            ..open_files
+        },
+    )?;
+
+    let recorder = Rc::new(Recorder::load(
+        target.scope(),
+        &trigger,
+        options.frame_pointers,
+    )?);
+    let probes = probes.load(&recorder)?;
+    let rings = Rings::open(&recorder)?;
+    let asked = recorder.clone();
+    let kernel = KernelSymbols::new(
+        Box::new(move |it| asked.kernel_name(it)),
+        kernel::image_start(),
+    );
+    requirements::need("/proc/kallsyms", "CONFIG_KALLSYMS=y")
+        .unwrap_or_else(|error| warnings.add(format!("kernel frames will have no names: {error}")));
+    let binaries = Binaries::new(store.as_ref(), options.max_store, &warnings);
+    let series = Series::new(place, info(options, &target));
+    let mut collector = Collector::new(series, binaries, kernel, warnings, target.is_everything());
+    let running = target.follow_running(&recorder)?;
+    collector.scan(&running);
+    collector.binaries.work(clock::now());
+
+    let before = clock::now();
+    let attached = match trigger {
+        Trigger::Ticks { frequency } => recorder.attach_ticks(&rings.cpus(), frequency)?,
+        Trigger::Probes(_) => probes.attach(&recorder)?,
+        Trigger::Waits => recorder.attach_waits()?,
+    };
+    let start = if options.off_cpu {
+        before
+    } else {
+        clock::now()
+    };
+    if let Some(pid) = target.start(open_files, options.writes_to_stdout())? {
+        recorder.follow(pid, clock::now());
+        collector.processes.expect(pid);
     }
-    output.commit()?;
-    collector.begin(&attached.sources);
+    output.as_mut().map(Output::commit).transpose()?;
+    collector.series.sources.clone_from(&attached.sources);
     let status = Status::begin(options, &target, &attached.sources);
 
-    let progress = |collector: &Collector| Progress {
-        duration: started.elapsed().as_nanos() as u64,
-        lost_samples: recorder.counters().lost_samples,
-        lost_events: collector.lost_events,
-    };
-    let limit = options.duration.unwrap_or(Duration::MAX);
-    let mut next_flush = Duration::ZERO;
-    let mut written = Ok(());
-    while written.is_ok() && !interrupted.load(Ordering::Relaxed) {
-        let elapsed = started.elapsed();
-        if elapsed >= limit {
-            break;
-        } else if elapsed >= next_flush {
-            next_flush = elapsed + FLUSH_INTERVAL;
-            let progress = progress(&collector);
-            written = collector.writer.flush(&progress);
-            status.update(&collector, &progress);
-        } else if rings.wait(next_flush.min(limit) - elapsed, target.exit_fd())? {
-            break;
-        } else {
-            rings.drain(|event| collector.handle(event));
-        }
+    let mut session = Session::new(recorder, rings, collector, signals, status, start);
+    if options.off_cpu {
+        session.adopt_blocked(&target.threads(&running));
     }
-
-    // Detaching takes a while, but yields no samples.
-    let duration = started.elapsed().as_nanos() as u64;
-    drop(attached);
-    rings.drain(|event| collector.handle(event));
-    let progress = Progress {
-        duration,
-        ..progress(&collector)
-    };
-    let written = written.and_then(|()| collector.writer.finish(&progress));
-    status.end(&collector, &progress, recorder.counters().unfollowed);
-    if sample_rings::online_cpus() as usize > rings.cpus().len() {
-        say!("warning: a CPU came online meanwhile; what ran on it is missing, or may lack names");
-    }
-    let exit_code = target.end(interrupted.load(Ordering::Relaxed));
-    for failure in collector.close() {
-        say!("warning: {failure:#}");
-    }
-    let name = text::path(&options.output);
-    written.context(format!(
-        "{name} is cut off; `report` reads what was written"
-    ))?;
-    exit_code
+    session.run(options, attached, target)
 }
 
-fn keeper(options: &cli::Record) -> Result<Option<Keeper>> {
-    if options.no_store {
-        return Ok(None);
+fn open_output(options: &cli::Record) -> Result<(Option<Output>, Place)> {
+    if options.rotate.is_some() {
+        ensure!(
+            options.output != Path::new("-"),
+            "with --rotate, -o is a folder, and cannot be standard output"
+        );
+        return Ok((
+            None,
+            Place::Folder(Rotation::open(&options.output, options.max_size)?),
+        ));
     }
-    let store = Store::locate(options.store.as_deref()).context(
-        "there is no place for the store, as HOME is not set; give --store or --no-store",
-    )?;
-    Ok(Some(Keeper::start(store)))
+    let output = Output::open(&options.output)?;
+    let file = output.file()?;
+    ensure!(
+        !file.is_terminal(),
+        "a recording is binary; send it to a file or a pipe, not to the terminal"
+    );
+    Ok((Some(output), Place::File(file)))
 }
 
-/// Handlers, unlike ignored signals, do not pass to the command.
-fn catch_signals() -> Result<Arc<AtomicBool>> {
-    let interrupted = Arc::default();
-    for signal in [SIGINT, SIGTERM, SIGHUP] {
-        if signal != SIGHUP || !is_ignored(SIGHUP) {
-            signal_hook::flag::register(signal, Arc::clone(&interrupted))?;
-        }
+fn store(options: &cli::Record) -> Result<Option<Store>> {
+    let advice = "there is no place for the store, as HOME is not set; give --store or --no-store";
+    (!options.no_store)
+        .then(|| Store::locate(options.store.as_deref()).context(advice))
+        .transpose()
+}
+
+fn info(options: &cli::Record, target: &Target) -> Info {
+    let system = rustix::system::uname();
+    let mut labels: Vec<(Vec<u8>, Vec<u8>)> = Vec::new();
+    for (key, value) in &options.label {
+        labels.retain(|(earlier, _)| earlier != key.as_bytes());
+        labels.push((key.clone().into(), value.clone().into()));
     }
-    // Then a file size limit is an error from `write`, as a full disk is.
-    signal_hook::flag::register(SIGXFSZ, Arc::default())?;
-    Ok(interrupted)
-}
-
-/// As nohup leaves SIGHUP.
-fn is_ignored(signal: i32) -> bool {
-    procfs::status(std::process::id(), "SigIgn")
-        .and_then(|mask| u64::from_str_radix(&mask, 16).ok())
-        .is_some_and(|mask| mask & (1 << (signal - 1)) != 0)
-}
-
-fn info(target: &Target) -> Info {
-    let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     Info {
-        start_time: since_1970.as_nanos() as u64,
+        start_time: 0,
         page_size: rustix::param::page_size() as u64,
         subject: target.to_string().into_bytes(),
-        kernel_release: rustix::system::uname().release().to_bytes().to_vec(),
-        host: rustix::system::uname().nodename().to_bytes().to_vec(),
-        labels: Vec::new(),
+        kernel_release: system.release().to_bytes().to_vec(),
+        host: system.nodename().to_bytes().to_vec(),
+        labels,
     }
 }

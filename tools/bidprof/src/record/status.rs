@@ -1,59 +1,86 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The live line and the summary.
+//! The live line, the warnings and the summary.
 
 use std::io::{self, IsTerminal, Write};
 
-use bidprof_format::{Progress, Source, SourceKind};
+use bidprof_format::{Source, SourceKind};
 
-use super::collector::Collector;
+use super::series::Series;
 use super::target::Target;
 use crate::cli;
-use crate::text::{self, say};
+use crate::clock::Time;
+use crate::text::{self, percent, say};
 
 const CLEAR_LINE: &str = "\r\x1b[K";
 
 pub struct Status {
-    output: String,
+    pub output: String,
     quiet: bool,
     live: bool,
+    wants_unwinder: bool,
+    /// What to do about lost samples.
+    remedy: &'static str,
 }
 
-fn totals(collector: &Collector, progress: &Progress) -> String {
-    format!(
-        "{} in {:.1} s, {} lost, {:.1}% raw frames, {} KiB",
-        text::count(collector.samples, "sample"),
-        progress.duration as f64 / 1e9,
-        progress.lost_samples,
-        text::percent(collector.user_frames.raw, collector.user_frames.total),
-        collector.writer.bytes_written().div_ceil(1024),
-    )
+fn totals(series: &Series, duration: Time, lost: u64) -> String {
+    let totals = &series.totals;
+    let noun = if series.sources[0].kind == SourceKind::OffCpu {
+        "wait"
+    } else {
+        "sample"
+    };
+    let mut line = format!(
+        "{} in {:.1} s, {lost} lost, {:.1}% raw frames",
+        text::count(totals.samples, noun),
+        duration as f64 / 1e9,
+        percent(totals.raw_frames, totals.user_frames),
+    );
+    if totals.unwound > 0 {
+        line += &format!(
+            ", {:.1}% whole stacks",
+            percent(totals.whole, totals.user_stacks)
+        );
+    }
+    line += &format!(", {} KiB", series.bytes().div_ceil(1024));
+    if totals.files > 1 {
+        line += &format!(" in {} files", totals.files);
+    }
+    line
 }
 
 impl Status {
     pub fn begin(options: &cli::Record, target: &Target, sources: &[Source]) -> Self {
-        let how = match sources {
-            [source] if source.kind != SourceKind::Probe => {
+        let source = &sources[0];
+        let (how, remedy) = match source.kind {
+            SourceKind::OffCpu => ("off the CPU".into(), "record fewer processes"),
+            SourceKind::Probe => (
+                format!("at {}", text::count(sources.len() as u64, "probe")),
+                "filter the probe",
+            ),
+            _ => (
                 format!(
-                    "{} Hz by {}",
+                    "at {} Hz by {}",
                     source.frequency,
                     text::printable(&source.name)
-                )
-            }
-            probes => text::count(probes.len() as u64, "probe"),
+                ),
+                "lower -F",
+            ),
         };
         if !options.quiet {
-            say!("recording {target} at {how}; Ctrl-C stops");
+            say!("recording {target} {how}; Ctrl-C stops");
         }
         Self {
             output: text::path(&options.output),
             quiet: options.quiet,
             live: !options.quiet && io::stderr().is_terminal(),
+            wants_unwinder: !options.frame_pointers,
+            remedy,
         }
     }
 
-    pub fn update(&self, collector: &Collector, progress: &Progress) {
-        self.draw(|| totals(collector, progress));
+    pub fn update(&self, series: &Series, duration: Time, lost: u64) {
+        self.draw(|| totals(series, duration, lost));
     }
 
     fn draw(&self, line: impl FnOnce() -> String) {
@@ -62,25 +89,47 @@ impl Status {
         }
     }
 
-    pub fn end(self, collector: &Collector, progress: &Progress, unfollowed: u64) {
+    pub fn warn(&self, warning: &str) {
         self.draw(String::new);
+        say!("warning: {warning}");
+    }
+
+    /// The recording has these counts too.
+    pub fn warn_of_losses(&self, samples: u64, events: u64) {
+        if samples > 0 {
+            let samples = text::count(samples, "sample");
+            self.warn(&format!(
+                "{samples} came faster than bidprof could take them; {}",
+                self.remedy
+            ));
+        }
+        if events > 0 {
+            let records = text::count(events, "record");
+            self.warn(&format!(
+                "the kernel dropped {records} of mappings and forks; some frames may lack names"
+            ));
+        }
+    }
+
+    pub fn end(&self, series: &Series, duration: Time, lost: u64) {
+        self.draw(String::new);
+        let is_sampling = matches!(
+            series.sources[0].kind,
+            SourceKind::CpuClock | SourceKind::Cycles
+        );
         if !self.quiet {
-            say!("{}: {}", self.output, totals(collector, progress));
+            say!("{}: {}", self.output, totals(series, duration, lost));
+            if self.wants_unwinder && series.totals.user_stacks > 0 && series.totals.unwound == 0 {
+                say!(
+                    "user stacks were walked by frame pointers, and end at code without them; \
+                     whole ones need a kernel with CONFIG_UNWIND_USER_EH_FRAME=y"
+                );
+            }
         }
-        if progress.lost_samples > 0 {
+        if is_sampling && series.totals.samples == 0 {
             say!(
-                "warning: {} came faster than bidprof could take them; lower -F, or filter the probe",
-                text::count(progress.lost_samples, "sample")
+                "no samples: nothing ran on a CPU for long enough; --off-cpu shows where threads wait"
             );
-        }
-        if progress.lost_events > 0 {
-            say!(
-                "warning: the kernel dropped {} of mappings and forks; some frames may lack names",
-                text::count(progress.lost_events, "record")
-            );
-        }
-        if unfollowed > 0 {
-            say!("warning: too many processes at once, {unfollowed} were not followed; use -a");
         }
     }
 }

@@ -1,31 +1,44 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What is recorded: a command, a process, or everything.
+//! What is recorded: a command, some processes, a cgroup, or everything.
 
 use std::ffi::OsString;
-use std::fmt;
+use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::PathBuf;
 use std::process::{Child, Command, ExitCode};
+use std::{fmt, io};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, Resource, Rlimit, Signal};
 
-use crate::capture::bpf::Scope;
-use crate::{cli, procfs, text};
+use crate::capture::bpf::{Recorder, Scope};
+use crate::process::cgroups;
+use crate::warnings::Warnings;
+use crate::{cli, clock, procfs, text};
 
 pub enum Target {
     All,
-    Process {
-        pid: u32,
-        exit_fd: OwnedFd,
+    Cgroup {
+        path: PathBuf,
+        folder: File,
+    },
+    Processes {
+        pids: Vec<u32>,
+        /// Of those that may still run.
+        exit_fds: Vec<OwnedFd>,
     },
     Command {
         words: Vec<OsString>,
         running: Option<(Child, OwnedFd)>,
     },
+}
+
+fn process_of(tid: u32) -> Option<u32> {
+    procfs::status(tid, "Tgid")?.parse().ok()
 }
 
 /// Becomes readable when the process has exited.
@@ -43,38 +56,100 @@ fn exits_within(seconds: i64, exit_fd: &OwnedFd) -> bool {
 }
 
 impl Target {
-    pub fn new(options: &cli::Record) -> Result<Self> {
-        Ok(match options.pid {
-            Some(thread) => {
-                let pid = procfs::status(thread, "Tgid").and_then(|pid| pid.parse().ok());
-                let pid = pid.with_context(|| format!("there is no process {thread}"))?;
-                let exit_fd =
-                    exit_fd(pid).with_context(|| format!("cannot watch process {pid}"))?;
-                Self::Process { pid, exit_fd }
-            }
-            None if options.all => Self::All,
-            None => Self::Command {
+    pub fn new(options: &cli::Record, warnings: &Warnings) -> Result<Self> {
+        if let Some(path) = &options.cgroup {
+            return Ok(Self::Cgroup {
+                path: path.clone(),
+                folder: cgroups::open(path)?,
+            });
+        } else if options.all {
+            return Ok(Self::All);
+        } else if options.pid.is_empty() {
+            return Ok(Self::Command {
                 words: options.command.clone(),
                 running: None,
-            },
-        })
+            });
+        }
+        let (mut pids, mut exit_fds) = (Vec::new(), Vec::new());
+        for &tid in &options.pid {
+            let pid = process_of(tid).with_context(|| format!("there is no process {tid}"))?;
+            if pid != tid {
+                warnings.add(format!(
+                    "{tid} is a thread, so its whole process {pid} is recorded; `report --tid {tid}` shows the thread alone"
+                ));
+            }
+            if !pids.contains(&pid) {
+                pids.push(pid);
+                exit_fds.push(exit_fd(pid).with_context(|| format!("cannot watch process {pid}"))?);
+            }
+        }
+        Ok(Self::Processes { pids, exit_fds })
     }
 
-    pub fn scope(&self) -> Scope {
+    pub fn scope(&self) -> Scope<'_> {
         match self {
             Self::All => Scope::All,
-            Self::Process { .. } => Scope::Family,
+            Self::Cgroup { folder, .. } => Scope::Cgroup(folder),
+            Self::Processes { .. } => Scope::Family,
             Self::Command { .. } => Scope::Command,
         }
     }
 
+    /// Whether any process may be sampled at any time.
+    pub fn is_everything(&self) -> bool {
+        matches!(self, Self::All | Self::Cgroup { .. })
+    }
+
+    /// Returns the running processes that may be sampled.
+    pub fn follow_running(&self, recorder: &Recorder) -> Result<Vec<u32>> {
+        let pids = match self {
+            Self::All | Self::Cgroup { .. } => return Ok(procfs::processes()),
+            Self::Command { .. } => return Ok(Vec::new()),
+            Self::Processes { pids, .. } => pids,
+        };
+        let follow = |pids: &[u32]| {
+            let now = clock::now();
+            ensure!(
+                pids.iter().all(|&pid| recorder.follow(pid, now)),
+                "too many processes to follow; use -a"
+            );
+            Ok(())
+        };
+        // First, so that no child is born unseen while the others are listed.
+        follow(pids)?;
+        let family = procfs::family(pids);
+        follow(&family)?;
+        Ok(family)
+    }
+
+    /// Those that are recorded, each after its process, given what `follow_running` returned.
+    pub fn threads(&self, running: &[u32]) -> Vec<(u32, u32)> {
+        let mut threads: Vec<_> = match self {
+            Self::Cgroup { folder, .. } => {
+                let threads = cgroups::threads(&procfs::path_of(folder)).into_iter();
+                threads
+                    .filter_map(|tid| Some((process_of(tid)?, tid)))
+                    .collect()
+            }
+            _ => running
+                .iter()
+                .flat_map(|&pid| procfs::threads(pid).into_iter().map(move |tid| (pid, tid)))
+                .collect(),
+        };
+        threads.retain(|&(pid, _)| pid != std::process::id());
+        threads
+    }
+
     /// Starts the command, if there is one, with the limit that bidprof was given.
-    pub fn start(&mut self, open_files: Rlimit) -> Result<Option<u32>> {
+    pub fn start(&mut self, open_files: Rlimit, stdout_is_taken: bool) -> Result<Option<u32>> {
         let Self::Command { words, running } = self else {
             return Ok(None);
         };
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]);
+        if stdout_is_taken {
+            command.stdout(io::stderr());
+        }
         let restore = move || Ok(rustix::process::setrlimit(Resource::Nofile, open_files)?);
         // SAFETY: `restore` makes one system call, and neither allocates nor locks.
         unsafe { command.pre_exec(restore) };
@@ -88,10 +163,19 @@ impl Target {
 
     pub fn exit_fd(&self) -> Option<BorrowedFd<'_>> {
         match self {
-            Self::All => None,
-            Self::Process { exit_fd, .. } => Some(exit_fd.as_fd()),
+            Self::All | Self::Cgroup { .. } => None,
+            Self::Processes { exit_fds, .. } => exit_fds.last().map(OwnedFd::as_fd),
             Self::Command { running, .. } => running.as_ref().map(|(_, fd)| fd.as_fd()),
         }
+    }
+
+    /// For when `exit_fd` has become readable. Returns whether there is nothing left to record.
+    pub fn note_exit(&mut self) -> bool {
+        let Self::Processes { exit_fds, .. } = self else {
+            return true;
+        };
+        exit_fds.pop();
+        exit_fds.is_empty()
     }
 
     /// Ends a command that still runs. Returns the status of one that ended by itself.
@@ -123,7 +207,16 @@ impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::All => f.write_str("all processes"),
-            Self::Process { pid, .. } => write!(f, "process {pid}"),
+            Self::Cgroup { path, .. } => write!(f, "cgroup {}", text::path(path)),
+            Self::Processes { pids, .. } => {
+                let list: Vec<_> = pids.iter().map(u32::to_string).collect();
+                write!(
+                    f,
+                    "process{} {}",
+                    if pids.len() > 1 { "es" } else { "" },
+                    list.join(", ")
+                )
+            }
             Self::Command { words, .. } => {
                 f.write_str(&text::printable(words.join(" ".as_ref()).as_bytes()))
             }

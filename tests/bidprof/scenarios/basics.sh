@@ -1,51 +1,9 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# Usage: scenarios.sh [FUNCTION]...
-#
-# Makes recordings in the guest, for test_record.py to judge outside it. That has
-# put the programs in /share/files.tar, and finds NAME.bid, NAME.log and NAME.status
-# in /share/out.tar. No scenario waits for a time, only for an event.
-
-# The root is slow and uncached, so what runs often is run from memory.
-tar -xf /share/files.tar -C /tmp
-export PATH=/tmp/bin:$PATH LD_LIBRARY_PATH=/tmp/lib
-out=/tmp/out
-export BIDPROF_STORE=$out/store
-mkdir -m 777 $out
-
-# capture NAME COMMAND...
-capture() {
-	echo "# $1"
-	"${@:2}" &>"$out/$1.log"
-	echo $? >"$out/$1.status"
-}
-
-# record NAME ARG...
-record() { capture "$1" bidprof record -o "$out/$1.bid" "${@:2}"; }
-
-await() {
-	local tries=100
-	until "$@" || ((--tries == 0)); do sleep 0.2; done
-}
-
-has_function() { bidprof report -f folded "$out/$1.bid" 2>/dev/null | grep -q ";$2"; }
-has_mapped_libc() { grep -qs "$2" "/proc/$1/comm" && grep -qs libc "/proc/$1/maps"; }
-
-# record_until NAME FUNCTION SIGNAL ARG...
-record_until() {
-	bidprof record -o "$out/$1.bid" "${@:4}" &>"$out/$1.log" &
-	local recorder=$!
-	await has_function "$1" "$2"
-	kill "-$3" $recorder
-	wait $recorder 2>/dev/null
-	echo $? >"$out/$1.status"
-}
-
-stop() {
-	kill -KILL "$@"
-	wait "$@" 2>/dev/null
-}
+# For test_record.py.
+# shellcheck disable=SC2016 # the inner shells expand
+out=${out:?run.sh sources this file}
 
 scenario_family() {
 	third -1 &
@@ -56,7 +14,6 @@ scenario_family() {
 }
 
 scenario_short_lived() {
-	# shellcheck disable=SC2016 # expanded by the inner shell
 	record short_lived -- bash -c 'for ((i = 0; i < 300; i++)); do static 1 rounds; done'
 }
 
@@ -77,7 +34,6 @@ scenario_deleted_before() {
 
 scenario_replaced() {
 	cp /tmp/bin/old app
-	# shellcheck disable=SC2016 # expanded by the inner shell
 	record replaced -- bash -c './app -1 &
 		until [[ /proc/$!/exe -ef app ]]; do sleep 0.1; done; sleep 0.2
 		cp /tmp/bin/new next; mv next app; ./app 30; kill $!; wait
@@ -87,7 +43,6 @@ scenario_replaced() {
 # The path /tmp/app holds `host` outside the container.
 scenario_container() {
 	cp /tmp/bin/host /tmp/app
-	# shellcheck disable=SC2016 # expanded by the inner shell
 	local enter='mount --bind "/tmp/bin/$0" /tmp/app && exec /tmp/app "$1"'
 	record container -- unshare --mount --pid --fork sh -c "$enter" boxed 30
 	record container_long_id -- unshare --mount --pid --fork sh -c "$enter" boxed_long_id 30
@@ -111,7 +66,7 @@ scenario_overlay() {
 
 scenario_inside_container() {
 	capture inside unshare --pid --fork --mount-proc \
-		bidprof record -o $out/inside.bid -- bash -c 'first 30; unshare --pid --fork third 30'
+		bidprof record -o "$out"/inside.bid -- bash -c 'first 30; unshare --pid --fork third 30'
 }
 
 scenario_cold_ext4() {
@@ -135,9 +90,9 @@ scenario_stripped() {
 scenario_odd_programs() {
 	record odd -- bash -c 'no_id 30; short_id 30; compat 30; spin 30 jit'
 	record vdso --no-store -- spin 100 clock
-	record deep -- spin 30 deep
-	record no_frame_pointers -- frameless 100
-	record frame_pointers -F 499 -- static 100
+	record deep --frame-pointers -- spin 30 deep
+	record no_frame_pointers --frame-pointers -- frameless 100
+	record frame_pointers --frame-pointers -F 499 -- static 100
 }
 
 # One process, and three programs at the same addresses. Only the last gets IDs from the kernel.
@@ -154,7 +109,7 @@ scenario_flood() {
 scenario_changing_depth() {
 	local knob=/sys/kernel/debug/build_id/vma_lock
 	[[ ! -e $knob ]] || echo 0 >$knob
-	record changing_depth -- spin 400000 deep_writes
+	record changing_depth --frame-pointers -- spin 400000 deep_writes
 	[[ ! -e $knob ]] || echo 1 >$knob
 }
 
@@ -174,14 +129,13 @@ scenario_endings() {
 	mkdir small
 	mount -t tmpfs -o size=8k tmpfs small
 	capture full bidprof record -o small/full.bid -- bash -c 'while true; do first 2; done'
-	cp small/full.bid $out
+	cp small/full.bid "$out"
 	record full_store --store small -- first 30
 	umount small
 	stop $pid
 }
 
 scenario_lost() {
-	# shellcheck disable=SC2016 # expanded by the inner shell
 	record lost --probe kprobe/read_zero -- bash -c \
 		'kill -STOP $PPID; dd if=/dev/zero of=/dev/null bs=1 count=30000; kill -CONT $PPID'
 }
@@ -201,19 +155,19 @@ attached() {
 
 scenario_bad_probes() {
 	local name
-	attached >$out/attached_before
+	attached >"$out"/attached_before
 	for name in absent_function bad_syntax unsafe plain; do
-		record $name --bpf /tmp/bin/$name.o -- touch $out/ran
+		record $name --bpf /tmp/bin/$name.o -- touch "$out"/ran
 	done
 	record not_bpf --bpf /tmp/bin/spin -a
 	record absent_tracepoint --probe tracepoint/sched/nothing -a
 	record absent_symbol --probe uprobe//tmp/bin/spin:nothing -a
 	record bad_offset --probe x=vfs_write+0x7fffffff -a
-	attached >$out/attached_after
+	attached >"$out"/attached_after
 }
 
 scenario_refusals() {
-	echo precious >$out/absent_command.bid
+	echo precious >"$out"/absent_command.bid
 	record absent_command -- nothing
 	record absent_process -p 999999
 	record too_fast -F 1000000000 -a
@@ -223,9 +177,9 @@ scenario_refusals() {
 
 scenario_users() {
 	local nobody=(setpriv --reuid 65534 --regid 65534 --clear-groups) caps=+bpf,+perfmon
-	capture unprivileged "${nobody[@]}" bidprof record -o $out/unprivileged.bid -a
+	capture unprivileged "${nobody[@]}" bidprof record -o "$out"/unprivileged.bid -a
 	capture capable "${nobody[@]}" --inh-caps $caps --ambient-caps $caps \
-		bidprof record -o $out/capable.bid --no-store -- first 30
+		bidprof record -o "$out"/capable.bid --no-store -- first 30
 
 	install -d -o 65534 /tmp/home
 	echo 'user:x:65534:65534::/tmp/home:/bin/sh' >passwd
@@ -233,21 +187,11 @@ scenario_users() {
 		'mount --bind passwd /etc/passwd && bidprof record -q -o /tmp/sudo.bid -- first 30'
 	capture sudo "${nobody[@]}" env -u BIDPROF_STORE HOME=/tmp/home \
 		bidprof report -f folded /tmp/sudo.bid
-	find /tmp/home ! -uid 65534 >$out/owned_by_root
+	find /tmp/home ! -uid 65534 >"$out"/owned_by_root
 }
 
 # Each fork and its child's mappings are in the rings of different CPUs.
-two_cpus() {
-	# shellcheck disable=SC2016 # expanded by the inner shell
+two_cpus_events() {
 	record two_cpus --probe kprobe/vfs_write -- bash -c \
 		'for from in 1 2 1 2; do taskset $from bash -c "taskset $((3 - from)) layered 0 write; :"; done'
-	echo 0 >/sys/devices/system/cpu/cpu1/online
-	record new_cpu -F 99 -- bash -c 'echo 1 >/sys/devices/system/cpu/cpu1/online'
 }
-
-# shellcheck disable=SC2046 # one word for each scenario
-(($#)) || set -- $(compgen -A function scenario_)
-for scenario; do
-	(cd "$(mktemp -d)" && "$scenario")
-done
-tar -cf /share/out.tar -C /tmp out

@@ -1,0 +1,33 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# For test_record_jobs.py.
+# shellcheck disable=SC2016 # the inner shells expand
+out=${out:?run.sh sources this file}
+
+scenario_waits() {
+	record waits --off-cpu -- odd sleeps
+	record unfinished_wait --off-cpu --rotate 0.4 -d 1 -- sleep 999
+	sleep 999 &
+	await has_mapped_libc $! sleep
+	record never_ran --off-cpu -d 1 -p $!
+	record idle -d 0.1 -p $!
+	stop $!
+}
+
+scenario_generated_code() {
+	record jit -- bash -c 'odd jit red green &
+		unshare --mount --pid --fork bash -c "cp /tmp/bin/odd /dev/shm; mount -t tmpfs x /tmp
+			exec /dev/shm/odd jit blue"; odd late_jit tardy; wait'
+	echo '10000000 1000 secret' >secret
+	record bad_maps -- bash -c 'for plant in "ln -s $PWD/secret" "busybox mkfifo" "truncate -s 64G" \
+			"install -o 1001 secret"; do
+		bash -c "$plant /tmp/perf-\$\$.map; exec odd late_jit"; done'
+}
+
+scenario_rotation() {
+	record rotated --rotate 0.1 --probe tracepoint/syscalls/sys_enter_write -- \
+		bash -c 'for i in {1..12}; do spin 0 write; sleep 0.04; done'
+	record pruned --rotate 0.1 --max-size 1K --store "$out/small_store" --max-store 100K -- \
+		bash -c 'for name in first third old new host cold apple pear; do $name 20; sleep 0.1; done'
+}

@@ -1,0 +1,31 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# For slow/test_record_slow.py.
+# shellcheck disable=SC2016 # the inner shells expand
+out=${out:?run.sh sources this file}
+
+# Each is loaded where the one before it was, with no pause.
+slow_modules() {
+	cp /share/*.ko "$(command -v busybox)" .
+	record modules -- bash -c 'for name in oak elm oak; do
+		./busybox insmod $name.ko; printf $name >/proc/$$/comm
+		echo 1 >/sys/module/$name/parameters/work
+		printf idle >/proc/$$/comm; ./busybox rmmod $name; done'
+}
+
+slow_node() {
+	record node -- node --perf-basic-prof --interpreted-frames-native-stack -e '
+		function innerLoop(n) { let sum = 0; for (let i = 0; i < n; i++) sum ^= i * i; return sum; }
+		function outerLoop() { for (let i = 0; i < 300; i++) innerLoop(100000); }
+		outerLoop();'
+}
+
+# Two storms of forks share a few hundred process IDs. Only one is recorded.
+storm_of_forks() {
+	cp /tmp/bin/odd stranger
+	echo 600 >/proc/sys/kernel/pid_max
+	./stranger storm 999 &
+	record storm --frame-pointers --probe tracepoint/syscalls/sys_enter_getppid -- odd storm 25
+	stop $!
+}

@@ -1,0 +1,81 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Waits, generated code and rotation. See scenarios/jobs.sh."""
+
+import re
+from itertools import pairwise
+
+import pytest
+from guests import samples
+from reading import Read
+from support import folded
+
+
+def rotated(guest, name):
+    guest.log(name)
+    return sorted((guest.out / f"{name}.bid").iterdir())
+
+
+def test_a_wait_weighs_as_much_as_it_lasts(guest):
+    waits = [it for it in guest.read("waits").samples if "nanosleep" in str(it.frames)]
+    long, *short = sorted((it.weight for it in waits), reverse=True)
+    assert long == pytest.approx(2e6, rel=0.01) and len(short) == 200
+    # The kernel adds 50 microseconds of slack to each.
+    assert 100_000 < sum(short) < 130_000
+    assert {it.frames[0].name for it in waits} == {"__schedule"}
+
+
+def test_a_wait_that_outlasts_the_recording_is_shared_among_its_files(guest):
+    recordings = [Read(path) for path in rotated(guest, "unfinished_wait")]
+    waited = [sum(it.weight for it in recording.samples) for recording in recordings]
+    # In the first file, sleep also starts.
+    assert 200_000 < waited[0] < 400_000
+    assert waited[1:] == pytest.approx([400_000, 200_000], rel=0.02)
+
+
+def test_a_thread_that_never_ran(guest):
+    [wait] = guest.read("never_ran").samples
+    assert (wait.comm, wait.time, wait.weight) == ("sleep", 0, pytest.approx(1e6, rel=0.05))
+    assert "nanosleep" in wait.frames[0].name and "before the recording" in wait.frames[1].name
+    assert "began with 1 thread blocked" in guest.log("never_ran")
+    assert "--off-cpu" in guest.log("idle")
+
+
+def test_generated_code_at_one_address_keeps_each_name(guest):
+    stacks = guest.stacks("jit", "--symbols", guest.share / "bin")
+    for caller, name, expected in [
+        ("first", "red", 200),
+        ("second", "green", 200),
+        ("first", "blue", 200),
+        ("first", "tardy", 20),
+    ]:
+        named = samples(stacks, f";{name}(;|$)")
+        assert named == samples(stacks, f";main;{caller}_code;repeat;{name}(;|$)")
+        assert named == pytest.approx(expected, rel=0.25)
+
+
+def test_a_map_that_cannot_be_trusted_is_refused(guest):
+    causes = re.findall(r"cannot use /tmp/perf-\d+.map of process \d+: (.*)", guest.log("bad_maps"))
+    assert causes == [
+        "not a regular file",
+        "not a regular file",
+        "it passes the limit of 256 MiB",
+        "it belongs to user 1001, and the process does not",
+    ]
+    assert "secret" not in {frame.name for frame in guest.read("bad_maps").frames}
+
+
+def test_rotation_loses_no_sample_and_each_file_stands_alone(guest):
+    paths = rotated(guest, "rotated")
+    stacks = [folded(path, "--store", guest.out / "store")[0] for path in paths]
+    counts = [samples(it, ";main;write_(small|big|failing);") for it in stacks]
+    assert sum(counts) == 12 * 40 and len(paths) > 4 and max(counts) < 200
+    for earlier, later in pairwise(map(Read, paths)):
+        assert later.start == pytest.approx(earlier.start + earlier.duration, abs=1e6)
+
+
+def test_files_and_store_are_pruned(guest):
+    sizes = [path.stat().st_size for path in rotated(guest, "pruned")]
+    assert sum(sizes) <= 1024 or len(sizes) == 1
+    kept = list(guest.out.glob("small_store/.build-id/??/*.*"))
+    assert 50 << 10 < sum(path.stat().st_size for path in kept) <= 100 << 10
+    assert guest.sha1_of("pear") in str(kept) and guest.sha1_of("first") not in str(kept)

@@ -1,0 +1,55 @@
+# SPDX-License-Identifier: GPL-2.0
+"""`bidprof record` as root among other users. See scenarios/safety.sh."""
+
+import re
+
+import pytest
+from guests import LIBRARIES, spinners
+
+
+def test_the_store_and_the_recording_are_private(guest):
+    assert ";main;outer;hot_first" in guest.log("private_report")
+    assert guest.text("open_to_others") == ""
+
+
+def test_sudo_gives_its_caller_no_file_that_only_root_may_read(guest):
+    copies, log = guest.text("sudo_copies"), guest.log("sudo_store")
+    assert [guest.sha1_of(name) in copies for name in ("first", "old", "new")] == [1, 0, 0]
+    for name in ("secret/old", "unreadable"):
+        assert re.search(f"cannot keep .*/{name} .*may not read", log)
+    assert ";hot_first" in guest.log("sudo_store_report")
+    guest.log("sudo_removal")
+
+
+@pytest.mark.parametrize("name", ["file", "dangling", "folder", "fifo", "sudo", "rotate"])
+def test_output_that_another_user_placed_is_refused(guest, name):
+    assert "belongs to user 1001" in guest.log(f"planted_{name}", 1)
+
+
+def test_nothing_is_written_through_what_another_user_placed(guest):
+    for name in ("store", "tree"):
+        assert re.search("cannot keep binaries .* link .* user 1001", guest.log(f"planted_{name}"))
+    guest.log("planted_owned")
+    assert guest.text("victims") == "victim\nvictim/file\nprecious\ntheirs\n0 600\n"
+
+
+def test_huge_files_cost_only_a_warning(guest):
+    warnings = "\n".join(guest.read("huge").warnings)
+    for name in ("many_sections", "no_id"):
+        assert re.search(f"/{name}: .* limit of 256 MiB for a sparse file", warnings)
+    assert warnings.splitlines()[0] in guest.log("huge")
+    assert int(guest.text("huge_peak")) < 50_000
+
+
+def test_more_libraries_than_descriptors(guest):
+    assert "warning" not in guest.log("few_descriptors")
+    assert len(list(guest.out.glob("store/.build-id/5e/*.*"))) == LIBRARIES
+
+
+def test_a_file_that_was_unmapped_keeps_no_mount_busy(guest):
+    assert guest.text("still_mounted") == "0\n"
+
+
+def test_standard_output_gets_the_recording_and_nothing_else(guest):
+    assert spinners(guest.stacks("piped")) == {"first"}
+    assert "noise" in guest.log("piped") and guest.text("piped_files") == ""

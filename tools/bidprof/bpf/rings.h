@@ -1,0 +1,60 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * Stacks are taken straight into memory that bidprof has mapped. The BPF ring
+ * buffer would cost a copy and a lock that all CPUs share.
+ */
+#pragma once
+
+#include "tasks.h"
+
+/* bidprof sets their number and size. A uprobe's program can be preempted in its ring. */
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(map_flags, BPF_F_MMAPABLE);
+	__uint(key_size, 4);
+} rings SEC(".maps");
+
+/* Wakes bidprof when a quarter of a ring has been written. bidprof sets its size. */
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+} doorbell SEC(".maps");
+
+/* Returns a ring with that many bytes free, or counts a lost sample. */
+static __always_inline struct ring *claim_ring(__u32 room)
+{
+	__u32 cpu = bpf_get_smp_processor_id();
+
+	for (__u32 i = 0; i <= SPARE_RINGS; i++) {
+		__u32 key = (cpu * settings.rings_per_cpu + i) % settings.rings;
+		struct ring *ring = bpf_map_lookup_elem(&rings, &key);
+
+		if (!ring || __sync_lock_test_and_set(&ring->busy, 1))
+			continue;
+		if (ring->head - *(volatile __u64 *)&ring->tail <= settings.ring_bytes - room)
+			return ring;
+		ring->busy = 0;
+		break;
+	}
+	__sync_fetch_and_add(&counters.lost_samples, 1);
+	return NULL;
+}
+
+static __always_inline struct sample *next_sample(struct ring *ring)
+{
+	return (void *)ring->data + (ring->head & (settings.ring_bytes - 8));
+}
+
+static __always_inline void send_and_release(struct ring *ring, struct sample *sample,
+					     __u64 frame_bytes)
+{
+	__u64 head = ring->head, length = sizeof(*sample) + frame_bytes;
+
+	sample->length = length;
+	sample->time = bpf_ktime_get_ns();
+	/* A full barrier: after the sample, and before the release of busy. */
+	__sync_lock_test_and_set(&ring->head, head + length);
+	ring->busy = 0;
+
+	if ((head ^ (head + length)) >= settings.ring_bytes / 4)
+		bpf_ringbuf_output(&doorbell, &head, sizeof(head), BPF_RB_FORCE_WAKEUP);
+}

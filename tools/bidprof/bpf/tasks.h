@@ -1,0 +1,94 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* The kernel's types, and the IDs of a task as bidprof sees them. */
+#pragma once
+
+#include <stdbool.h>
+#include <linux/bpf.h>
+#include <bpf/bpf_helpers.h>
+#include <bpf/bpf_core_read.h>
+
+#include "layouts.h"
+
+#define MAX_PID_NS_LEVEL	32
+
+const volatile struct settings settings;
+struct counters counters;
+
+/* Only the fields that are read. libbpf finds their offsets in the kernel's BTF. */
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+struct ns_common {
+	unsigned int inum;
+};
+
+struct pid_namespace {
+	struct ns_common ns;
+};
+
+struct upid {
+	int nr;
+	struct pid_namespace *ns;
+};
+
+struct pid {
+	unsigned int level;
+	struct upid numbers[1];
+};
+
+struct mm_struct {
+	unsigned long start_code;
+};
+
+struct signal_struct {
+	struct {
+		int counter;
+	} live;
+};
+
+struct task_struct {
+	unsigned int __state;
+	unsigned int flags;
+	int pid, tgid;
+	__u64 start_time;
+	struct mm_struct *mm;
+	struct task_struct *real_parent;
+	struct task_struct *group_leader;
+	struct pid *thread_pid;
+	struct signal_struct *signal;
+};
+
+struct module {
+	char name[1];
+};
+#pragma clang attribute pop
+
+/* 0 outside bidprof's PID namespace. Global, so that it is verified only once. */
+__noinline __u32 number_in_namespace(__u64 address)
+{
+	struct pid *pid = (struct pid *)address;
+	__u32 level = BPF_CORE_READ(pid, level);
+	struct upid *upid;
+
+	if (!settings.pid_namespace)
+		return 0;
+	for (__u32 i = 1; i <= MAX_PID_NS_LEVEL && i <= level; i++) {
+		upid = (void *)pid + bpf_core_field_offset(struct pid, numbers) +
+		       i * bpf_core_type_size(struct upid);
+		if (BPF_CORE_READ(upid, ns, ns.inum) == settings.pid_namespace)
+			return BPF_CORE_READ(upid, nr);
+	}
+	return 0;
+}
+
+static __always_inline __u32 pid_of(struct task_struct *task)
+{
+	if (!settings.pid_namespace)
+		return task->tgid;
+	return number_in_namespace((__u64)BPF_CORE_READ(task, group_leader, thread_pid));
+}
+
+static __always_inline __u32 tid_of(struct task_struct *task)
+{
+	if (!settings.pid_namespace)
+		return task->pid;
+	return number_in_namespace((__u64)BPF_CORE_READ(task, thread_pid));
+}

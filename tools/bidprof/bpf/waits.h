@@ -1,0 +1,58 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* Tells when a thread blocks, with its stack, and when it is back on a CPU. */
+#pragma once
+
+#include "follow.h"
+#include "stacks.h"
+
+#define PF_EXITING	0x00000004
+#define PF_KTHREAD	0x00200000
+
+/* The threads whose return bidprof awaits. bidprof sets its size. */
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, __u8);
+} waiting SEC(".maps");
+
+static __always_inline void send_resumed(struct task_struct *task)
+{
+	__u32 tid = tid_of(task);
+	struct sample *sample;
+	struct ring *ring;
+
+	if (!bpf_map_lookup_elem(&waiting, &tid))
+		return;
+	bpf_map_delete_elem(&waiting, &tid);
+	ring = claim_ring(sizeof(*sample));
+	if (!ring)
+		return;
+	sample = next_sample(ring);
+	sample->kind = SAMPLE_RESUMED;
+	sample->tid = tid;
+	send_and_release(ring, sample, 0);
+}
+
+SEC("tp_btf/sched_switch")
+int on_switch(__u64 *ctx)
+{
+	struct task_struct *task = (void *)ctx[1], *next = (void *)ctx[2];
+	bool preempted = ctx[0];
+	__u32 pid, tid;
+	__u8 yes = 1;
+
+	send_resumed(next);
+	if (preempted || !task->__state || task->flags & (PF_EXITING | PF_KTHREAD))
+		return 0;
+	pid = pid_of(task);
+	if (!pid || pid == settings.own_pid || !is_recorded(task))
+		return 0;
+
+	tid = tid_of(task);
+	if (bpf_map_update_elem(&waiting, &tid, &yes, BPF_ANY))
+		__sync_fetch_and_add(&counters.lost_samples, 1);
+	else if (!send_stack(ctx, task, pid, SAMPLE_BLOCKED, 0, false))
+		bpf_map_delete_elem(&waiting, &tid);
+	return 0;
+}

@@ -1,0 +1,271 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One file of a recording. Only this writes to it, and each string, frame and stack only once.
+
+use std::rc::Rc;
+use std::sync::{Arc, LazyLock};
+
+use bidprof_format::{
+    BuildId, Frame, Identity, Info, Object, ObjectKind, Progress, Source, StackEnd, Task, Writer,
+};
+use foldhash::HashMap;
+
+use super::sink::Sink;
+use crate::capture::events::{Head, until_nul};
+use crate::clock::Time;
+use crate::objects::binaries::Binary;
+use crate::objects::elf;
+use crate::process::cgroups::CgroupPath;
+use crate::process::jit::{Jit, Naming};
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum ObjectKey {
+    /// The binaries, by serial, of which it is one.
+    Binaries(Vec<u64>),
+    /// A file that could not be read: its ID and path.
+    Unread(Option<BuildId>, Vec<u8>),
+    Kernel,
+    Module(String),
+    Generated,
+    Unmapped,
+}
+
+/// The frames of one process's generated code that have no name yet.
+struct Nameless {
+    jit: Rc<Jit>,
+    revision: u64,
+    /// By address, and whether it is a return address: the frame, and its first sample's time.
+    frames: HashMap<(u64, bool), (u32, Time)>,
+}
+
+pub struct Recording {
+    writer: Writer<Sink>,
+    pub start: Time,
+
+    strings: HashMap<Vec<u8>, u32>,
+    objects: HashMap<ObjectKey, u32>,
+    frames: HashMap<Frame, u32>,
+    /// By source, thread name, end and frames.
+    stacks: HashMap<Box<[u32]>, u32>,
+    tasks: HashMap<(u32, u32, u64), u32>,
+    /// The last sample's thread name and task, each with its index.
+    last_thread: Option<([u8; 16], u32)>,
+    last_task: Option<((u32, u32, u64), u32)>,
+
+    /// Objects that await the fingerprints of their binaries.
+    unidentified: Vec<(u32, Vec<Arc<Binary>>)>,
+    nameless: HashMap<*const Jit, Nameless>,
+}
+
+/// A stack as `Recording::sample` takes it: these many free places, then the frames.
+pub const STACK_HEAD: usize = 3;
+
+fn identity(binaries: &[Arc<Binary>]) -> Option<Identity> {
+    let fingerprints: Option<Vec<_>> = binaries.iter().map(|it| it.fingerprint.get()).collect();
+    Some(match &fingerprints?[..] {
+        [None] => Identity::Unread,
+        [Some(first), others @ ..] if others.iter().all(|it| **it == Some(*first)) => {
+            Identity::Known(*first)
+        }
+        _ => Identity::Ambiguous,
+    })
+}
+
+impl Recording {
+    pub fn new(sink: Sink, info: &Info, sources: &[Source], start: Time) -> Self {
+        let mut writer = Writer::new(sink, info);
+        sources.iter().for_each(|source| _ = writer.source(source));
+        let mut recording = Self {
+            writer,
+            start,
+            strings: HashMap::default(),
+            objects: HashMap::default(),
+            frames: HashMap::default(),
+            stacks: HashMap::default(),
+            tasks: HashMap::default(),
+            last_thread: None,
+            last_task: None,
+            unidentified: Vec::new(),
+            nameless: HashMap::default(),
+        };
+        recording.plain_object(ObjectKey::Kernel);
+        recording
+    }
+
+    pub fn string(&mut self, text: &[u8]) -> u32 {
+        self.strings.get(text).copied().unwrap_or_else(|| {
+            let index = self.writer.string(text);
+            self.strings.insert(text.to_vec(), index);
+            index
+        })
+    }
+
+    pub fn find_object(&self, key: &ObjectKey) -> Option<u32> {
+        self.objects.get(key).copied()
+    }
+
+    /// It gets its identity when `binaries`, if there are any, have their fingerprints.
+    pub fn add_object(
+        &mut self,
+        key: ObjectKey,
+        object: &Object,
+        binaries: Vec<Arc<Binary>>,
+    ) -> u32 {
+        let index = self.writer.object(object);
+        self.objects.insert(key, index);
+        if !binaries.is_empty() {
+            self.unidentified.push((index, binaries));
+        }
+        index
+    }
+
+    /// One that is no file.
+    pub fn plain_object(&mut self, key: ObjectKey) -> u32 {
+        static KERNEL_ID: LazyLock<Option<BuildId>> = LazyLock::new(|| elf::kernel_id().ok());
+        self.find_object(&key).unwrap_or_else(|| {
+            let object = match &key {
+                ObjectKey::Kernel => {
+                    Object::new(ObjectKind::Kernel, KERNEL_ID.clone(), b"[kernel]")
+                }
+                ObjectKey::Module(name) => {
+                    Object::new(ObjectKind::Kernel, None, format!("[{name}]").as_bytes())
+                }
+                ObjectKey::Generated => Object::new(ObjectKind::Anonymous, None, b"[jit]"),
+                _ => Object::new(ObjectKind::Anonymous, None, b"[anon]"),
+            };
+            self.add_object(key, &object, Vec::new())
+        })
+    }
+
+    pub fn frame(&mut self, frame: Frame) -> u32 {
+        *self
+            .frames
+            .entry(frame)
+            .or_insert_with(|| self.writer.frame(&frame))
+    }
+
+    /// A frame of `jit`'s alone, which is named if its map ever tells.
+    pub fn nameless_frame(&mut self, frame: Frame, jit: &Rc<Jit>, time: Time) -> u32 {
+        let nameless = self
+            .nameless
+            .entry(Rc::as_ptr(jit))
+            .or_insert_with(|| Nameless {
+                jit: jit.clone(),
+                revision: 0,
+                frames: HashMap::default(),
+            });
+        let known = nameless.frames.entry((frame.offset, frame.return_address));
+        known.or_insert_with(|| (self.writer.frame(&frame), time)).0
+    }
+
+    /// `stack` is [`STACK_HEAD`] free places, then the frames, innermost first.
+    pub fn sample(
+        &mut self,
+        head: &Head,
+        cgroup: Option<&CgroupPath>,
+        stack: &mut [u32],
+        time: Time,
+        wait: u64,
+    ) {
+        let thread = match self.last_thread {
+            Some((name, index)) if name == head.thread => index,
+            _ => self.string(until_nul(&head.thread)),
+        };
+        self.last_thread = Some((head.thread, thread));
+        let key = (head.pid, head.tid, head.cgroup);
+        let task = match self.last_task {
+            Some((last, index)) if last == key => index,
+            _ => self.tasks.get(&key).copied().unwrap_or_else(|| {
+                let cgroup = cgroup.map(|path| self.string(path));
+                let index = self.writer.task(&Task {
+                    pid: head.pid,
+                    tid: head.tid,
+                    cgroup,
+                });
+                self.tasks.insert(key, index);
+                index
+            }),
+        };
+        self.last_task = Some((key, task));
+
+        let end = if stack.len() > STACK_HEAD {
+            head.end
+        } else {
+            StackEnd::Unknown
+        };
+        stack[..STACK_HEAD].copy_from_slice(&[head.source.into(), thread, end as u32]);
+        let index = self.stacks.get(&*stack).copied().unwrap_or_else(|| {
+            let index = self
+                .writer
+                .stack(stack[0], thread, end, &stack[STACK_HEAD..]);
+            self.stacks.insert((&*stack).into(), index);
+            index
+        });
+        self.writer
+            .sample(index, task, time.saturating_sub(self.start), wait);
+    }
+
+    pub fn warn(&mut self, warning: &str) {
+        self.writer.warning(warning.as_bytes());
+    }
+
+    /// Adds the fingerprints and the names that have turned up.
+    pub fn catch_up(&mut self) {
+        self.unidentified.retain(|(object, binaries)| {
+            identity(binaries)
+                .map(|it| self.writer.identity(*object, it))
+                .is_none()
+        });
+
+        let mut names = Vec::new();
+        self.nameless.retain(
+            |_,
+             Nameless {
+                 jit,
+                 revision,
+                 frames,
+             }| {
+                // Its process is gone, and its map has been read for the last time.
+                let is_over = Rc::strong_count(jit) == 1 && !jit.is_busy();
+                if std::mem::replace(revision, jit.update()) != *revision {
+                    frames.retain(|&(address, returns), &mut (frame, time)| {
+                        match jit.name(address - u64::from(returns), time) {
+                            Naming::Named(name) => {
+                                names.push((frame, name));
+                                false
+                            }
+                            Naming::Replaced => false,
+                            Naming::Unnamed => true,
+                        }
+                    });
+                }
+                !is_over && !frames.is_empty()
+            },
+        );
+        for (frame, name) in names {
+            let name = self.string(&name.0);
+            self.writer.name(frame, Some(name));
+        }
+    }
+
+    pub fn awaits_fingerprints(&self) -> bool {
+        !self.unidentified.is_empty()
+    }
+
+    pub fn is_nearly_full(&self) -> bool {
+        self.writer.is_nearly_full()
+    }
+
+    pub fn bytes_written(&self) -> u64 {
+        self.writer.bytes_written()
+    }
+
+    pub fn flush(&mut self, progress: &Progress) -> std::io::Result<()> {
+        self.writer.flush(progress)
+    }
+
+    pub fn finish(mut self, progress: &Progress) -> std::io::Result<(u64, Sink)> {
+        self.writer.finish(progress)?;
+        Ok((self.writer.bytes_written(), self.writer.into_output()))
+    }
+}
