@@ -2,5 +2,5 @@
 
 .PHONY: bench
 
-bench: ## Measure KERNEL beside stock; ONLY='shapes cost share writer worst scale overhead sizes' picks
+bench: ## Measure KERNEL beside stock; ONLY='shapes cost share writer worst unwind scale overhead sizes' picks
 	@$(TOOL) python3 -m harness.bench --only "$${ONLY:-}" --against "$${AGAINST:-stock}"

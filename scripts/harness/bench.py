@@ -43,6 +43,7 @@ PARTS = (
     Part("writer", "writer", Guest.REAL_TIME, bench_tables.writer),
     Part("writer", "writer-sampled", Guest.COUNTING, bench_tables.writer_sampled),
     Part("worst", "worst", Guest.COUNTING, bench_tables.worst, timed=True),
+    Part("unwind", "unwind", Guest.COUNTING, bench_tables.unwind),
     Part("sizes", "sizes", Guest.COUNTING, bench_tables.sizes),
     Part("scale", "scale", Guest.COUNTING, bench_tables.scale, timed=True),
 )

@@ -216,3 +216,49 @@ def overhead(c: Comparison) -> list[str]:
 
 def sizes(c: Comparison) -> list[str]:
     return _side_by_side(c, "Sizes in bytes, from each kernel's BTF:", "structure", "bytes")
+
+
+def unwind(c: Comparison) -> list[str]:
+    def rows(kind: str) -> list[tuple[str, str]]:
+        return [(row.removeprefix(f"{kind}: "), row) for row in c.rows if row.startswith(kind)]
+
+    def remembered(name: str, row: str) -> list[str]:
+        return [name, _cell(c.new(row, "frame")), _against(c.new(row, "frame"), 150)]
+
+    def real(name: str, row: str) -> list[str]:
+        shares = (_percent(c.new(row, column)) for column in ("whole", "misses"))
+        costs = (_cell(c.new(row, column)) for column in ("depth", "stack", "frame"))
+        return [name, *shares, *costs, _against(c.new(row, "frame"), 500)]
+
+    def crafted(name: str, row: str) -> list[str]:
+        cost = c.new(row, "stack")
+        return [name, _cell(c.new(row, "depth")), _cell(cost), _times(cost, ordinary)]
+
+    def switched_off(name: str, row: str) -> list[str]:
+        old, new = c.old(row, "stack"), c.new(row, "stack")
+        return [name, _cell(old), _cell(new), _change(new, old)]
+
+    ordinary = c.new("real: python3", "stack")
+    return [
+        table(
+            f"Unwinding a frame whose rule is remembered ({c.unit}):",
+            ["frame with", "cost", "of 150"],
+            (remembered(*row) for row in rows("remembered")),
+        ),
+        table(
+            f"Unwinding a program's first 500 samples, at 1,000 a second ({c.unit}):",
+            ["program", "whole", "misses", "frames", "a stack", "a frame", "of 500"],
+            (real(*row) for row in rows("real")),
+        ),
+        table(
+            f"Unwinding one stack through crafted tables ({c.unit}):",
+            ["tables", "frames", "cost", "python3's stacks"],
+            (crafted(*row) for row in rows("crafted")),
+        ),
+        table(
+            f"bpf_get_stack() by frame pointers, with the sysctl at 0 ({c.unit}):",
+            ["stack", c.old_name, c.new_name, "change"],
+            (switched_off(*row) for row in rows("sysctl 0")),
+        ),
+        f"The unwinder has {_cell(c.new('memory', 'bytes'))} bytes for each CPU.",
+    ]

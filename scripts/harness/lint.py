@@ -96,6 +96,9 @@ def _checkpatch(chosen: Settings) -> bool:
     def check(mail: Path) -> bool:
         script = chosen.patched / "scripts/checkpatch.pl"
         options = ["--strict", "--no-signoff", "--quiet", f"--root={chosen.patched}"]
+        if "selftests" in mail.name:
+            # They use elfutils, whose types are named that way.
+            options.append("--ignore=CAMELCASE")
         command: list[str | Path] = [script, *options, "--terse", mail.name]
         return subprocess.run(command, cwd=mail.parent, check=False).returncode == 0
 

@@ -1,7 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0
 
 TEST_GEN_PROGS := $(patsubst %.c,%,$(sort $(wildcard *_test.c)))
-TEST_GEN_PROGS_EXTENDED := demo run_stress
+TEST_GEN_PROGS_EXTENDED := demo run_stress unwind_bench unwind_stress
+# It needs libdw, and a distribution's programs to run.
+ifneq ($(filter x86_64-%,$(shell $(CC) -dumpmachine)),)
+TEST_GEN_PROGS_EXTENDED += unwind_compare
+endif
 TEST_GEN_FILES := data
 
 OVERRIDE_TARGETS := 1
@@ -26,6 +30,7 @@ $(TEST_GEN_PROGS) $(OUTPUT)/demo: $(OUTPUT)/%: %.c $(TEST_OBJECTS) $(LIB_HEADERS
 	$(LINK_PROGRAM)
 
 include stress/stress.mk
+include unwind/unwind.mk
 
 # The benchmarks are installed in bench/, but are not run as tests.
 ifneq ($(wildcard bench/Makefile),)

@@ -11,8 +11,15 @@
 #include <stdlib.h>
 
 #include "bench.h"
+#include "lib/files.h"
 #include "lib/kernel.h"
 #include "lib/mounts.h"
+
+/* It shares its code with the unwinder's tests. */
+static void bench_unwind(void)
+{
+	TRY(execl(installed("../unwind_bench"), "unwind_bench", NULL));
+}
 
 static const struct section {
 	const char *name;
@@ -24,6 +31,7 @@ static const struct section {
 	{ "shapes", bench_shapes },
 	{ "share", bench_share },
 	{ "sizes", bench_sizes },
+	{ "unwind", bench_unwind },
 	{ "worst", bench_worst },
 	{ "writer", bench_writer },
 	{ "writer-sampled", bench_writer_sampled },

@@ -1,0 +1,146 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * The section `unwind` of bench/bench, in its format. The BPF program reads the clock around each
+ * call. On a kernel without the unwinder, only the frame-pointer walk is measured.
+ */
+#include <stdlib.h>
+#include <sys/syscall.h>
+
+#include "lib/chain.h"
+#include "lib/files.h"
+#include "lib/kernel.h"
+#include "programs.h"
+#include "visit.h"
+
+#define REPEATS 9
+#define REAL_SAMPLES 500
+#define SHALLOW 10
+#define DEEP 110
+
+static void report(const char *row, const char *column, double value)
+{
+	printf("unwind\t%s\t%s\t%.3f\n", row, column, value);
+	fflush(stdout);
+}
+
+static __u64 least;
+
+static void keep_least(const struct addresses *stack)
+{
+	if (stack->nanoseconds < least)
+		least = stack->nanoseconds;
+}
+
+static double walk_cost(unsigned int depth)
+{
+	struct chain chain = {};
+
+	while (chain.length < depth - 1)
+		chain_push(&chain, walk_cost);
+	least = UINT64_MAX;
+	for (int i = 0; i < REPEATS; i++) {
+		STORE(request->stacks_left, 1);
+		chain_syscall(&chain, SYS_getppid);
+		CHECK_EQUAL(depth_of(&result->helper), depth);
+		keep_least(&result->helper);
+	}
+	return least;
+}
+
+static void frame_pointer_walk(void)
+{
+	static const unsigned int depths[] = { 2, 16, 127 };
+
+	request->methods = BY_HELPER;
+	for (size_t i = 0; i < ARRAY_SIZE(depths); i++)
+		report(text("sysctl 0: %u deep", depths[i]), "stack", walk_cost(depths[i]));
+	request->methods = BY_KFUNC;
+}
+
+static void capture_repeatedly(void)
+{
+	least = UINT64_MAX;
+	for (int i = 0; i < REPEATS; i++) {
+		capture();
+		expect_whole();
+		keep_least(&result->kfunc);
+	}
+}
+
+static void remembered_frame(const char *row, const char *function)
+{
+	char *path = unwind_fixture("deep.so");
+	int *depth = load_symbol(path, "depth");
+	double shallow;
+
+	read_all_tables();
+	*depth = SHALLOW;
+	visit(load_symbol(path, function), NULL, capture_repeatedly);
+	shallow = least;
+	*depth = DEEP;
+	visit(load_symbol(path, function), NULL, capture_repeatedly);
+	report(text("remembered: %s", row), "frame", (least - shallow) / (DEEP - SHALLOW));
+	report(text("remembered: %s", row), "stack", least);
+}
+
+static void real_program(const struct real_program *program)
+{
+	char *row = text("real: %s", program->name);
+	pid_t child = start_real_program(program);
+	long misses = stat_now("unwind_rule_misses");
+
+	if (child < 0)
+		return;
+	sampler_watch(AT_TIMER, child);
+	STORE(request->stacks_left, REAL_SAMPLES);
+	UNTIL(!LOAD(request->stacks_left))
+		usleep(50000);
+	stop_child(child);
+	misses = stat_now("unwind_rule_misses") - misses;
+	report(row, "frame", (double)totals->nanoseconds / totals->frames);
+	report(row, "stack", (double)totals->nanoseconds / totals->stacks);
+	report(row, "depth", (double)totals->frames / totals->stacks);
+	report(row, "misses", 100.0 * misses / totals->frames);
+	report(row, "whole", 100.0 * totals->whole / totals->stacks);
+}
+
+static void crafted_files(void)
+{
+	static const char *const functions[] = {
+		"short_fdes", "restores", "offsets", "rare_instructions", "signed_offsets",
+		"remembered_states", "slow_rules", "expressions",
+	};
+
+	copy_file(unwind_fixture("worst.so"), "worst.so");
+	for (size_t i = 0; i < ARRAY_SIZE(functions); i++) {
+		char *row = text("crafted: %s", functions[i]);
+		hop_t *hop = load_symbol("./worst.so", functions[i]);
+
+		hop(capture);
+		report(row, "stack", result->kfunc.nanoseconds);
+		report(row, "depth", depth_of(&result->kfunc));
+	}
+}
+
+int main(void)
+{
+	const bool unwinds = has_unwinder();
+
+	if (unwinds) {
+		restore_unwinding_at_exit();
+		set_unwinding(false);
+	}
+	sampler_load(CONTEXT(AT_RAW_TRACEPOINT) | CONTEXT(AT_TIMER));
+	sampler_watch(AT_RAW_TRACEPOINT, getpid());
+	frame_pointer_walk();
+	if (!unwinds)
+		return 0;
+	remembered_frame("no saved register", "saves_none");
+	remembered_frame("frame pointer", "allocates");
+	remembered_frame("6 saved registers", "saves_six");
+	crafted_files();
+	for (const struct real_program *program = real_programs; program->name; program++)
+		real_program(program);
+	report("memory", "bytes", stat_now("unwind_bytes_per_cpu"));
+	return 0;
+}
