@@ -238,17 +238,27 @@ impl Vmas<'_> {
                     break 'locked (pinned.as_deref(), HeldBy::VmaLock);
                 }
             }
-            self.locked_out.map_or(Ok(()), Err)?;
-            // While pinning, go on after a failure: the writer may leave the other VMAs alone.
-            let vma = self.guard.lookup(address).inspect_err(|&error| {
-                self.locked_out = (!self.pinning).then_some(error.into());
-            });
-            (vma?, HeldBy::MmapLock)
+            let vma = lock_mmap(&mut self.guard, &mut self.locked_out, self.pinning, address)?;
+            (vma, HeldBy::MmapLock)
         };
         let vma = vma.ok_or(RawReason::Unmapped)?;
         self.locked = self.locked.wrapping_add(1);
         Ok(inspect(vma, held_by))
     }
+}
+
+#[cold]
+fn lock_mmap<'a>(
+    guard: &'a mut NoWaitVmas<'_>,
+    locked_out: &mut Option<RawReason>,
+    pinning: bool,
+    address: usize,
+) -> Result<Option<&'a VmaRef>, RawReason> {
+    locked_out.map_or(Ok(()), Err)?;
+    let vma = guard.lookup(address).map_err(RawReason::from);
+    // While pinning, go on after a failure: the writer may leave the other VMAs alone.
+    *locked_out = vma.err().filter(|_| !pinning);
+    vma
 }
 
 impl Drop for Vmas<'_> {

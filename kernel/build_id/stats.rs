@@ -74,28 +74,27 @@ impl Stats {
 
 /// The counters that a frame increases, packed so that one instruction compares them.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct CountedAs([u8; 2]);
+pub(crate) struct CountedAs([u32; 2]);
 
 /// An index that [`Counters`] ignores.
-const NO_COUNTER: u8 = u8::MAX;
-static_assert!(CacheEvent::END <= NO_COUNTER as usize);
+const NO_COUNTER: u32 = u32::MAX;
 
 impl CountedAs {
     pub(crate) const NOTHING: Self = Self([NO_COUNTER; 2]);
 
     pub(crate) fn valid(origin: Origin, held_by: HeldBy) -> Self {
-        Self([origin.index() as u8, held_by.index() as u8])
+        Self([origin.index() as u32, held_by.index() as u32])
     }
 
     pub(crate) fn raw(reason: RawReason) -> Self {
-        Self([reason.index() as u8, NO_COUNTER])
+        Self([reason.index() as u32, NO_COUNTER])
     }
 
     /// The same answer, given to a later stack.
     pub(crate) fn remembered(self) -> Self {
         match self.0 {
             [_, NO_COUNTER] => self,
-            [origin, _] => Self([origin, HeldBy::Remembered.index() as u8]),
+            [origin, _] => Self([origin, HeldBy::Remembered.index() as u32]),
         }
     }
 }
@@ -129,7 +128,7 @@ impl<'a> Tally<'a> {
     #[inline]
     fn flush(&self) {
         for index in self.counted_as.0 {
-            self.stats.0.add(index.into(), self.frames);
+            self.stats.0.add(index as usize, self.frames);
         }
     }
 }
