@@ -33,7 +33,7 @@ void unwind_eh_frame_note_use(void)
 
 static bool in_use(void)
 {
-	return unwind_eh_frame_enabled() || get_jiffies_64() < READ_ONCE(in_use_until);
+	return unwind_eh_frame_enabled() || time_is_after_jiffies64(READ_ONCE(in_use_until));
 }
 
 /* From now on, a writer or the removal of a folio calls unwind_eh_frame_forget(). */
@@ -92,9 +92,10 @@ void unwind_eh_frame_readahead(struct file *file, u64 start, u64 end, bool wait)
 		for (index = first; index < stop && !fatal_signal_pending(current);
 		     index += READAHEAD_CHUNK_PAGES) {
 			DEFINE_READAHEAD(ractl, file, &ra, mapping, index);
+			unsigned long pages = min(stop - index, READAHEAD_CHUNK_PAGES);
 
 			filemap_invalidate_lock_shared(mapping);
-			page_cache_ra_unbounded(&ractl, min(stop - index, READAHEAD_CHUNK_PAGES), 0);
+			page_cache_ra_unbounded(&ractl, pages, 0);
 			filemap_invalidate_unlock_shared(mapping);
 			cond_resched();
 		}
@@ -120,13 +121,14 @@ static bool has_readable_pages(struct file *file)
 static struct file *get_next_code_file(unsigned long *addr, unsigned long last)
 {
 	struct mm_struct *mm = current->mm;
-	VMA_ITERATOR(vmi, mm, *addr);
 	struct vm_area_struct *vma;
 	struct file *file = NULL;
+	struct vma_iterator vmi;
 
 	if (*addr > last || mmap_read_lock_killable(mm))
 		return NULL;
 
+	vma_iter_init(&vmi, mm, *addr);
 	for_each_vma_range(vmi, vma, last + 1) {
 		if ((vma->vm_flags & (VM_EXEC | VM_IO | VM_PFNMAP)) == VM_EXEC && vma->vm_file &&
 		    has_readable_pages(vma->vm_file)) {

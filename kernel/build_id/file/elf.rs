@@ -52,15 +52,6 @@ impl BuildId {
         &self.padded
     }
 
-    /// Like `==`, which would call `memcmp()`.
-    pub(crate) fn is(&self, padded: &[u8; ID_SIZE_MAX]) -> bool {
-        let words = |id: &[u8; ID_SIZE_MAX]| {
-            let head = id.first_chunk().map(|head| u128::from_ne_bytes(*head));
-            (head, id.last_chunk().map(|tail| u32::from_ne_bytes(*tail)))
-        };
-        words(&self.padded) == words(padded)
-    }
-
     pub(crate) fn bytes(&self) -> &[u8] {
         self.padded
             .get(..self.len.get() as usize)

@@ -110,9 +110,16 @@ impl FileSource<'_, '_> {
             ID_SIZE_MAX => self.read(found.offset, &mut again),
             len => elf::read_part(self, found.offset, &mut again, len),
         }?;
-        let still = found.id.is(&again) && self.pages.inode().unchanged_since(stamp);
+        let still =
+            words(&again) == words(found.id.padded()) && self.pages.inode().unchanged_since(stamp);
         still.then_some(()).ok_or(RawReason::Changed)
     }
+}
+
+/// For comparing, since `==` on the bytes would call `memcmp()`.
+fn words(id: &[u8; ID_SIZE_MAX]) -> (Option<u128>, Option<u32>) {
+    let head = id.first_chunk().map(|head| u128::from_ne_bytes(*head));
+    (head, id.last_chunk().map(|tail| u32::from_ne_bytes(*tail)))
 }
 
 /// Parses a file. An error is about this attempt, not about the content.

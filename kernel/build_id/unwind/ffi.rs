@@ -31,9 +31,9 @@ use kernel::{
 ///
 /// # Safety
 ///
-/// `start` must be valid for reading and initialized, and `end` valid for writing. `room` words must
-/// be valid for writing, aligned or not: at `first`, and every `stride` bytes from there.
-/// `unreadable` must be null, or valid for writing.
+/// `start` must be valid for reading, and `end` for writing. `unreadable` must be null, or valid
+/// for writing. `room` words must be valid for writing, aligned or not: at `first`, and every
+/// `stride` bytes from there.
 #[export]
 pub(super) unsafe extern "C" fn unwind_eh_frame_walk(
     start: *const bindings::unwind_eh_frame_start,
@@ -79,10 +79,8 @@ pub(super) unsafe extern "C" fn unwind_eh_frame_walk(
 #[export]
 pub(super) unsafe extern "C" fn unwind_eh_frame_read_tables(file: *mut bindings::file, wait: bool) {
     // SAFETY: By the safety requirement. The file's position is not used.
-    readahead::read_tables(
-        unsafe { PagedFile::new(LocalFile::from_raw_file(file)) },
-        wait,
-    );
+    let file = unsafe { PagedFile::new(LocalFile::from_raw_file(file)) };
+    readahead::read_tables(file, wait);
     if let Some(unwinder) = Unwinder::get() {
         unwinder.count(Work::Readaheads, 1);
     }
