@@ -115,27 +115,38 @@ impl<'a> Locator<'a> {
         })
     }
 
-    /// Returns the mapping at `address`.
-    ///
-    /// With a `budget`, a file whose ID is not cached is parsed. Otherwise its resolution may be
-    /// pending.
+    /// Returns the mapping at `address`. Its resolution is pending if the ID is not cached.
     #[inline]
-    pub(crate) fn locate(
+    pub(crate) fn locate(&mut self, address: u64) -> Result<&Mapping, RawReason> {
+        match self.remembered.guess(address) {
+            Some(place) => Ok(self.remembered.at(place)),
+            None => self.look_up_without_parsing(address),
+        }
+    }
+
+    /// Like [`Self::locate`], but parses a file whose ID is not cached.
+    #[inline]
+    pub(crate) fn identify(
         &mut self,
         address: u64,
-        budget: Option<&mut Budget>,
+        budget: &mut Budget,
     ) -> Result<&Mapping, RawReason> {
         match self.remembered.guess(address) {
-            Some(place) if self.will_do(place, budget.is_some()) => Ok(self.remembered.at(place)),
-            _ => self.look_up(address, budget),
+            Some(place) if self.will_do(place, true) => Ok(self.remembered.at(place)),
+            _ => self.look_up(address, Some(budget)),
         }
+    }
+
+    #[inline(never)]
+    fn look_up_without_parsing(&mut self, address: u64) -> Result<&Mapping, RawReason> {
+        self.look_up(address, None)
     }
 
     fn will_do(&mut self, place: Place, needs_id: bool) -> bool {
         !needs_id || !self.remembered.at(place).resolution.is_pending()
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn look_up(
         &mut self,
         address: u64,
@@ -170,7 +181,7 @@ pub(crate) fn range_of<T>(vma: &VmaRef, value: T) -> Range<T> {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn describe(
     service: &'static Service,
     vma: &VmaRef,

@@ -42,7 +42,7 @@ pub(crate) fn resolve(service: &'static Service, mm: &MmWithUser, frames: Frames
     let (mut tally, mut budget) = (Tally::new(&service.stats), Budget::for_stack());
     for frame in frames.iter() {
         let address = frame.address();
-        match locator.locate(address, Some(&mut budget)) {
+        match locator.identify(address, &mut budget) {
             Ok(mapping) => write(frame, address, &mapping.resolution, &mut tally),
             Err(reason) => write(frame, address, &Resolution::raw(reason), &mut tally),
         }
@@ -113,7 +113,7 @@ fn write_known(
     for (bit, frame) in bits().zip(batch.iter()) {
         let address = frame.address();
         let locator = locator.as_mut().map_err(|reason| *reason);
-        match locator.and_then(|locator| locator.locate(address, None)) {
+        match locator.and_then(|locator| locator.locate(address)) {
             Ok(mapping) if mapping.resolution.is_pending() => pending |= bit,
             Ok(mapping) => write(frame, address, &mapping.resolution, tally),
             Err(reason) => write(frame, address, &Resolution::raw(reason), tally),

@@ -42,7 +42,6 @@ use kernel::{
     prelude::*,
     sync::{
         atomic::{
-            Acquire,
             Atomic,
             Relaxed, //
         },
@@ -73,8 +72,6 @@ pub(crate) struct Cache {
     table: Pin<KBox<RcuTable<IdOrFlaw>>>,
     requests: Requests,
     enabled: Atomic<u32>,
-    /// How often a file's pages were found to differ from its storage.
-    divergences: Atomic<usize>,
 }
 
 /// An inode's entry is removed before its memory is reused, so its address can be the key.
@@ -90,7 +87,6 @@ impl Cache {
             table: KBox::pin_init(RcuTable::new(buckets as u32), GFP_KERNEL)?,
             requests: Requests::new()?,
             enabled: Atomic::new(1),
-            divergences: Atomic::new(0),
         })
     }
 
@@ -103,8 +99,7 @@ impl Cache {
 
     /// What [`Self::get`] returns after this call is right as long as the generation stays.
     pub(crate) fn generation(&self) -> usize {
-        let divergences = self.divergences.load(Acquire);
-        self.table.removals().wrapping_add(divergences)
+        self.table.version()
     }
 
     /// Whether a fill could succeed at this moment.

@@ -11,8 +11,7 @@ use crate::{
 use kernel::{
     bindings,
     fs::Inode,
-    prelude::*,
-    sync::atomic::Release, //
+    prelude::*, //
 };
 
 /// Caches the ID of a file that was just mapped executable, if its header is in memory.
@@ -52,7 +51,7 @@ pub(super) unsafe extern "C" fn build_id_cache_forget(inode: *const bindings::in
 #[export]
 pub(super) unsafe extern "C" fn build_id_cache_distrust(_inode: *const bindings::inode) {
     if let Some(service) = Service::get() {
-        service.cache.divergences.fetch_add(1, Release);
+        service.cache.table.void_copies();
     }
     #[cfg(CONFIG_UNWIND_USER_EH_FRAME)]
     crate::unwind::forget(_inode as usize);

@@ -198,7 +198,7 @@ impl Walk<'_, '_> {
 
     #[inline(always)]
     fn code_at(&mut self, address: u64) -> Result<Code, End> {
-        let mapping = self.locator.locate(address, None)?;
+        let mapping = self.locator.locate(address)?;
         let code = Code {
             file: mapping.file,
             offset: address.wrapping_add(mapping.bias),

@@ -92,7 +92,7 @@ pub enum InsertError {
 /// let ticket = table.ticket(8);
 /// assert!(table.remove(8));
 /// assert_eq!(table.insert(ticket, 2, GFP_KERNEL), Err(InsertError::Outdated));
-/// assert_eq!((get(8), table.removals()), (None, 1));
+/// assert_eq!((get(8), table.version()), (None, 1));
 /// # Ok::<(), Error>(())
 /// ```
 ///
@@ -114,7 +114,7 @@ pub enum InsertError {
 #[pin_data(PinnedDrop)]
 pub struct RcuTable<V: Copy + Send + Sync> {
     buckets: KVVec<Link<V>>,
-    removals: Atomic<usize>,
+    version: Atomic<usize>,
     #[pin]
     stripes: [SpinLock<Stripe>; STRIPES],
 }
@@ -141,7 +141,7 @@ impl<V: Copy + Send + Sync> RcuTable<V> {
                 }
                 links
             },
-            removals: Atomic::new(0),
+            version: Atomic::new(0),
             stripes <- pin_init::pin_init_array_from_fn(|_| new_spinlock!(Stripe {
                 generation: 0,
                 len: 0,
@@ -219,13 +219,19 @@ impl<V: Copy + Send + Sync> RcuTable<V> {
         None
     }
 
-    /// Returns how many entries have been removed. Safe in any context.
+    /// Returns a number that changes whenever an entry is removed. Safe in any context.
     ///
     /// For those who keep copies: what [`Self::get`] returns after this call is still in the table
-    /// as long as the count stays the same.
+    /// as long as the version stays the same.
     #[inline]
-    pub fn removals(&self) -> usize {
-        self.removals.load(Acquire)
+    pub fn version(&self) -> usize {
+        self.version.load(Acquire)
+    }
+
+    /// Changes the version, so that copies are dropped. Safe in any context.
+    #[inline]
+    pub fn void_copies(&self) {
+        self.version.fetch_add(1, Release);
     }
 
     /// Returns a ticket for `key`. Task context only.
@@ -303,7 +309,7 @@ impl<V: Copy + Send + Sync> RcuTable<V> {
             link.store(entry.next.load(Relaxed), Release);
             stripe.len = stripe.len.wrapping_sub(1);
             // Under the lock, or a second remover could find no entry and return before this.
-            self.removals.fetch_add(1, Release);
+            self.void_copies();
             removed
         };
         const { assert!(Self::ENTRY_SIZE <= crate::page::PAGE_SIZE) };
