@@ -13,7 +13,9 @@
 #define PERL								\
 	"for (;;) { my %h; $h{sprintf '%x', $_ * 7919} = [split //, $_] for 1 .. 500;" \
 	"s/(\\d+)/$1 + 1/ge for sort { $a cmp $b } keys %h }"
-#define BASH "f() { (($1 < 2)) || { f $(($1 - 1)); x=${1//1/a}; f $(($1 - 2)); }; }; f 60"
+#define BASH								\
+	"f() { (($1 < 2)) || { f $(($1 - 1)); x=${1//1/a}; f $(($1 - 2)); }; };" \
+	"while :; do f 6; done"
 #define AWK "BEGIN { for (;;) { s = sprintf(\"%f\", sin(n++)); gsub(/[0-4]/, \"x\", s); a[s]++ } }"
 
 const struct real_program real_programs[] = {
