@@ -8,7 +8,7 @@ from pathlib import Path
 
 Sample = namedtuple("Sample", "comm pid tid cgroup time weight end frames")
 Frame = namedtuple("Frame", "path offset name")
-WHOLE, TOO_DEEP = 1, 2
+WHOLE = 1
 
 
 class Fields:

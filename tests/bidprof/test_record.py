@@ -10,6 +10,7 @@ from collections import Counter
 import pytest
 from guests import hits, samples, spinners
 from harness import settings
+from reading import WHOLE
 from support import bidprof, build_id
 
 
@@ -125,6 +126,17 @@ def test_short_stacks_are_pointed_out(guest):
     summary = guest.report("frame_pointers")[1]
     assert "cut short" not in summary and "at 499 Hz" in summary
     assert "limit of 127 user frames" in guest.report("deep")[1]
+
+
+def test_stacks_are_whole_without_frame_pointers_or_the_kernel_is_blamed(guest):
+    stacks, log = guest.stacks("unwound"), guest.log("unwound")
+    if settings.load().kernel in ("stock", "nocache"):
+        assert "CONFIG_UNWIND_USER_EH_FRAME=y" in log and "whole stacks" not in log
+        return
+    assert samples(stacks, "^frameless;_start;.*;main;outer;hot_frameless") > 90
+    ends = [it.end for it in guest.read("unwound").samples if it.end]
+    share = float(re.search(r"([\d.]+)% whole stacks", log)[1])
+    assert 90 < share == pytest.approx(100 * ends.count(WHOLE) / len(ends), abs=2)
 
 
 def test_kernel_frames_and_id(guest):

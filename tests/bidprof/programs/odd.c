@@ -7,6 +7,7 @@
  *        odd jit NAME...		runs generated code under each name in turn
  *        odd late_jit [NAME]		runs generated code, and names it only at the end
  *        odd storm SECONDS		forks children and grandchildren that exit at once
+ *        odd reap COMMAND...		runs it and reaps its orphans, which the guest's init does not
  *
  * With -DLIBRARY, this is such a library.
  */
@@ -16,6 +17,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -150,6 +152,12 @@ int main(int argc, char **argv)
 			name_code(argv[2]);
 	} else if (!strcmp(mode, "storm")) {
 		storm(atol(argv[2]));
+	} else if (!strcmp(mode, "reap")) {
+		prctl(PR_SET_CHILD_SUBREAPER, 1);
+		if (!fork())
+			return execvp(argv[2], argv + 2);
+		while (wait(NULL) > 0)
+			;
 	}
 	return 0;
 }

@@ -95,6 +95,8 @@ scenario_odd_programs() {
 	record frame_pointers --frame-pointers -F 499 -- static 100
 }
 
+scenario_unwound() { record unwound -- frameless 100; }
+
 # One process, and three programs at the same addresses. Only the last gets IDs from the kernel.
 scenario_same_addresses() {
 	record same_addresses -- layered 100 exec twin 100 exec static 200

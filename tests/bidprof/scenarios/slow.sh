@@ -24,8 +24,9 @@ slow_node() {
 # Two storms of forks share a few hundred process IDs. Only one is recorded.
 storm_of_forks() {
 	cp /tmp/bin/odd stranger
-	echo 600 >/proc/sys/kernel/pid_max
-	./stranger storm 999 &
-	record storm --frame-pointers --probe tracepoint/syscalls/sys_enter_getppid -- odd storm 25
-	stop $!
+	echo 900 >/proc/sys/kernel/pid_max
+	odd reap ./stranger storm 25 >/dev/null &
+	capture storm odd reap bidprof record -o "$out/storm.bid" --frame-pointers \
+		--probe tracepoint/syscalls/sys_enter_getppid -- odd storm 20
+	wait $!
 }

@@ -21,9 +21,11 @@ def tree(depth):
 def size(node):
     return 1 + sum(map(size, node.values())) if isinstance(node, dict) else 1
 
-while time.process_time() < 3:
-    data = eval(repr(tree(5)))
-    sorted(marshal.loads(marshal.dumps(data)).values(), key=size)
+data, end = tree(4), time.process_time() + 8
+while time.process_time() < end:
+    copy = marshal.loads(marshal.dumps(data))
+    assert copy == data
+    repr(sorted(copy.values(), key=size))
 END
 
 run() {
@@ -31,7 +33,7 @@ run() {
 	"$@"
 }
 
-run bidprof record -o python3.bid -F 499 -- ./python3 -IS work.py
+run bidprof record -o python3.bid -F 299 -- ./python3 -IS work.py
 run rm python3
 run bidprof report python3.bid -o "$graph"
 echo "\$ bidprof report python3.bid | head"
