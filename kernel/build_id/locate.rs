@@ -157,10 +157,15 @@ impl<'a> Locator<'a> {
             return Ok(self.remembered.at(place));
         }
         let (service, remembered, rcu) = (self.vmas.service, &mut self.remembered, &self.rcu);
-        self.vmas.with(address, rcu, |vma, held_by| {
-            let mapping = describe(service, vma, held_by, budget, rcu);
-            remembered.learn(address, old, range_of(vma, mapping))
-        })
+        self.vmas.with(
+            address,
+            rcu,
+            #[inline(always)]
+            |vma, held_by| {
+                let mapping = describe(service, vma, held_by, budget, rcu);
+                remembered.learn(address, old, range_of(vma, mapping))
+            },
+        )
     }
 
     /// Shows `inspect` the VMA at `address`, locked. Writers may be waiting, and it must not sleep.
@@ -229,7 +234,7 @@ struct Vmas<'a> {
 }
 
 impl Vmas<'_> {
-    #[inline]
+    #[inline(always)]
     #[cfg_attr(not(CONFIG_PER_VMA_LOCK), allow(unused_variables))]
     fn with<T>(
         &mut self,
