@@ -56,14 +56,10 @@ def is_whole(stack: Stack, root: Path) -> bool:
 
 def perf_stacks(data: Path, root: Path) -> list[Stack]:
     """Outside the guest, where a second unwinding takes no minutes."""
-    script = ["perf", "script", "--no-inline", "--max-stack=512", "-F", "comm,ip,dso", "--force"]
-    text = subprocess.run(
-        [*script, f"--symfs={root}", "-i", data], capture_output=True, text=True
-    ).stdout
-    frames = (re.findall(r"^\s+(\w+) \((/.*)\)$", it, re.M) for it in text.strip().split("\n\n"))
-    return [
-        [(path.removeprefix(str(root)), int(offset, 16)) for offset, path in it] for it in frames
-    ]
+    script = "perf script --force --no-inline -F comm,ip,dso,dsoff".split()
+    text = subprocess.check_output([*script, f"--symfs={root}", "-i", data], text=True)
+    frames = (re.findall(r"\((/.*)\+0x(\w+)\)", it) for it in text.strip().split("\n\n"))
+    return [[(path.removeprefix(str(root)), int(at, 16)) for path, at in it] for it in frames]
 
 
 def bidprof_stacks(data: Path) -> list[Stack]:
