@@ -35,7 +35,11 @@ pub(crate) fn add(bytes: &'static [u8]) {
 #[inline(never)]
 pub(crate) fn image(vma: &VmaRef) -> Option<&'static Image> {
     // SAFETY: A `VmaRef` is read-locked.
-    let address = unsafe { bindings::arch_vma_vdso_image(vma.as_ptr()) };
+    at(unsafe { bindings::arch_vma_vdso_image(vma.as_ptr()) } as usize)
+}
+
+/// Returns the image whose bytes start at this kernel address.
+pub(crate) fn at(address: usize) -> Option<&'static Image> {
     let mut known = IMAGES.iter().filter_map(SetOnce::as_ref);
-    known.find(|image| image.bytes.as_ptr() == address.cast())
+    known.find(|image| image.bytes.as_ptr() as usize == address)
 }

@@ -39,6 +39,7 @@ use crate::{
         Locator, //
     },
     service::Service,
+    vdso,
 };
 use kernel::{
     bindings::{
@@ -236,6 +237,10 @@ impl Walk<'_, '_> {
             }
             // The breakpoint hides the prologue from the usual look at the code.
             Rule::NoFde if is_at_entry => registers.step_at_entry(memory),
+            Rule::NoFde => match self.vdso_caller(code, registers, memory) {
+                Some(link) => registers.step_by_link(link, memory),
+                None => registers.step(&rule, memory),
+            },
             _ => registers.step(&rule, memory),
         }?;
         if step != Step::NeedsTables {
@@ -245,6 +250,21 @@ impl Walk<'_, '_> {
             registers.step_by_tables(tables, content, code.offset, budget, memory)
         });
         Ok(by_tables?.result)
+    }
+
+    /// arm64's vDSO has no tables, and leaves without frame records. But it calls nothing outside
+    /// itself, so a link register that points elsewhere is the return address.
+    fn vdso_caller(
+        &mut self,
+        code: Code,
+        registers: &Registers<Native>,
+        memory: &mut UserMemory<'_>,
+    ) -> Option<u64> {
+        let link = registers
+            .link(memory)
+            .filter(|_| vdso::at(code.file).is_some())?;
+        let caller = self.code_at(link & self.start.address_mask).ok()?;
+        (caller.file != code.file).then_some(link)
     }
 
     /// An interrupted instruction gets no entry of its own, since it rarely comes again.

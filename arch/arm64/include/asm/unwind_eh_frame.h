@@ -3,6 +3,7 @@
 #define __ASM_UNWIND_EH_FRAME_H
 
 #include <linux/unwind_eh_frame.h>
+#include <linux/uprobes.h>
 #include <asm/pointer_auth.h>
 #include <asm/ptrace.h>
 #include <asm/vdso.h>
@@ -25,12 +26,29 @@ static inline bool own_page_tables_are_loaded(void)
 	       table == phys_to_ttbr(virt_to_phys(current->mm->pgd));
 }
 
+/* Is a uprobe's handler running for one of the instructions that functions start with? */
+static inline bool uprobe_at_function_entry(void)
+{
+#ifdef CONFIG_UPROBES
+	struct arch_uprobe *hit = current->utask ? current->utask->auprobe : NULL;
+	u32 insn = hit ? le32_to_cpu(hit->insn) : 0;
+
+	return insn == 0xd503245f ||			/* bti c */
+	       (insn & ~0x40) == 0xd503233f ||		/* paciasp, pacibsp */
+	       (insn & 0xffe07fff) == 0xa9a07bfd ||	/* stp x29, x30, [sp, #-N]! */
+	       (insn & 0xffc003ff) == 0xd10003ff;	/* sub sp, sp, #N */
+#else
+	return false;
+#endif
+}
+
 static inline void arch_unwind_eh_frame_start(struct unwind_eh_frame_start *start,
 					      struct pt_regs *regs)
 {
 	memcpy(start->regs, regs->regs, sizeof(regs->regs));
 	start->regs[31] = regs->sp;
 	start->pc = regs->pc;
+	start->at_function_entry = uprobe_at_function_entry();
 	start->saved = own_page_tables_are_loaded();
 	start->address_mask = ~ptrauth_user_pac_mask();
 	start->signal_trampoline = (u64)VDSO_SYMBOL(current->mm->context.vdso, sigtramp);

@@ -51,6 +51,33 @@ impl<A: Arch> Registers<A> {
         Ok(self.arrive(Arrival::Interrupted, pc, sp))
     }
 
+    /// The link register of an interrupted frame, on an architecture that has one.
+    pub(crate) fn link(&self, memory: &mut impl Memory) -> Option<u64> {
+        let link = A::HAS_LINK_REGISTER.then(|| self.return_address_in(A::RETURN_COLUMN, memory));
+        link?.ok()
+    }
+
+    /// Steps from an interrupted function without an FDE that is known to have made no call yet,
+    /// so that `link` is its return address.
+    pub(crate) fn step_by_link(
+        &mut self,
+        link: u64,
+        memory: &mut impl Memory,
+    ) -> Result<Step, Stop> {
+        let record = self.value(A::FP, memory)?;
+        match find_exit::<A>(self.pc, memory) {
+            Some(exit) if self.agrees_with(&exit, memory) => self.step_by_exit(&exit, memory),
+            _ if memory.read(slot_address(record, 1)) == Some(link) => {
+                self.step_by_frame_pointer(memory)
+            }
+            // It has no frame record, so the frame pointer is still its caller's.
+            _ => {
+                self.forget(!bit(A::FP));
+                Ok(self.arrive(Arrival::ByFrameRecord, link, self.sp()))
+            }
+        }
+    }
+
     pub(super) fn step_without_fde(&mut self, memory: &mut impl Memory) -> Result<Step, Stop> {
         if is_sigreturn::<A>(self.pc, memory) {
             return self.step_through_signal(memory);

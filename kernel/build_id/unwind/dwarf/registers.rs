@@ -159,6 +159,11 @@ impl<A: Arch> Registers<A> {
             cfa = stored.wrapping_add(rule.operand.into());
         }
         let mut anchor = slot_address(cfa, rule.anchor);
+        // clang's rows still name the slots of a frame that has just been popped.
+        let is_popped = cfa == self.sp() && anchor < cfa && !has(RETURN_IN_REGISTER);
+        if A::HAS_LINK_REGISTER && self.arrival == Arrival::Interrupted && is_popped {
+            return self.step_at_entry(memory);
+        }
         let pc = match has(RETURN_IN_REGISTER) {
             true => self.return_address_in(rule.operand, memory)?,
             false => memory.read(anchor).ok_or(Stop::Unreadable)?,

@@ -33,32 +33,6 @@ static void compiled_code(const void *name)
 		     leaf, 100);
 }
 
-static action_t *start_and_end[4];
-
-static void run_start_and_end(void)
-{
-	for (size_t i = 0; i < ARRAY_SIZE(start_and_end); i++)
-		start_and_end[i]();
-}
-
-/* The C runtime's own code, which has no FDEs on x86-64. */
-static void constructors(const void *unused)
-{
-	static const long tags[] = { DT_INIT, DT_INIT_ARRAY, DT_FINI_ARRAY, DT_FINI };
-	void *library = dlopen(unwind_fixture("shapes-clang-lld.so"), RTLD_NOW);
-	struct link_map *map;
-
-	CHECK(library && !dlinfo(library, RTLD_DI_LINKMAP, &map));
-	for (typeof(map->l_ld) entry = map->l_ld; entry->d_tag; entry++) {
-		void *at = (void *)map->l_addr + entry->d_un.d_ptr;
-
-		for (size_t i = 0; i < ARRAY_SIZE(tags); i++)
-			if (entry->d_tag == tags[i])
-				start_and_end[i] = i == 1 || i == 2 ? *(void **)at : at;
-	}
-	expect_steps(hop, run_start_and_end, 100);
-}
-
 static void call_vdso(void)
 {
 	struct timespec time;
@@ -126,10 +100,38 @@ static void enter_jit(void)
 static void jit_code(const void *unused)
 {
 	jit = jit_hop();
+	/* The unwinder cannot read code whose page has not been touched. */
+	enter_jit();
 	expect_steps(hop, enter_jit, 80);
 }
 
 #ifdef __x86_64__
+static action_t *start_and_end[4];
+
+static void run_start_and_end(void)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(start_and_end); i++)
+		start_and_end[i]();
+}
+
+/* The C runtime's own code has no FDEs. On arm64, its exclusive loads cannot be single-stepped. */
+static void constructors(const void *unused)
+{
+	static const long tags[] = { DT_INIT, DT_INIT_ARRAY, DT_FINI_ARRAY, DT_FINI };
+	void *library = dlopen(unwind_fixture("shapes-clang-lld.so"), RTLD_NOW);
+	struct link_map *map;
+
+	CHECK(library && !dlinfo(library, RTLD_DI_LINKMAP, &map));
+	for (typeof(map->l_ld) entry = map->l_ld; entry->d_tag; entry++) {
+		void *at = (void *)map->l_addr + entry->d_un.d_ptr;
+
+		for (size_t i = 0; i < ARRAY_SIZE(tags); i++)
+			if (entry->d_tag == tags[i])
+				start_and_end[i] = i == 1 || i == 2 ? *(void **)at : at;
+	}
+	expect_steps(hop, run_start_and_end, 100);
+}
+
 static void (*sha256_transform)(void *state, const void *block);
 static void (*aes_encrypt)(const void *in, void *out, const void *key);
 
@@ -170,13 +172,13 @@ int main(int argc, char **argv)
 	for (size_t i = 0; i < ARRAY_SIZE(builds); i++)
 		test_add(compiled_code, builds[i], KNOBS_ON,
 			 "frames, the PLT and the dynamic loader: %s", builds[i]);
-	test_add(constructors, NULL, KNOBS_ON, "constructors and destructors");
 	test_add(vdso, NULL, KNOBS_ON, "the vDSO");
 	test_add(signals, NULL, KNOBS_ON, "nested signal handlers");
 	test_add(signals, "above", KNOBS_ON, "signal handlers on a stack above");
 	test_add(signals, "below", KNOBS_ON, "signal handlers on a stack below");
 	test_add(jit_code, NULL, KNOBS_ON, "JIT code between frames without frame pointers");
 #ifdef __x86_64__
+	test_add(constructors, NULL, KNOBS_ON, "constructors and destructors");
 	test_add(openssl, NULL, KNOBS_ON, "OpenSSL's assembly");
 #endif
 	test_run_all(argc, argv);

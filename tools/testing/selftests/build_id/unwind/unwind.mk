@@ -53,10 +53,12 @@ $(addprefix $(DATA)/unwind-,$(HOPS)): $(DATA)/unwind-%: $(UNWIND_FIXTURES)/hop.c
 	$(Q)$(CC) $(NO_FRAME_POINTER) $(UNWIND_$*) -fPIC -shared -nostdlib \
 		-Wl,--build-id=0x0123456789abcdef $< -o $@
 
-LAZY_AND_BARE := -fomit-frame-pointer -Wl,-z,lazy
-UNWIND_shapes-clang-lld.so := $(TARGET_CLANG) -fuse-ld=lld $(LAZY_AND_BARE)
-UNWIND_shapes-clang-mold.so := $(TARGET_CLANG) -fuse-ld=mold $(LAZY_AND_BARE)
-UNWIND_shapes-gcc-bfd.so := gcc -fuse-ld=bfd $(LAZY_AND_BARE)
+# On arm64, glibc's tables for its lazy resolver leave out what the PLT has pushed.
+BINDING := $(if $(filter x86_64,$(MACHINE)),lazy,now)
+BARE := -fomit-frame-pointer -Wl,-z,$(BINDING)
+UNWIND_shapes-clang-lld.so := $(TARGET_CLANG) -fuse-ld=lld $(BARE)
+UNWIND_shapes-clang-mold.so := $(TARGET_CLANG) -fuse-ld=mold $(BARE)
+UNWIND_shapes-gcc-bfd.so := gcc -fuse-ld=bfd $(BARE)
 UNWIND_shapes-frame-pointers.so := $(CC) -fno-omit-frame-pointer -Wl,-z,now
 
 $(addprefix $(DATA)/unwind-,$(SHAPES)): $(DATA)/unwind-%: $(UNWIND_FIXTURES)/shapes.c
