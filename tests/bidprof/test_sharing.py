@@ -142,6 +142,16 @@ def test_what_waits_at_the_end_is_sent_by_the_next_run(server):
     assert server.stacks() == ["a"]
 
 
+def test_the_recorder_waits_for_what_is_left_to_be_sent(server):
+    finish("a")
+    server.start()
+    # It stops at the missing object, before it asks anything of the kernel.
+    options = ["-a", "--bpf=absent.o", "--rotate=1", "--push", server.url]
+    errors = bidprof("record", "-o", "day", *options, status=1).stderr
+    assert server.stacks() == ["a"] and "1 recording pushed" in errors and "absent.o" in errors
+    assert "pushed" not in bidprof("record", "-o", "never-made", *options, status=1).stderr
+
+
 @pytest.mark.parametrize("answer", [(429, {}, b""), (502, {}, b""), (504, {}, b""), HANG_UP])
 def test_the_same_request_is_tried_again(server, answer):
     finish("a")

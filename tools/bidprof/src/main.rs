@@ -38,7 +38,10 @@ use cli::{Cli, Command};
 fn run(command: Command) -> Result<ExitCode> {
     let mut page = Vec::new();
     match command {
-        Command::Record(options) => return record::run(&options),
+        Command::Record(options) => {
+            let _follower = push::Follower::start(&options)?;
+            return record::run(&options);
+        }
         Command::Id(options) => return id::run(&options),
         Command::Report(options) => report::run(&options)?,
         Command::Pack(options) => pack::run(&options)?,

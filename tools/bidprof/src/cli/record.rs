@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use clap::{ArgGroup, Args, ValueHint, value_parser};
 
+use crate::endpoint::Endpoint;
+
 #[derive(Args)]
 #[command(group = ArgGroup::new("target").required(true).multiple(true))]
 pub struct Record {
@@ -74,6 +76,10 @@ pub struct Record {
     /// Remove the oldest files, to keep the folder within SIZE, such as 500M
     #[arg(long, value_name = "SIZE", value_parser = size, requires = "rotate")]
     pub max_size: Option<u64>,
+
+    /// Send each finished file to this OTLP/HTTP server, as `bidprof push` does
+    #[arg(long, value_name = "URL", value_hint = ValueHint::Url, requires = "rotate")]
+    pub push: Option<Endpoint>,
 
     /// Keep a label in the recording, such as service=web
     #[arg(long, value_name = "KEY=VALUE", value_parser = label)]
@@ -176,6 +182,8 @@ mod tests {
             "-p 0",
             "-p 4294967295",
             "-a -F 0",
+            "-a --push http://a",
+            "-a --rotate 1 --push a:4318",
             "-a -d 0",
             "-a -d nan",
             "-a -d 1e99",

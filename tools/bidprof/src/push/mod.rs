@@ -2,6 +2,7 @@
 
 //! `bidprof push`: sends the finished recordings of a folder to an OTLP server.
 
+mod follower;
 mod http;
 mod ledger;
 
@@ -21,6 +22,7 @@ use crate::profile::{Filter, Keep, Merger};
 use crate::report::inputs;
 use crate::symbolize::Locator;
 use crate::text::{self, say};
+pub use follower::Follower;
 use http::{Answer, Body, Client};
 use ledger::Ledger;
 
@@ -39,6 +41,23 @@ fn backoff(failures: u32) -> Duration {
     let chance = RandomState::new().hash_one(failures) as f64 / u64::MAX as f64;
     let delay = FIRST_DELAY.saturating_mul(2u32.saturating_pow(failures));
     delay.min(LONGEST_DELAY).mul_f64(0.5 + chance)
+}
+
+/// Returns whether standard input was closed within `length`.
+fn wait_for_close(length: Duration) -> bool {
+    let (stdin, end) = (io::stdin(), Instant::now() + length);
+    loop {
+        let left = Timespec::try_from(end.saturating_duration_since(Instant::now()));
+        match poll(
+            &mut [PollFd::new(&stdin, PollFlags::IN)],
+            left.ok().as_ref(),
+        ) {
+            Ok(0) => return false,
+            Ok(_) if rustix::io::read(&stdin, &mut [0; 256]).unwrap_or(0) == 0 => return true,
+            _ if Instant::now() >= end => return false,
+            _ => {}
+        }
+    }
 }
 
 /// `None` if it has no samples.
@@ -73,22 +92,10 @@ impl Sender<'_> {
 
     /// Ends early if standard input is closed while that is watched.
     fn pause(&mut self, length: Duration) {
-        let (stdin, end) = (io::stdin(), Instant::now() + length);
         if !self.options.follow {
-            return std::thread::sleep(length);
-        }
-        while self.closed.is_none() {
-            let left = Timespec::try_from(end.saturating_duration_since(Instant::now()));
-            match poll(
-                &mut [PollFd::new(&stdin, PollFlags::IN)],
-                left.ok().as_ref(),
-            ) {
-                Ok(0) => return,
-                Ok(_) if rustix::io::read(&stdin, &mut [0; 256]).unwrap_or(0) == 0 => {
-                    self.closed = Some(Instant::now())
-                }
-                _ => {}
-            }
+            std::thread::sleep(length);
+        } else if self.closed.is_none() && wait_for_close(length) {
+            self.closed = Some(Instant::now());
         }
     }
 
@@ -174,6 +181,13 @@ impl Sender<'_> {
 
 pub fn run(options: &cli::Push) -> Result<ExitCode> {
     let folder = text::path(&options.folder);
+
+    // A recorder makes the folder only once it knows that it can record.
+    while options.follow && !options.folder.is_dir() {
+        if wait_for_close(LOOK_EVERY) && !options.folder.is_dir() {
+            return Ok(ExitCode::FAILURE);
+        }
+    }
     ensure!(
         options.folder.is_dir(),
         "{folder} is not a folder of recordings"
