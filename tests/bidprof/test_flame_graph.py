@@ -132,6 +132,14 @@ def test_boxes_too_narrow_to_draw_are_found_and_appear_on_zoom(browser):
     assert browser.get_log("browser") == []
 
 
+def test_unnamed_code_shows_its_binary_and_keeps_its_id(browser):
+    recording = TimedRecording()
+    recording.sample([recording.frame(recording.binary("ab" * 20, path="/lib/a<b.so"), 16)])
+    graph = Graph(browser, recording)
+    graph.click(graph.box("a<b.so+0x10"))
+    assert graph.texts("#details") == [f"a<b.so+0x10 (1 sample, 100.00%) {'ab' * 20}+0x10"]
+
+
 def test_waits_are_drawn_by_their_length(browser):
     recording = TimedRecording(WAITS).sample(["long"], wait=3).sample(["short"], 100, wait=0.01)
     graph = Graph(browser, recording)

@@ -9,6 +9,8 @@ use std::cmp::Reverse;
 use std::fmt::Write as _;
 use std::io::{self, Write};
 
+use foldhash::HashMap;
+
 use super::paths::{Paths, Role, Weights};
 use super::summary::Summary;
 use crate::profile::table::Table;
@@ -115,6 +117,23 @@ struct Painter<'a> {
     totals: Weights,
     /// The change in share that gets the strongest colour.
     greatest_change: f64,
+    /// A build ID would fill its box, so code with no name shows its binary's name instead.
+    short_names: HashMap<&'a str, String>,
+}
+
+fn short_names(profile: &Profile) -> HashMap<&str, String> {
+    let unnamed = profile.locations.iter().filter(|it| it.gap.is_some());
+    let shorten = |function: u32| {
+        let name = &profile.functions[function].name;
+        let (_, offset) = name.rsplit_once('+')?;
+        Some((
+            &name[..],
+            format!("{}+{offset}", profile.binary_of(function)),
+        ))
+    };
+    unnamed
+        .filter_map(|it| shorten(it.lines[0].function))
+        .collect()
 }
 
 impl Painter<'_> {
@@ -134,6 +153,21 @@ impl Painter<'_> {
             "hsl({hue},{saturation}%,{:.0}%)",
             91.0 - 28.0 * strength.abs().sqrt()
         )
+    }
+
+    fn label(&self, name: &str) -> String {
+        escape(
+            self.short_names.get(name).map_or(name, String::as_str),
+            LONGEST_NAME,
+        )
+    }
+
+    /// What a tooltip has after the label.
+    fn details(&self, name: &str, weights: Weights) -> String {
+        match self.short_names.get(name).filter(|&short| short != name) {
+            Some(_) => format!("{} {}", self.figures(weights), escape(name, LONGEST_NAME)),
+            None => self.figures(weights),
+        }
     }
 
     fn figures(&self, weights: Weights) -> String {
@@ -166,9 +200,9 @@ impl Painter<'_> {
             ROW - 1,
             block.start,
             block.weights.main,
-            self.figures(block.weights),
+            self.details(name, block.weights),
             self.fill(name, role, block.weights),
-            name = escape(name, LONGEST_NAME),
+            name = self.label(name),
         ) + "\n"
     }
 }
@@ -203,6 +237,7 @@ pub fn write(profile: &Profile, summary: &Summary, out: &mut impl Write) -> io::
         profile,
         totals,
         greatest_change: 0.0,
+        short_names: short_names(profile),
     };
     let changes = blocks.iter().map(|it| painter.change(it.weights).abs());
     painter.greatest_change = changes.fold(1.0, f64::max);
@@ -231,7 +266,7 @@ pub fn write(profile: &Profile, summary: &Summary, out: &mut impl Write) -> io::
         let known = numbers.len();
         let number = numbers.add(block.name);
         if numbers.len() > known {
-            names += &(escape(name, LONGEST_NAME) + "\n");
+            names += &(painter.label(name) + "\n");
         }
         let Block {
             depth,
@@ -239,7 +274,10 @@ pub fn write(profile: &Profile, summary: &Summary, out: &mut impl Write) -> io::
             weights,
             ..
         } = *block;
-        let (fill, figures) = (painter.fill(name, *role, weights), painter.figures(weights));
+        let (fill, figures) = (
+            painter.fill(name, *role, weights),
+            painter.details(name, weights),
+        );
         let _ = writeln!(
             listed,
             "{number}|{}|{start}|{}|{fill}|{figures}",

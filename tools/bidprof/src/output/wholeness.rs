@@ -61,6 +61,10 @@ fn is_libc(object: &Object) -> bool {
         .any(|it| name.starts_with(it))
 }
 
+fn is_loader(object: &Object) -> bool {
+    text::file_name(&object.path).starts_with(b"ld-linux")
+}
+
 /// Whether user frames, innermost first, seem to reach the start of their thread.
 fn looks_whole(profile: &Profile, frames: &[u32], is_root: &[bool]) -> bool {
     let in_libc = |&frame: &u32| is_libc(profile.object_of(frame));
@@ -120,8 +124,10 @@ impl Wholeness {
                 &mut self.cut_short[Cause::NoFramePointer as usize][object]
             }
             StackEnd::TablesUnread => &mut self.cut_short[Cause::TablesUnread as usize][object],
-            // Go has no unwinding tables to mark its outermost frame.
-            StackEnd::Stopped if !is_root[outermost as usize] => {
+            // Go and the dynamic loader have no unwinding tables to mark their outermost frame.
+            StackEnd::Stopped
+                if !is_root[outermost as usize] && !is_loader(&profile.objects[object]) =>
+            {
                 &mut self.cut_short[Cause::NoRule as usize][object]
             }
             _ => &mut self.whole,
