@@ -36,8 +36,6 @@ test-bidprof-install: ## Install the profiler with cargo and from its package, a
 bench-bidprof: ## Measure the profiler beside perf, and on millions of samples
 	@$(TOOL) python3 tests/bidprof/bench/versus_dwarf.py
 	@$(TOOL) python3 tests/bidprof/bench/versus_perf.py
-	@$(TOOL) python3 tests/bidprof/bench/always_on.py
-	@$(TOOL) python3 tests/bidprof/bench/rings.py
 	@$(TOOL) python3 tests/bidprof/scale.py
 
 # With the host's cargo, since Debian 13 has no cargo-fuzz. The reader has no

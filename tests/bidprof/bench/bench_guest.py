@@ -57,7 +57,7 @@ def results_of(command: str, prepare: Callable[[settings.Settings, Path], None])
         share = Path(directory)
         root = share / "root"
         (root / "usr/bin").mkdir(parents=True)
-        install_tools(root, "bash", "cat", "cp", "rm", "mkdir", "sleep")
+        install_tools(root, "bash", "cp", "rm", "mkdir", "sleep")
         install(bidprof.program(chosen), root)
         compile_into(root, HERE / "timed.c")
         compile_into(root, HERE.parent / "programs/spin.c", "-fno-omit-frame-pointer")

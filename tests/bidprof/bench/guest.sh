@@ -93,33 +93,6 @@ versus_dwarf() {
 	done
 }
 
-# always_on SECONDS
-always_on() {
-	local work=(bash -c "${workloads[python]}; ${workloads[xz]}; ${workloads[short_lived]}") second
-	local busy=(bash -c "${workloads[python]}; ${workloads[xz]}")
-	empty_stores
-	timed /results/mixed.bare "${work[@]}"
-	timed /results/busy.bare "${busy[@]}"
-	bidprof record -q -a -F 99 --rotate 5 --max-size 1M --max-store 16M -o /tmp/always &
-	"${work[@]}"
-	settle
-	timed /results/mixed.recorded "${work[@]}"
-	timed /results/busy.recorded "${busy[@]}"
-	# Each second, a binary that has never been seen.
-	for ((second = 1; second <= 10 * $1; second++)); do
-		cp /usr/bin/spin new
-		echo $second >>new
-		./new 10
-		rm new
-		sleep 1
-		((second % $1)) || cat /proc/$!/status >"/results/status.$second"
-	done
-	kill $!
-	wait $!
-}
-
-rings() { ring_costs /ring_costs.o >/results/rings; }
-
 cd /tmp
 # The first BPF program after boot makes the kernel parse its BTF.
 bidprof record -q -o warm -- spin 1 rounds

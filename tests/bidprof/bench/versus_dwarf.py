@@ -28,15 +28,10 @@ ENTRY_BYTES = 96
 Stack = list[tuple[str, int]]
 
 
-def install_workloads(root: Path) -> None:
-    bench_guest.install_tools(root, "xz", "ls")
+def prepare(_: settings.Settings, root: Path) -> None:
+    bench_guest.install_tools(root, "perf", "xz", "ls")
     bench_guest.install_python(root)
     (root / "sample").write_bytes((root / "usr/bin/bash").read_bytes()[:250_000])
-
-
-def prepare(_: settings.Settings, root: Path) -> None:
-    install_workloads(root)
-    bench_guest.install_tools(root, "perf")
 
 
 @functools.cache
@@ -64,7 +59,6 @@ def perf_stacks(data: Path, root: Path) -> list[Stack]:
 
 def bidprof_stacks(data: Path) -> list[Stack]:
     frames = (sample.frames for sample in Read(data).samples)
-    # The guest works in a chroot, and the kernel gives paths within it.
     return [[(it.path, it.offset) for it in each if it.path.startswith("/")] for each in frames]
 
 
