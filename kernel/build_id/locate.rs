@@ -235,7 +235,7 @@ struct Vmas<'a> {
 
 impl Vmas<'_> {
     #[inline(always)]
-    #[cfg_attr(not(CONFIG_PER_VMA_LOCK), allow(unused_variables))]
+    #[cfg_attr(not(CONFIG_PER_VMA_LOCK), allow(unused_variables, unused_labels))]
     fn with<T>(
         &mut self,
         address: u64,

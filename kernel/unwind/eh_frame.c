@@ -117,7 +117,7 @@ bool unwind_eh_frame_faultable(struct unwind_stacktrace *trace, unsigned int roo
 		if (end == UNWIND_EH_FRAME_NOT_RESIDENT && nr > waited_at &&
 		    unwind_eh_frame_await_tables())
 			waited_at = nr;
-		else if (unreadable && nr > faulted_at &&
+		else if (unreadable && nr > faulted_at && !(current->flags & PF_EXITING) &&
 			 !fault_in_readable(u64_to_user_ptr(unreadable), sizeof(u64)))
 			faulted_at = nr;
 		else

@@ -2,6 +2,7 @@
 #ifndef __ASM_UNWIND_EH_FRAME_H
 #define __ASM_UNWIND_EH_FRAME_H
 
+#include <linux/uaccess.h>
 #include <linux/unwind_eh_frame.h>
 #include <linux/uprobes.h>
 #include <asm/pointer_auth.h>
@@ -16,27 +17,32 @@ static inline bool arch_unwind_eh_frame_supports(struct pt_regs *regs)
 	return !compat_user_mode(regs);
 }
 
-/* A pseudo-NMI between switch_mm() and switch_to() would read the next task's stack. */
+/* A probe or an NMI between switch_mm() and switch_to() would read the next task's stack. */
 static inline bool own_page_tables_are_loaded(void)
 {
 	u64 table = read_sysreg(ttbr0_el1) & ~(GENMASK_ULL(63, 48) | BIT(0));
 
 	/* With software PAN, each user access loads current's own. */
-	return !in_nmi() || system_uses_ttbr0_pan() ||
+	return system_uses_ttbr0_pan() ||
 	       table == phys_to_ttbr(virt_to_phys(current->mm->pgd));
 }
 
 /* Is a uprobe's handler running for one of the instructions that functions start with? */
-static inline bool uprobe_at_function_entry(void)
+static inline bool uprobe_at_function_entry(struct pt_regs *regs)
 {
 #ifdef CONFIG_UPROBES
 	struct arch_uprobe *hit = current->utask ? current->utask->auprobe : NULL;
 	u32 insn = hit ? le32_to_cpu(hit->insn) : 0;
+	u64 saved_lr;
+
+	/* sub sp, sp, #N also follows the setting up of a frame record, which then has x30. */
+	if ((insn & 0xffc003ff) == 0xd10003ff)
+		return copy_from_user_nofault(&saved_lr, u64_to_user_ptr(regs->regs[29] + 8), 8) ||
+		       saved_lr != regs->regs[30];
 
 	return insn == 0xd503245f ||			/* bti c */
 	       (insn & ~0x40) == 0xd503233f ||		/* paciasp, pacibsp */
-	       (insn & 0xffe07fff) == 0xa9a07bfd ||	/* stp x29, x30, [sp, #-N]! */
-	       (insn & 0xffc003ff) == 0xd10003ff;	/* sub sp, sp, #N */
+	       (insn & 0xffe07fff) == 0xa9a07bfd;	/* stp x29, x30, [sp, #-N]! */
 #else
 	return false;
 #endif
@@ -48,7 +54,7 @@ static inline void arch_unwind_eh_frame_start(struct unwind_eh_frame_start *star
 	memcpy(start->regs, regs->regs, sizeof(regs->regs));
 	start->regs[31] = regs->sp;
 	start->pc = regs->pc;
-	start->at_function_entry = uprobe_at_function_entry();
+	start->at_function_entry = uprobe_at_function_entry(regs);
 	start->saved = own_page_tables_are_loaded();
 	start->address_mask = ~ptrauth_user_pac_mask();
 	start->signal_trampoline = (u64)VDSO_SYMBOL(current->mm->context.vdso, sigtramp);

@@ -93,6 +93,8 @@ static void hop_to_leaf(void)
 
 static void enter_jit(void)
 {
+	/* On arm64, a page that has not been touched since fork() takes a fault to read. */
+	calls += *(char *)jit;
 	jit(hop_to_leaf);
 	calls++;
 }
@@ -100,8 +102,6 @@ static void enter_jit(void)
 static void jit_code(const void *unused)
 {
 	jit = jit_hop();
-	/* The unwinder cannot read code whose page has not been touched. */
-	enter_jit();
 	expect_steps(hop, enter_jit, 80);
 }
 
