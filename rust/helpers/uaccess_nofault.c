@@ -24,7 +24,15 @@ __rust_helper void rust_helper_pagefault_enable(void)
 
 __rust_helper bool rust_helper_get_user_u64(u64 *to, const u64 __user *from)
 {
-	if (!__access_ok(from, sizeof(*from)))
+	u64 value;
+
+	if (!user_read_access_begin(from, sizeof(*from)))
 		return false;
-	return !__get_user(*to, from);
+	unsafe_get_user(value, from, fault);
+	user_read_access_end();
+	*to = value;
+	return true;
+fault:
+	user_read_access_end();
+	return false;
 }
