@@ -2,6 +2,7 @@
 """What takes minutes, node or a kernel's build tree. See scenarios/slow.sh."""
 
 import os
+import re
 import shutil
 
 import guests
@@ -58,7 +59,8 @@ def test_a_stranger_that_reuses_process_ids_is_never_recorded(storm):
     assert {it.comm for it in storm.read("storm").samples} == {"odd"}
 
 
-@pytest.mark.xfail(reason="on overloaded CPUs some hits are missing, and not counted as lost")
-def test_every_process_of_a_storm_is_recorded(storm):
-    forks = int(storm.log("storm").split(" forks")[0].split()[-1])
-    assert len(storm.read("storm").samples) == forks
+def test_every_hit_of_a_storm_is_recorded_or_counted_as_skipped(storm):
+    log = storm.log("storm")
+    forks = int(log.split(" forks")[0].split()[-1])
+    skipped = sum(map(int, re.findall(r"the kernel skipped (\d+) hits", log)))
+    assert 0 < forks - skipped <= len(storm.read("storm").samples) <= forks

@@ -4,7 +4,7 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::{AsRawFd, IntoRawFd};
+use std::os::fd::{AsFd, AsRawFd, IntoRawFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
@@ -211,6 +211,26 @@ impl Recorder {
     pub fn counters(&self) -> types::counters {
         // SAFETY: The pointer comes from a reference. The read is volatile as BPF writes there.
         unsafe { std::ptr::read_volatile(&self.globals().counters) }
+    }
+
+    /// How often the kernel left out a probe's program, for any process, as another was running.
+    pub fn skipped_runs(&self) -> u64 {
+        let programs = &self.skeleton.progs;
+        let probes = [
+            &programs.on_probe,
+            &programs.on_tracepoint,
+            &programs.on_switch,
+        ];
+        let loaded = probes.into_iter().filter(|program| program.autoload());
+        loaded
+            .map(|program| {
+                let mut info = libbpf_sys::bpf_prog_info::default();
+                let (fd, mut size) = (program.as_fd().as_raw_fd(), size_of_val(&info) as u32);
+                // SAFETY: `info` has `size` bytes, and holds no pointer for the kernel to follow.
+                unsafe { libbpf_sys::bpf_prog_get_info_by_fd(fd, &mut info, &mut size) };
+                info.recursion_misses
+            })
+            .sum()
     }
 
     pub fn attach_waits(&self) -> Result<Attached> {

@@ -254,6 +254,11 @@ impl Session {
                 "too many processes at once, {unfollowed} may not have been followed; use -a"
             ));
         }
+        if let skipped @ 1.. = self.recorder.skipped_runs() {
+            warnings.add(format!(
+                "the kernel skipped {skipped} hits on a busy CPU; some may be of recorded processes"
+            ));
+        }
         self.collector.series.end_file(end, losses);
         self.losses_before = losses;
     }
