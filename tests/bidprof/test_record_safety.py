@@ -43,7 +43,11 @@ def test_huge_files_cost_only_a_warning(guest):
 
 def test_more_libraries_than_descriptors(guest):
     assert "warning" not in guest.log("few_descriptors")
-    assert len(list(guest.out.glob("store/.build-id/5e/*.*"))) == LIBRARIES
+    frames = (frame for it in guest.read("few_descriptors").samples for frame in it.frames)
+    sampled = {frame.path for frame in frames if "/many/" in frame.path}
+    # Each runs for three periods of the timer, and now and then one gets no sample.
+    assert len(sampled) > 0.9 * LIBRARIES
+    assert len(list(guest.out.glob("store/.build-id/5e/*.*"))) >= len(sampled)
 
 
 def test_a_file_that_was_unmapped_keeps_no_mount_busy(guest):
