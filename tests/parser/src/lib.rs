@@ -2,6 +2,8 @@
 
 //! The kernel's own parser and table of ranges, compiled for the host.
 
+// The step from arm64's vDSO needs a kernel, and is tested in one.
+#[allow(dead_code)]
 #[forbid(unsafe_code)]
 #[path = "../../../kernel/build_id/unwind/dwarf/mod.rs"]
 mod dwarf;
