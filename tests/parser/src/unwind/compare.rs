@@ -240,6 +240,17 @@ impl<'a> Comparison<'a> {
         let in_caller = |number| oracle.in_caller::<A>(number, cfa?);
         let (pc, sp) = (function.return_column, Register(A::SP.into()));
         let target = in_caller(pc).zip(in_caller(sp));
+        // Where the frame is gone but its row still names slots, the link register is restored.
+        let is_below_sp = matches!(oracle.row.register(pc), RegisterRule::Offset(..0));
+        let is_frame_gone = A::HAS_LINK_REGISTER && cfa == Some(SP) && is_below_sp;
+        if is_frame_gone && matches!(rule, Rule::Compact(_)) {
+            self.tally.count("addresses after the frame was popped");
+            let expected = (Ok(Step::Caller), register::<A>(A::RETURN_COLUMN), SP);
+            return match (outcome, registers.pc(), registers.sp()) == expected {
+                true => Ok(()),
+                false => Err(format!("{outcome:?} by {rule:?}, not to the link register")),
+            };
+        }
         match (outcome, target) {
             (Ok(Step::Outermost), _) if may_be_undefined(pc) => return Ok(()),
             (Ok(Step::Outermost), Some((0, _))) => return Ok(()),
