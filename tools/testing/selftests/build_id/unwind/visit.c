@@ -89,7 +89,7 @@ static bool interrupts(void)
 [[gnu::noinline]] void capture(void)
 {
 	/* Not through a PLT, whose first use would add frames. */
-	typeof(&syscall) call = dlsym(RTLD_NEXT, "syscall");
+	typeof(syscall) *call = dlsym(RTLD_NEXT, "syscall");
 	const bool spins = interrupts();
 
 	capture_caller = (uintptr_t)__builtin_return_address(0);
