@@ -513,6 +513,7 @@ static void interrupted_lookup(const void *argument)
 	shared->tid = 0;
 	if (sender)
 		stop_child(sender);
+	ksft_print_msg("%u interruptions had no stack\n", shared->unwalked);
 	expect_growth("raw_*", 0);
 	CHECK_EQUAL(shared->wrong[IN_TASK], 0);
 	CHECK_EQUAL(shared->wrong[IN_INTERRUPT], 0);

@@ -193,6 +193,8 @@ static void perf_callchain(const void *deferred)
 
 	if (deferred && !file_has_text("/proc/kallsyms", " unwind_deferred_request\n"))
 		skip("this architecture defers no callchains");
+	if (!deferred && !knobs_on && is_preempt_rt())
+		skip("PREEMPT_RT cannot try mmap_lock in an interrupt");
 	attr.sample_type = PERF_SAMPLE_CALLCHAIN;
 	attr.disabled = 1;
 	attr.exclude_callchain_kernel = 1;

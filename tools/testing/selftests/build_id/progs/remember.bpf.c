@@ -19,7 +19,7 @@ struct bpf_stack_build_id exec_frames[EXECS_MAX];
 
 __u64 chain_head;
 struct bpf_stack_build_id expected[NR_HALVES][HALF_FRAMES], got[NR_HALVES][HALF_FRAMES];
-__u32 in_lookup, interruptions;
+__u32 in_lookup, interruptions, unwalked;
 __u32 wrong[NR_HALVES];
 
 static __always_inline bool is_watched(void)
@@ -45,9 +45,10 @@ int on_exec(void *ctx)
 }
 
 /* Frame 0 is in chain_call(). */
-static __always_inline void look_up(void *ctx, enum half half)
+static __always_inline bool look_up(void *ctx, enum half half)
 {
-	bpf_get_stack(ctx, got[half], sizeof(got[half]), RESOLVED | (1 + half * HALF_FRAMES));
+	return bpf_get_stack(ctx, got[half], sizeof(got[half]),
+			     RESOLVED | (1 + half * HALF_FRAMES)) > 0;
 }
 
 static __always_inline void judge(enum half half)
@@ -82,7 +83,11 @@ int on_syscall(void *ctx)
 static __always_inline int interrupt(void *ctx)
 {
 	if (in_lookup && is_watched()) {
-		look_up(ctx, IN_INTERRUPT);
+		/* An NMI in a context switch cannot walk the stack, and looks nothing up. */
+		if (!look_up(ctx, IN_INTERRUPT)) {
+			unwalked++;
+			return 0;
+		}
 		judge(IN_INTERRUPT);
 		interruptions++;
 	}
