@@ -18,7 +18,7 @@ from naming import (
     place,
     record_places,
 )
-from support import PROGRAMS, bidprof, build_id, file_offset, output, split_debug
+from support import PROGRAMS, bidprof, build_id, file_offset, folded, output, split_debug
 
 
 @pytest.mark.parametrize("flags", [[], ["-g"]])
@@ -191,6 +191,15 @@ def test_a_label_does_not_name_the_stripped_function_after_it():
     places = offsets(binary, "local_one")
     output("objcopy", "-S", "--keep-symbol=frame_dummy", "--keep-symbol=marker", binary)
     assert names_in(binary, places)[0] == [None]
+
+
+@pytest.mark.parametrize("flags", [[], ["-Wl,--no-eh-frame-hdr"]])
+def test_a_stripped_function_is_known_by_its_start(flags):
+    binary = build("prog", *flags)
+    code = function_range(binary, "outer")
+    output("strip", binary)
+    stacks, _ = folded(record_places(binary, [code.start, code.stop - 1]), "-s.")
+    assert [stack.rpartition("+")[2] for stack in stacks] == [hex(code.start)] * 2
 
 
 def test_only_a_stripped_file_is_called_stripped():

@@ -30,11 +30,11 @@ pub struct Layout {
 
 impl Layout {
     /// A probe's program may be preempted or interrupted in a ring, so with no `frequency` each
-    /// CPU gets spares.
+    /// CPU gets spares. Otherwise there is one, for a CPU that comes online.
     pub fn new(cpus: u32, frequency: Option<u32>) -> Self {
         let (per_cpu, count) = match frequency {
             None => (1 + SPARE_RINGS, cpus * (1 + SPARE_RINGS)),
-            Some(_) => (1, cpus + SPARE_RINGS),
+            Some(_) => (1, cpus + 1),
         };
         let need = frequency.map_or(u32::MAX, |hertz| hertz.saturating_mul(BYTES_PER_HERTZ));
         let share = (MEMORY_GOAL / count)
@@ -175,11 +175,11 @@ mod tests {
             let layout = Layout::new(cpus, frequency);
             (layout.count, layout.bytes >> 10)
         };
-        assert_eq!(sizes(2, Some(999)), (5, 2048));
+        assert_eq!(sizes(2, Some(999)), (3, 2048));
         assert_eq!(sizes(2, None), (8, 2048));
-        assert_eq!(sizes(2, Some(99)), (5, 256));
-        assert_eq!(sizes(64, Some(999)), (67, 512));
-        assert_eq!(sizes(256, Some(999)), (259, 128));
+        assert_eq!(sizes(2, Some(99)), (3, 256));
+        assert_eq!(sizes(64, Some(999)), (65, 512));
+        assert_eq!(sizes(256, Some(999)), (257, 128));
         assert_eq!(sizes(256, None), (1024, 128));
     }
 }

@@ -300,9 +300,10 @@ impl Binaries {
 
     /// Sets the workers going, and lets go of files that were not sampled.
     pub fn work(&self, now: Time) {
-        let due = self.shared.open_files.take_due(now);
-        if !due.is_empty() {
-            self.searchers.add(move || drop(due));
+        if self.shared.open_files.has_due(now) {
+            // After the searches, which may want a file that its last process has let go of.
+            let shared = self.shared.clone();
+            self.searchers.add(move || shared.open_files.close_due(now));
         }
         self.searchers.kick();
         self.shared.keepers.iter().for_each(Pool::kick);

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail};
 use bidprof_format::{BuildId, Segment};
 use object::elf::{self, FileHeader32, FileHeader64};
 use object::read::elf::{FileHeader, NoteIterator, ProgramHeader, SectionHeader};
-use object::{Endian, Endianness, FileKind, ReadCache, ReadRef};
+use object::{Endian, Endianness, FileKind, ReadCache, ReadRef, StringTable};
 
 pub use crate::files::open_regular as open;
 
@@ -150,6 +150,11 @@ impl Elf {
         let Ok(sections) = header.sections(endian, data) else {
             return Ok(facts);
         };
+        // At once, or each name would cost a read of a page.
+        let names = header.section_strings_index(endian, data);
+        let names = names.and_then(|index| sections.section(index)?.data(endian, data));
+        let names = names.unwrap_or_default();
+        let names = StringTable::new(names, 0, names.len() as u64);
         for section in sections.iter() {
             let (start, size): (u64, u64) = (
                 section.sh_addr(endian).into(),
@@ -168,7 +173,7 @@ impl Elf {
             if facts.id.is_none() && size <= MAX_NOTES {
                 facts.id = find_id(endian, section.notes(endian, data).ok().flatten());
             }
-            let detail = match sections.section_name(endian, section) {
+            let detail = match section.name(endian, names) {
                 Ok(b".gnu_debuglink") => {
                     let content = section.data(endian, data).ok();
                     facts.debug_link = content.and_then(|it| DebugLink::parse(endian, it));

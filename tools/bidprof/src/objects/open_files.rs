@@ -83,12 +83,17 @@ impl OpenFiles {
         held.remove(index).map(|it| it.file)
     }
 
-    /// Those whose time is up, for a worker to close.
-    pub fn take_due(&self, now: Time) -> Vec<File> {
+    pub fn has_due(&self, now: Time) -> bool {
+        lock(&self.held).iter().any(|it| it.is_due(now))
+    }
+
+    /// Closes those whose time is up.
+    pub fn close_due(&self, now: Time) {
         let (mut held, mut due) = (lock(&self.held), Vec::new());
         while let Some(index) = held.iter().position(|it| it.is_due(now)) {
             due.extend(held.remove(index).map(|it| it.file));
         }
-        due
+        drop(held);
+        drop(due);
     }
 }

@@ -53,18 +53,20 @@ impl<'a> Family<'a> {
         for found in locator.find(object) {
             match found {
                 Ok(it) if it.elf.is_debug_file => debug_files.push(it),
-                Ok(binary) => family.add(binary),
+                Ok(binary) => family.add(binary, locator),
                 Err(error) => family.problems.push(format!("{error:#}")),
             }
         }
         family.follow_link(locator);
-        debug_files.into_iter().for_each(|it| family.add(it));
+        debug_files
+            .into_iter()
+            .for_each(|it| family.add(it, locator));
 
         if !family.has_dwarf() {
             locator
                 .download(object, Artifact::DebugFile)
                 .into_iter()
-                .for_each(|it| family.add(it));
+                .for_each(|it| family.add(it, locator));
         }
         let has_code = family
             .relatives
@@ -74,7 +76,7 @@ impl<'a> Family<'a> {
             locator
                 .download(object, Artifact::Executable)
                 .into_iter()
-                .for_each(|it| family.add(it));
+                .for_each(|it| family.add(it, locator));
         }
         family.relatives.sort_by_key(|it| it.kinship);
         family
@@ -98,7 +100,7 @@ impl<'a> Family<'a> {
     }
 
     /// Hashing is slow, so it is left out where a look at the headers is enough.
-    fn judge(&self, candidate: &Candidate) -> (Kinship, Option<Fingerprint>) {
+    fn judge(&self, candidate: &Candidate, locator: &Locator) -> (Kinship, Option<Fingerprint>) {
         let (elf, known) = (
             &candidate.elf,
             self.binary(Kinship::SameCode).map(|it| &it.candidate.elf),
@@ -109,10 +111,12 @@ impl<'a> Family<'a> {
         if known.is_some_and(|known| !kinship::same_sections(known, elf)) {
             return (Kinship::Stranger, None);
         }
+        let is_file = |mapped: &Fingerprint| {
+            locator.is_stored_as(candidate, mapped)
+                || file_digest(&candidate.file).ok() == Some(mapped.file)
+        };
         let own = match self.object.identity {
-            Identity::Known(mapped) if file_digest(&candidate.file).ok() == Some(mapped.file) => {
-                Some(mapped)
-            }
+            Identity::Known(mapped) if is_file(&mapped) => Some(mapped),
             _ => fingerprint(&candidate.file, elf).ok(),
         };
         (
@@ -121,8 +125,8 @@ impl<'a> Family<'a> {
         )
     }
 
-    fn add(&mut self, candidate: Candidate) {
-        let (kinship, fingerprint) = self.judge(&candidate);
+    fn add(&mut self, candidate: Candidate, locator: &Locator) {
+        let (kinship, fingerprint) = self.judge(&candidate, locator);
         let is_known = |it: &Relative| {
             it.candidate.inode() == candidate.inode()
                 || fingerprint.is_some() && it.fingerprint == fingerprint
@@ -172,8 +176,15 @@ impl<'a> Family<'a> {
         let mut problems = Vec::new();
         for path in locator.linked_paths(self.object, name) {
             let (shown, has_name) = (text::path(&path), path.file_name() == name.file_name());
-            let checked =
-                Candidate::open(path).and_then(|it| Ok((kinship::crc(&it.file)? == crc, it)));
+            let opened = Candidate::open(path);
+            // The store has the binary under the same ID, and no file holds its own CRC.
+            if opened
+                .as_ref()
+                .is_ok_and(|it| it.inode() == binary.candidate.inode())
+            {
+                continue;
+            }
+            let checked = opened.and_then(|it| Ok((kinship::crc(&it.file)? == crc, it)));
             match checked {
                 Ok((true, candidate)) => {
                     return self.relatives.push(Relative {

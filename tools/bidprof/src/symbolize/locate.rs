@@ -12,7 +12,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use bidprof_format::{BuildId, Identity, Object, ObjectKind};
+use bidprof_format::{BuildId, Fingerprint, Identity, Object, ObjectKind};
 use foldhash::HashSet;
 use rustix::fs::{MemfdFlags, memfd_create};
 
@@ -121,6 +121,17 @@ impl Locator {
             .iter()
             .flat_map(|root| in_tree(root, id))
             .collect()
+    }
+
+    /// Whether the recorder filed `candidate` under this fingerprint, having hashed that very copy.
+    /// A name in any other tree proves nothing.
+    pub fn is_stored_as(&self, candidate: &Candidate, it: &Fingerprint) -> bool {
+        let (Some(root), Some(id)) = (&self.store, &candidate.elf.id) else {
+            return false;
+        };
+        let metadata = candidate.file.metadata();
+        candidate.path == tree_path(root, id).with_extension(it.file.to_string())
+            && metadata.is_ok_and(|metadata| metadata.len() == it.size)
     }
 
     fn in_other_trees(&self, id: &BuildId) -> Vec<PathBuf> {

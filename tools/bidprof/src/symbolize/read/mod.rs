@@ -18,7 +18,7 @@ use super::findings::{Finding, Findings, Symbol};
 use super::locate::{Candidate, Locator};
 use super::sandbox::{self, Sandbox, contain};
 use dwarf::{Companions, Dwarf};
-use eh_frame::FunctionBounds;
+use eh_frame::function_bounds;
 use go::GoTable;
 use image::{Bytes, Image};
 use plt::Plt;
@@ -34,14 +34,15 @@ impl Findings {
     fn add_tables(&mut self, image: &Image, addresses: &[Option<u64>]) -> Vec<Option<Bytes>> {
         let mini = self.attempt("its .gnu_debugdata", || image.mini_debug_info());
         let symbols = SymbolTable::new([image].into_iter().chain(mini.iter().flatten()));
-        let bounds = self.attempt("its .eh_frame", || FunctionBounds::read(image));
-        let bounds = bounds.unwrap_or_default();
+        let bounds = self.attempt("its .eh_frame", || function_bounds(image, addresses));
+        for (finding, bounds) in self.places.iter_mut().zip(bounds.unwrap_or_default()) {
+            finding.unwind_bounds = bounds;
+        }
         let go = self.attempt("its Go line table", || GoTable::read(image));
         let plt = Plt::read(image).unwrap_or_default();
 
         let name = |(address, finding): (&Option<u64>, &mut Finding)| {
             let address = (*address)?;
-            finding.unwind_bounds = bounds.at(address);
             if let Some(target) = plt.target(address) {
                 let name = format!("{}@plt", demangle::symbol(target));
                 finding.aliases.push(demangle::alias(target));
