@@ -24,7 +24,7 @@ test-bidprof: ## Test the profiler: alone, in a browser and in a guest
 	@$(BIDPROF_CARGO) test --release --locked
 	@PACKAGES='browser debug-data' $(TOOL) pytest -q tests/bidprof
 
-test-bidprof-slow: ## Record node, kernel modules and a storm of forks
+test-bidprof-slow: ## Record node, kernel modules and a storm of forks, and push
 	@PACKAGES=node $(TOOL) pytest -q tests/bidprof/slow/test_record_slow.py
 
 test-bidprof-speedscope: ## Open the profiler's timelines in speedscope, which it fetches with npm
@@ -33,16 +33,18 @@ test-bidprof-speedscope: ## Open the profiler's timelines in speedscope, which i
 test-bidprof-install: ## Install the profiler with cargo and from its package, and use both
 	@PACKAGES=bidprof-deb $(TOOL) python3 tests/bidprof/install/check.py
 
-bench-bidprof: ## Measure the profiler beside perf, and on millions of samples
+bench-bidprof: ## Measure the profiler beside perf, always on, and on millions of samples
 	@$(TOOL) python3 tests/bidprof/bench/versus_dwarf.py
 	@$(TOOL) python3 tests/bidprof/bench/versus_perf.py
+	@$(TOOL) python3 tests/bidprof/bench/always_on.py
+	@$(TOOL) python3 tests/bidprof/bench/rings.py
 	@$(TOOL) python3 tests/bidprof/scale.py
 
 # With the host's cargo, since Debian 13 has no cargo-fuzz. The reader has no
 # `unsafe`, so a sanitizer would only slow it down.
 fuzz-bidprof: ## Fuzz the reader of recordings for BIDPROF_FUZZ_SECONDS=300 (needs cargo-fuzz)
 	@cargo fuzz --version >/dev/null 2>&1 || \
-		{ echo 'error: cargo-fuzz is missing: run `cargo install cargo-fuzz`.' >&2; exit 1; }
+		{ echo 'error: cargo-fuzz is missing: run `cargo install --locked cargo-fuzz`.' >&2; exit 1; }
 	@mkdir -p out/fuzz-bidprof/corpus
 	cargo fuzz run --fuzz-dir $(BIDPROF)/fuzz --target-dir out/fuzz-bidprof/target \
 		--sanitizer none --debug-assertions reader out/fuzz-bidprof/corpus -- \

@@ -42,6 +42,13 @@ def install_python(root: Path) -> None:
     (copy / "lib-dynload").mkdir()
 
 
+def install_debian_programs(root: Path) -> None:
+    """What the workloads without frame pointers need."""
+    install_tools(root, "xz", "ls")
+    install_python(root)
+    (root / "sample").write_bytes((root / "usr/bin/bash").read_bytes()[:250_000])
+
+
 def compile_into(root: Path, source: Path, *flags: str) -> None:
     program = root.parent / source.stem
     subprocess.run(["gcc", "-g", source, "-o", program, *flags], check=True)

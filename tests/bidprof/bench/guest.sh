@@ -20,7 +20,7 @@ if [[ ! -d /results ]]; then
 fi
 
 gofmt='GOGC=off GOMAXPROCS=1 demo-gofmt -l /demo'
-python='python3 -IS -c'
+python='PYTHONHASHSEED=0 python3 -S -c'
 declare -A workloads=(
 	[gofmt]=$gofmt
 	[fast]=$gofmt
@@ -75,11 +75,11 @@ versus_perf() {
 	done
 }
 
-# versus_dwarf WORKLOAD...
+# versus_dwarf WORKLOAD-TIMES...
 versus_dwarf() {
 	local name out work store
 	for name; do
-		out=/results/$name work=(bash -c "${workloads[$name]}")
+		out=/results/$name work=(bash -c "for _ in {1..${name#*-}}; do ${workloads[${name%-*}]}; done")
 		empty_stores
 		timed "$out.bare" "${work[@]}"
 		settle
@@ -93,7 +93,56 @@ versus_dwarf() {
 	done
 }
 
+# one_round OUT WORKLOAD...
+one_round() {
+	local name
+	for name in "${@:2}"; do
+		timed "$1.$name" bash -c "${workloads[$name]}"
+	done
+}
+
+# always_on BARE_ROUNDS ROUNDS SECONDS_IN_A_FILE WORKLOAD...
+always_on() {
+	local name round recorder
+	# With random addresses, python3's own time varies by more than bidprof takes.
+	echo 0 >/proc/sys/kernel/randomize_va_space
+	one_round warm "${@:4}"
+	for ((round = 0; round < $1; round++)); do
+		one_round /results/bare "${@:4}"
+	done
+
+	empty_stores
+	bidprof record -q -a -F 99 --rotate "$3" --max-size 1G --max-store 2G -o /results/profiles &
+	recorder=$!
+	# Not counted: the start, and the filling of the store.
+	one_round warm "${@:4}"
+	one_round warm "${@:4}"
+	settle
+	cp /proc/$recorder/stat /results/stat.0
+	for ((round = 1; round <= $2; round++)); do
+		one_round /results/recorded "${@:4}"
+		cp /proc/$recorder/stat "/results/stat.$round"
+		printf '%s\n' "$(</proc/$recorder/status)" "$(</proc/$recorder/maps)" >"/results/memory.$round"
+		for name in /proc/"$recorder"/fdinfo/*; do
+			printf '%s\n' "$(<"$name")"
+		done >>"/results/memory.$round" 2>/dev/null || true
+	done
+	kill $recorder
+	wait $recorder
+}
+
+# rings DEPTH...
+rings() {
+	local depth object
+	for depth; do
+		for object in rings ring_buffer; do
+			ring_cost "/$object.o" "$depth" >"/results/$object.$depth"
+		done
+	done
+}
+
 cd /tmp
-# The first BPF program after boot makes the kernel parse its BTF.
-bidprof record -q -o warm -- spin 1 rounds
+# The first BPF program after boot makes the kernel parse its BTF. It also makes
+# each exec read unwind tables ahead, which always_on must count as bidprof's cost.
+[[ $1 == always_on ]] || bidprof record -q -o warm -- spin 1 rounds
 "$@"

@@ -17,10 +17,12 @@ from reading import Read
 WORKLOADS = {
     "python": "python3",
     "xz": "xz",
-    "short_lived": "60 runs of ls",
+    "short_lived": "ls, over and over",
     "recursion": "python3, deep recursion",
 }
-COLUMNS = "workload, tool, samples, whole stacks, to record, to report, both, file size"
+COLUMNS = "workload, tool, samples, whole, cut short, to record, to report, both, file size"
+# Each workload runs this often in one recording. Once is too short to outweigh the tools' start.
+TIMES = (1, 10)
 # The code at an entry point makes its call within this many bytes.
 ENTRY_BYTES = 96
 
@@ -29,9 +31,8 @@ Stack = list[tuple[str, int]]
 
 
 def prepare(_: settings.Settings, root: Path) -> None:
-    bench_guest.install_tools(root, "perf", "xz", "ls")
-    bench_guest.install_python(root)
-    (root / "sample").write_bytes((root / "usr/bin/bash").read_bytes()[:250_000])
+    bench_guest.install_tools(root, "perf")
+    bench_guest.install_debian_programs(root)
 
 
 @functools.cache
@@ -65,6 +66,7 @@ def bidprof_stacks(data: Path) -> list[Stack]:
 def row(results: Path, workload: str, tool: str) -> list[str]:
     root, data = results.parent / "root", results / f"{workload}.{tool}"
     stacks = perf_stacks(data, root) if tool == "perf" else bidprof_stacks(data)
+    whole = sum(is_whole(stack, root) for stack in stacks)
     bare, record, report = (
         bench_guest.milliseconds(results / f"{workload}.{name}")[1]
         for name in ("bare", f"{tool}.record", f"{tool}.report")
@@ -72,7 +74,8 @@ def row(results: Path, workload: str, tool: str) -> list[str]:
     return [
         "perf" if tool == "perf" else f"bidprof, store {tool}",
         f"{len(stacks):,}",
-        f"{100 * sum(is_whole(stack, root) for stack in stacks) / len(stacks):.1f}%",
+        f"{whole:,}",
+        f"{sum(map(bool, stacks)) - whole:,}",
         *(f"{time:,.0f} ms" for time in (record - bare, report, record - bare + report)),
         f"{data.stat().st_size / 1024:,.1f} KiB",
     ]
@@ -81,11 +84,16 @@ def row(results: Path, workload: str, tool: str) -> list[str]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=WORKLOADS, action="append")
-    workloads, rows = parser.parse_args().only or list(WORKLOADS), []
+    parser.add_argument("--times", type=int, action="append")
+    options, rows = parser.parse_args(), []
+    workloads = {
+        f"{name}-{times}": WORKLOADS[name]
+        for times in options.times or TIMES
+        for name in options.only or WORKLOADS
+    }
     with bench_guest.results_of(f"versus_dwarf {' '.join(workloads)}", prepare) as results:
-        for workload in workloads:
-            bare = bench_guest.milliseconds(results / f"{workload}.bare")[0]
-            title = f"{WORKLOADS[workload]}, {bare:.0f} ms"
+        for workload, title in workloads.items():
+            title += f", {bench_guest.milliseconds(results / f'{workload}.bare')[0] / 1000:.1f} s"
             for tool in ("perf", "empty", "filled"):
                 rows.append([title, *row(results, workload, tool)])
                 title = ""
