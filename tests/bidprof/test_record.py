@@ -14,6 +14,10 @@ from reading import WHOLE
 from support import bidprof, build_id
 
 
+def test_no_step_of_a_scenario_failed(guest, two_cpus):
+    assert guest.text("errors") == two_cpus.text("errors") == ""
+
+
 def test_threads_and_children_are_followed_and_nothing_else(guest):
     stacks = guest.stacks("family", status=7)
     assert samples(stacks, r"^spin;.*in_thread;outer;hot\b") > 0
@@ -61,7 +65,8 @@ def test_binary_replaced_and_rewritten_at_the_same_path(guest):
 )
 def test_container_whose_path_holds_another_binary_on_the_host(guest, name, program):
     assert spinners(guest.stacks(name)) == {program}
-    assert not list(guest.out.glob(f"store/.build-id/*/{guest.id_of('host')[2:]}*"))
+    stored = {path.parent.name + path.stem for path in guest.out.glob("store/.build-id/??/*")}
+    assert guest.id_of(program) in stored and guest.id_of("host") not in stored
 
 
 def test_id_of_a_process_in_a_container(guest):
@@ -236,7 +241,8 @@ def test_refusal_names_the_cause_and_leaves_no_file(guest, name, message):
 
 
 def test_a_failed_probe_leaves_nothing_attached_and_runs_nothing(guest):
-    before, after = ((guest.out / f"attached_{it}").read_text() for it in ("before", "after"))
+    before, during, after = (guest.log(f"attached_{it}") for it in ("before", "during", "after"))
+    assert re.search(r"^\d+: perf_event", during, re.MULTILINE) and "vfs_truncate" in during
     assert before == after
     assert not (guest.out / "ran").exists()
 

@@ -75,7 +75,7 @@ def test_rotation_loses_no_sample_and_each_file_stands_alone(guest):
 
 def test_files_and_store_are_pruned(guest):
     sizes = [path.stat().st_size for path in rotated(guest, "pruned")]
-    assert sum(sizes) <= 1024 or len(sizes) == 1
+    assert 0 < sum(sizes) <= 1024 or len(sizes) == 1
     kept = list(guest.out.glob("small_store/.build-id/??/*.*"))
     assert 50 << 10 < sum(path.stat().st_size for path in kept) <= 100 << 10
     assert guest.sha1_of("pear") in str(kept) and guest.sha1_of("first") not in str(kept)

@@ -5,6 +5,7 @@ import re
 
 import pytest
 from guests import hits, samples, spinners
+from harness import settings
 
 
 def test_a_thread_of_a_container_whose_main_thread_has_exited(guest):
@@ -53,9 +54,9 @@ def test_refusal_names_the_cause(guest, name, message):
 
 
 def test_a_paranoid_kernel_is_named_as_the_cause(guest):
-    """Only a kernel with Debian's patch knows level 3."""
-    if guest.text("paranoid.status") != "0\n":
-        assert re.search("paranoid at 3, .* CAP_SYS_ADMIN", guest.log("paranoid", 1))
+    if "perf_paranoid_any" not in (settings.load().pristine / "kernel/events/core.c").read_text():
+        pytest.skip("only a kernel with Debian's patch knows level 3")
+    assert re.search("paranoid at 3, .* CAP_SYS_ADMIN", guest.log("paranoid", 1))
 
 
 def test_each_file_with_one_id_is_fingerprinted_and_stored(guest):

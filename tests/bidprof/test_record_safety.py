@@ -51,7 +51,8 @@ def test_more_libraries_than_descriptors(guest):
 
 
 def test_a_file_that_was_unmapped_keeps_no_mount_busy(guest):
-    assert guest.text("still_mounted") == "0\n"
+    assert "/mounted " in guest.text("mounts_before")
+    assert "/mounted " not in guest.text("mounts_after")
 
 
 def test_standard_output_gets_the_recording_and_nothing_else(guest):

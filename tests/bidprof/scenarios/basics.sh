@@ -151,13 +151,14 @@ scenario_probes() {
 }
 
 attached() {
-	bpftool link list
-	cat /sys/kernel/debug/kprobes/list /sys/kernel/tracing/[ku]probe_events
+	bpftool link list && cat /sys/kernel/debug/kprobes/list /sys/kernel/tracing/[ku]probe_events
 }
 
 scenario_bad_probes() {
 	local name
-	attached >"$out"/attached_before
+	capture attached_before attached
+	export -f attached
+	record attached_during --probe kprobe/vfs_truncate -- bash -c attached
 	for name in absent_function bad_syntax unsafe plain; do
 		record $name --bpf /tmp/bin/$name.o -- touch "$out"/ran
 	done
@@ -165,7 +166,7 @@ scenario_bad_probes() {
 	record absent_tracepoint --probe tracepoint/sched/nothing -a
 	record absent_symbol --probe uprobe//tmp/bin/spin:nothing -a
 	record bad_offset --probe x=vfs_write+0x7fffffff -a
-	attached >"$out"/attached_after
+	capture attached_after attached
 }
 
 scenario_refusals() {

@@ -15,11 +15,22 @@ out=/tmp/out
 export BIDPROF_STORE=$out/store
 mkdir -m 777 $out
 
+# A failed step would leave its test with nothing to check, so a test wants this file empty.
+: >$out/errors
+set -o errtrace
+trap 'echo "${BASH_SOURCE[0]##*/}:$LINENO: $BASH_COMMAND" >>$out/errors' ERR
+
+# keep_status NAME COMMAND...
+keep_status() {
+	local status=0
+	"${@:2}" || status=$?
+	echo $status >"$out/$1.status"
+}
+
 # capture NAME COMMAND...
 capture() {
 	echo "# $1"
-	"${@:2}" &>"$out/$1.log"
-	echo $? >"$out/$1.status"
+	keep_status "$@" &>"$out/$1.log"
 }
 
 # record NAME ARG...
@@ -27,7 +38,10 @@ record() { capture "$1" bidprof record -o "$out/$1.bid" "${@:2}"; }
 
 await() {
 	local tries=100
-	until "$@" || ((--tries == 0)); do sleep 0.2; done
+	until "$@"; do
+		((--tries)) || return
+		sleep 0.2
+	done
 }
 
 has_function() { bidprof report -f folded "$out/$1.bid" 2>/dev/null | grep -q ";$2"; }
@@ -39,13 +53,12 @@ record_until() {
 	local recorder=$!
 	await has_function "$1" "$2"
 	kill "-$3" $recorder
-	wait $recorder 2>/dev/null
-	echo $? >"$out/$1.status"
+	keep_status "$1" wait $recorder 2>/dev/null
 }
 
 stop() {
 	kill -KILL "$@"
-	wait "$@" 2>/dev/null
+	wait "$@" 2>/dev/null || (($? == 128 + 9))
 }
 
 # as_user UID COMMAND...

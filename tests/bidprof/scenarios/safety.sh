@@ -69,8 +69,9 @@ scenario_unmapped() {
 	await grep -q recording log
 	odd unload mounted/0.so >closed &
 	await test -s closed
+	cp /proc/mounts "$out/mounts_before"
 	await umount mounted 2>/dev/null
-	grep -c "$PWD/mounted" /proc/mounts >"$out/still_mounted"
+	cp /proc/mounts "$out/mounts_after"
 	stop $! $recorder
 }
 

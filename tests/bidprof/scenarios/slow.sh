@@ -21,8 +21,23 @@ slow_node() {
 		outerLoop();'
 }
 
+# The server starts only after a file could not be sent, and the writes go on meanwhile.
+real_time_push() {
+	mkdir "$out/requests"
+	record pushed --rotate 2 --label service.name=shop --push http://127.0.0.1:4318 \
+		--probe tracepoint/syscalls/sys_enter_write -- bash -c \
+		'spin 0 write; until grep -q "wait on disk" "$0"; do sleep 0.2; done
+		spin 0 write; : >was_away; until [[ -e serving ]]; do sleep 0.2; done
+		spin 0 write' "$out/pushed.log" &
+	local recorder=$!
+	await test -e was_away
+	python3 "$REPO/tests/bidprof/programs/keep_requests.py" 4318 "$out/requests" serving &
+	wait $recorder
+	stop $!
+}
+
 # Two storms of forks share a few hundred process IDs. Only one is recorded.
-storm_of_forks() {
+real_time_storm() {
 	cp /tmp/bin/odd stranger
 	echo 900 >/proc/sys/kernel/pid_max
 	odd reap ./stranger storm 25 >/dev/null &

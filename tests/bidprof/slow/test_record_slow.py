@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """What takes minutes, node or a kernel's build tree. See scenarios/slow.sh."""
 
+import gzip
 import os
 import re
 import shutil
@@ -9,6 +10,7 @@ import guests
 import pytest
 from guests import samples
 from harness import settings
+from otlp import Request
 from support import PROGRAMS, output
 
 MODULES = ("oak", "elm")
@@ -51,16 +53,29 @@ def test_node_through_its_generated_code_down_to_main(guest):
 
 
 @pytest.fixture(scope="module")
-def storm(files):
-    return guests.boot(files, "storm_", icount=False, cpus=2)
+def real_time(files):
+    return guests.boot(files, "real_time_", icount=False, cpus=2)
 
 
-def test_a_stranger_that_reuses_process_ids_is_never_recorded(storm):
-    assert {it.comm for it in storm.read("storm").samples} == {"odd"}
+def test_a_stranger_that_reuses_process_ids_is_never_recorded(real_time):
+    assert {it.comm for it in real_time.read("storm").samples} == {"odd"}
 
 
-def test_every_hit_of_a_storm_is_recorded_or_counted_as_skipped(storm):
-    log = storm.log("storm")
+def test_every_hit_of_a_storm_is_recorded_or_counted_as_skipped(real_time):
+    log = real_time.log("storm")
     forks = int(log.split(" forks")[0].split()[-1])
     skipped = sum(map(int, re.findall(r"the kernel skipped (\d+) hits", log)))
-    assert 0 < forks - skipped <= len(storm.read("storm").samples) <= forks
+    assert 0 < forks - skipped <= len(real_time.read("storm").samples) <= forks
+
+
+def test_recording_goes_on_while_the_server_is_away_and_all_of_it_arrives(real_time):
+    assert "is back" in real_time.log("pushed")
+    paths = (real_time.out / "requests").iterdir()
+    requests = [Request(gzip.decompress(path.read_bytes())) for path in paths]
+    counts = [samples(it.stacks(it.profiles[0]), ";main;write_") for it in requests]
+    assert sum(counts) == 3 * 40 and len(counts) > 1
+    assert {it.resources[0]["service.name"] for it in requests} == {"shop"}
+
+
+def test_no_step_of_a_scenario_failed(guest, real_time):
+    assert guest.text("errors") == real_time.text("errors") == ""
