@@ -22,7 +22,7 @@ help: ## List the targets and settings
 
 demo: ## Boot the Rust kernel, resolve a program's stack, and draw out/flame.svg
 	@mkdir -p out
-	@SHARE=out scripts/vm '"$$KSELFTEST"/build_id/demo && "$$REPO"/tools/bidprof/examples/demo.sh'
+	@SHARE=out LEAN=1 $(TOOL) python3 -m harness demo
 	@echo 'The flame graph is in out/flame.svg'
 
 test: ## Run the test suites; ONLY='kselftests doctests ...' picks some
@@ -37,7 +37,7 @@ build: ## Build the kernel, the selftests and bidprof without booting
 lint: ## Run the linters; ONLY='checkpatch clippy ...' picks some
 	@$(TOOL) python3 -m harness.lint --only "$${ONLY:-}"
 
-series: ## Write the patches to out/series, for `git am`
+series: ## Write the patches to out/series, whole and part by part, for `git am`
 	@$(TOOL) python3 -m harness.series
 
 tree: ## Make out/linux, a git tree of the kernel with one commit for each patch

@@ -26,9 +26,9 @@ test-models: ## Check the spin models, whole and with each step removed
 
 # With the host's cargo, since Debian 13 has no cargo-fuzz. The parser has no
 # `unsafe`, so a sanitizer would only slow it down.
-fuzz: ## Fuzz FUZZ_TARGET=elf or unwind for FUZZ_SECONDS=1200 (needs `cargo install cargo-fuzz`)
+fuzz: ## Fuzz FUZZ_TARGET=elf or unwind for FUZZ_SECONDS=1200 (needs `cargo install --locked cargo-fuzz`)
 	@cargo fuzz --version >/dev/null 2>&1 || \
-		{ echo 'error: cargo-fuzz is missing: run `cargo install cargo-fuzz`.' >&2; exit 1; }
+		{ echo 'error: cargo-fuzz is missing: run `cargo install --locked cargo-fuzz`.' >&2; exit 1; }
 	@$(PARSER_CARGO) run --quiet --bin seed-corpus -- out/fuzz/corpus
 	cargo fuzz run --fuzz-dir $(PARSER)/fuzz --target-dir out/fuzz/target --sanitizer none \
 		--debug-assertions $(FUZZ_TARGET) out/fuzz/corpus/$(FUZZ_TARGET) -- \

@@ -18,7 +18,7 @@ compat: ## Run upstream's tests, perf and bpftrace on stock and on KERNEL
 test-releases: ## `git am` the series on each unpatched 7.3.y that Debian's mirror has
 	@$(TOOL) python3 -m harness.releases
 
-test-patches: ## Build a small kernel after each patch; ONLY='05 06' picks some
+test-patches: ## Build a small kernel after each patch; ONLY='5 6' picks some
 	@$(TOOL) python3 -m harness.matrix patches --only "$${ONLY:-}"
 
 test-configs: ## Build it with options off; ONLY='no-unwinder no-cache c-lookup no-rust no-bpf one-cpu'

@@ -35,4 +35,7 @@ const void *arch_vma_vdso_image(const struct vm_area_struct *vma);
 /* For kernel/build_id/glue.c */
 int build_id_init(unsigned long memory_pages);
 
+/* Defined in kernel/build_id/glue.c */
+bool build_id_user_regs_are_stale(void);
+
 #endif /* _LINUX_BUILD_ID_RUST_H */

@@ -62,9 +62,8 @@ use kernel::{
 ///
 /// This is the crate's only way to an mm.
 pub(crate) fn own_mm(current: &CurrentTask) -> Result<&MmWithUser, RawReason> {
-    // SAFETY: Only `current` writes the word that holds this bit, and it is here, or was
-    // interrupted by the caller.
-    if unsafe { bindings::task_struct::stale_user_regs_raw(current.as_ptr()) } != 0 {
+    // SAFETY: An FFI call with no requirements.
+    if unsafe { bindings::build_id_user_regs_are_stale() } {
         return Err(RawReason::Exec);
     }
     current.mm().ok_or(RawReason::NoMm)
@@ -162,7 +161,7 @@ impl<'a> Locator<'a> {
             rcu,
             #[inline(always)]
             |vma, held_by| {
-                let mapping = describe(service, vma, held_by, budget, rcu);
+                let mapping = describe(rcu, service, budget, vma, held_by);
                 remembered.learn(address, old, range_of(vma, mapping))
             },
         )
@@ -188,15 +187,15 @@ pub(crate) fn range_of<T>(vma: &VmaRef, value: T) -> Range<T> {
 
 #[inline(always)]
 fn describe(
+    rcu: &rcu::Guard,
     service: &'static Service,
+    budget: Option<&mut Budget>,
     vma: &VmaRef,
     held_by: HeldBy,
-    budget: Option<&mut Budget>,
-    rcu: &rcu::Guard,
 ) -> Mapping {
     let (backing, bias) = (Backing::of(vma), bias(vma));
-    let executable = vma.flags() & flags::EXEC != 0;
     let found = |id, origin| Resolution::new(id, origin, held_by, bias);
+    let executable = vma.flags() & flags::EXEC != 0;
     let mut parsed = false;
     let resolution = match backing {
         Backing::File(file) => match (service.cache.get(file.inode(), rcu), budget) {

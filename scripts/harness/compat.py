@@ -73,7 +73,6 @@ def _run() -> int:
         theirs, mine = stock.get(name, MISSING), ours.get(name, MISSING)
         print(f"{name:42}{theirs.status:7}{mine.status:7}{mine.reason or theirs.reason}".rstrip())
         total += judge(theirs, mine)
-    print("build_id/nofault-paged-out ran with the cache off: it expects a raw frame.")
     return total.finish()
 
 

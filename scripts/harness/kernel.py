@@ -3,15 +3,21 @@
 
 import os
 import re
+import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
 from . import overlay, patches, pch, source
-from .process import Failure, holds, locked, need, need_space, run, write_if_changed
+from .process import Failure, Progress, holds, locked, need, need_space, run, write_if_changed
 from .settings import KERNELS, REPO, Settings
 
 # Option -> value, "n" for one that is not set.
 Config = dict[str, str]
+
+# Roughly how many objects a kernel with and without its modules has, for showing progress.
+OBJECTS = {True: 1850, False: 1550}
+# The part of a build's time that comes after the last object.
+LINK_SHARE = 0.05
 
 
 def parse_config(text: str) -> Config:
@@ -42,20 +48,29 @@ def kbuild(settings: Settings, tree: Path, output: Path) -> list[str]:
     ]
 
 
+def compiler(settings: Settings) -> list[str]:
+    """Kconfig runs again if this differs from one command to the next."""
+    return [f"CC=python3 -IS {pch.__file__} clang"] if settings.pch else []
+
+
 def make(
-    settings: Settings, what: str, tree: Path, output: Path, *arguments: str, log: str = ""
+    settings: Settings,
+    what: str,
+    tree: Path,
+    output: Path,
+    *arguments: str,
+    log: str = "",
+    progress: Progress | None = None,
 ) -> str:
     """Runs kbuild for targets that compile the kernel. Returns the output."""
-    command = [*kbuild(settings, tree, output), *arguments]
-    if settings.pch:
-        command.append(f"CC=python3 -IS {pch.__file__} clang")
+    command = [*kbuild(settings, tree, output), *compiler(settings), *arguments]
     ours = [*patches.new_files(), *(name for patch in patches.load() for name in patch.edits)]
     environment = os.environ | {"PLAIN_FILES": " ".join(name for name in ours if name[-2:] == ".c")}
     headers = output / pch.DIRECTORY
     headers.mkdir(exist_ok=True)
     for stale in (*headers.glob("*.pch"), *headers.glob("*.uses")):
         stale.unlink()
-    return run(what, command, settings.log(log or output.name), env=environment)
+    return run(what, command, settings.log(log or output.name), env=environment, progress=progress)
 
 
 def tiny_config(settings: Settings) -> Config:
@@ -84,7 +99,7 @@ def configure(
     # Of two members of a choice, Kconfig takes the later.
     rest = {name: value for name, value in base.items() if name not in wanted}
     dot_config.write_text(format_config(rest | wanted))
-    run("Configuring", [*command, "olddefconfig"], log)
+    run("Configuring", [*command, *compiler(settings), "olddefconfig"], log)
     got = parse_config(dot_config.read_text())
     lost = {name: value for name, value in wanted.items() if got.get(name, "n") != value}
     if lost:
@@ -94,10 +109,40 @@ def configure(
         )
 
 
-def build(settings: Settings) -> None:
-    output = settings.build_dir(settings.kernel)
-    wanted = fragments(["base", settings.arch.name, *KERNELS[settings.kernel]])
+def wanted_config(settings: Settings) -> Config:
+    names = ["base", settings.arch.name, *KERNELS[settings.kernel]]
+    if settings.kernel == "stock" or not settings.last_part:
+        is_default = settings.kernel in ("rust", "stock") and not settings.arch.foreign
+        return fragments([*names, *(["quick"] if is_default else [])])
+    names += ["partial", *([] if settings.arch.foreign else ["quick"])]
+    wanted = fragments(names)
+    later = patches.load()[len(patches.load(last_part=settings.last_part)) :]
+    off = patches.options(later)
+    if settings.last_part == 1:
+        off |= {name for name in wanted if name.startswith("CONFIG_RUST")}
+    return wanted | dict.fromkeys(sorted(off), "n")
+
+
+def _progress(output: Path, with_modules: bool) -> Progress:
+    """By the objects that exist, so that it is right for a build that was interrupted too."""
+
+    def share() -> float:
+        count = sum(name.endswith(".o") for _, _, names in os.walk(output) for name in names)
+        return min(1, count / OBJECTS[with_modules]) * (1 - LINK_SHARE)
+
+    return Progress(share)
+
+
+def _install_modules(settings: Settings, output: Path) -> None:
+    options = [f"INSTALL_MOD_PATH={settings.modules}", "INSTALL_MOD_STRIP=1", "modules_install"]
+    make(settings, "Installing its modules", settings.source, output, *options, log="modules")
+
+
+def build(settings: Settings, with_modules: bool = True) -> None:
+    output = settings.kernel_dir
+    wanted = wanted_config(settings)
     config = format_config(wanted)
+    modular = with_modules and "m" in wanted.values()
     with locked(output):
         if settings.kernel == "stock":
             source.fetch(settings)
@@ -105,20 +150,27 @@ def build(settings: Settings) -> None:
         else:
             inputs = config + overlay.digest(overlay.update(settings), ("Documentation/", "tools/"))
         inputs_stamp, config_stamp = output / "inputs.stamp", output / "config.stamp"
-        if holds(inputs_stamp, inputs) and settings.image.is_file():
+        is_whole = settings.image.is_file() and (settings.modules.is_dir() or not modular)
+        if holds(inputs_stamp, inputs) and is_whole:
             return
         output.mkdir(exist_ok=True)
         inputs_stamp.unlink(missing_ok=True)
         first = not settings.image.is_file()
         need_space(output, 4 if first else 1)
-        if not holds(config_stamp, config):
+        image = Path(settings.arch.image)
+        targets = [image.name, *(["modules"] if modular else [])]
+        if holds(config_stamp, config):
+            # The series may have gained an option.
+            targets.insert(0, "olddefconfig")
+        else:
             config_stamp.unlink(missing_ok=True)
             configure(settings, settings.source, output, wanted)
             config_stamp.write_text(config)
-        image = Path(settings.arch.image)
-        what = f"Building the {settings.kernel} kernel"
-        what += " (some 2,500 steps the first time)" if first else ""
-        targets = ("olddefconfig", image.name)
-        make(settings, what, settings.source, output, *targets, log=settings.kernel)
+        what, log = f"Building the {settings.kernel} kernel", settings.for_part(settings.kernel)
+        progress = _progress(output, with_modules) if first else None
+        make(settings, what, settings.source, output, *targets, log=log, progress=progress)
+        shutil.rmtree(settings.modules, ignore_errors=True)
         write_if_changed(settings.image, (output / image).read_bytes())
+        if modular:
+            _install_modules(settings, output)
         inputs_stamp.write_text(inputs)

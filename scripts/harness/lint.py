@@ -96,10 +96,12 @@ def _checkpatch(chosen: Settings) -> bool:
     def check(mail: Path) -> bool:
         script = chosen.patched / "scripts/checkpatch.pl"
         options = ["--strict", "--no-signoff", "--quiet", f"--root={chosen.patched}"]
-        if "selftests" in mail.name:
-            # They use elfutils, whose types are named that way.
+        # The source has no history. tests/harness checks that MAINTAINERS covers each new file.
+        options.append("--ignore=UNKNOWN_COMMIT_ID,FILE_PATH_CHANGES")
+        if "selftests" in mail.name or "lib-buildid" in mail.name:
+            # They use ELF's types, which are named that way.
             options.append("--ignore=CAMELCASE")
-        command: list[str | Path] = [script, *options, "--terse", mail.name]
+        command: list[str | Path] = [script, *options, "--terse", "--no-summary", mail.name]
         return subprocess.run(command, cwd=mail.parent, check=False).returncode == 0
 
     overlay.update(chosen)

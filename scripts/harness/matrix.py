@@ -6,9 +6,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from . import kernel, overlay, patches, settings, source
-from .process import Failure, locked, main
-from .settings import REPO, Settings
+from . import kernel, overlay, patches, selftests, settings, source
+from .process import Failure, holds, locked, main
+from .selftests import SELFTESTS
+from .settings import Settings
 from .tally import Tally
 
 # The options that each variant turns off. x86 has PER_VMA_LOCK exactly when it has SMP.
@@ -25,33 +26,29 @@ VARIANTS = {
 @dataclass(frozen=True)
 class Case:
     name: str
-    series: list[patches.Patch]
+    # How many patches are applied.
+    count: int
     config: kernel.Config
+    builds_selftests: bool = False
 
 
 def _whole_config() -> kernel.Config:
     return kernel.fragments(["small", "build_id"])
 
 
-def _options(series: list[patches.Patch]) -> set[str]:
-    """Those that `series` introduces."""
-    added = (name for patch in series for name in patch.adds if name.endswith("Kconfig"))
-    texts = [*(patch.diff for patch in series), *((REPO / name).read_text() for name in added)]
-    names = re.findall(r"^\+?config (\w+)", "".join(texts), re.MULTILINE)
-    return {f"CONFIG_{name}" for name in names}
-
-
 def each_patch(series: list[patches.Patch]) -> Iterator[Case]:
     for count, patch in enumerate(series, start=1):
-        later = _options(series[count:])
+        later = patches.options(series[count:])
         config = {name: value for name, value in _whole_config().items() if name not in later}
-        yield Case(patch.name.partition("-")[0], series[:count], config)
+        has_makefile = any(f"{SELFTESTS}/Makefile" in each.adds for each in series[:count])
+        changes_tests = any(name.startswith(f"{SELFTESTS}/") for name in patch.paths)
+        yield Case(str(patch.number), count, config, has_makefile and changes_tests)
 
 
 def each_variant(series: list[patches.Patch]) -> Iterator[Case]:
     for name, options in VARIANTS.items():
         off = {f"CONFIG_{option}": "n" for option in options.split()}
-        yield Case(name, series, _whole_config() | off)
+        yield Case(name, len(series), _whole_config() | off)
 
 
 def _build(chosen: Settings, case: Case) -> None:
@@ -59,12 +56,18 @@ def _build(chosen: Settings, case: Case) -> None:
     tree, output = chosen.pristine.with_name("partial"), chosen.build_dir("small")
     if not tree.is_dir():
         overlay.link_tree(chosen, tree)
-    files = overlay.contents(chosen.pristine, series=case.series)
+    files = overlay.contents(chosen.pristine, count=case.count)
     overlay.lay(files, chosen.pristine, tree)
     output.mkdir(exist_ok=True)
-    kernel.configure(chosen, tree, output, case.config)
+    stamp, config = output / "config.stamp", kernel.format_config(case.config)
+    if not holds(stamp, config):
+        stamp.unlink(missing_ok=True)
+        kernel.configure(chosen, tree, output, case.config)
+        stamp.write_text(config)
     modular = [name[:-1] + "o" for name in files if re.fullmatch(r"fs/\w+/\w+\.c", name)]
     log = kernel.make(chosen, f"Building {case.name}", tree, output, "vmlinux", *modular)
+    if case.builds_selftests:
+        log += selftests.make(chosen, "And its selftests", tree, chosen.build_dir("small-tests"))
     if warnings := re.findall(r"^.*\bwarning\b.*$", log, re.MULTILINE | re.IGNORECASE):
         raise Failure("\n".join(warnings))
 
@@ -79,7 +82,7 @@ def _run() -> int:
     if chosen.arch.foreign:
         raise Failure(f"ARCH={chosen.arch.name}: these builds are for x86_64 alone")
     cases = {case.name: case for case in kinds[arguments.kind](patches.load())}
-    names = settings.only(arguments.only, cases) or list(cases)
+    names = settings.only(re.sub(r"\b0+\B", "", arguments.only), cases) or list(cases)
     source.fetch(chosen)
     tally = Tally()
     with locked(chosen.build_dir("small")):

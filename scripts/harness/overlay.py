@@ -18,26 +18,31 @@ def read(path: Path) -> tuple[bytes, int]:
     return path.read_bytes(), 0o755 if path.stat().st_mode & 0o100 else 0o644
 
 
-def contents(pristine: Path, repo: Path = REPO, series: list[patches.Patch] | None = None) -> Files:
-    """Every file that the series (by default, the whole) adds or edits, as it ends up."""
-    added = [name for patch in series for name in patch.adds] if series else patches.new_files(repo)
-    series = series or patches.load(repo)
+def copy_edited(series: list[patches.Patch], pristine: Path, tree: Path) -> list[str]:
+    """Gives `tree` those of the kernel's own files that `series` edits, and returns their names."""
     edited = {name: patch.name for patch in series for name in patch.edits}
+    for name, patch_name in edited.items():
+        if not (pristine / name).is_file():
+            raise Failure(f"patches/{patch_name} does not apply: this kernel has no {name}")
+    patches.copy(edited, pristine, tree)
+    return list(edited)
+
+
+def contents(pristine: Path, repo: Path = REPO, count: int | None = None) -> Files:
+    """Every file that the first `count` patches (by default, all) add or edit, as they leave it."""
+    whole = patches.load(repo)
+    series = whole[:count]
+    later = whole[len(series) :]
+    added = {*patches.new_files(repo)} - {name for patch in later for name in patch.adds}
+    if taken := sorted(name for name in added if (pristine / name).exists()):
+        raise Failure(f"this kernel already has {taken[0]}, which the series adds")
     with tempfile.TemporaryDirectory() as directory:
         scratch = Path(directory)
-        for name, patch_name in edited.items():
-            if not (pristine / name).is_file():
-                raise Failure(f"patches/{patch_name} does not apply: this kernel has no {name}")
-            (scratch / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(pristine / name, scratch / name)
+        edited = copy_edited(series, pristine, scratch)
         for patch in series:
             patch.apply_edits(scratch)
-        files = {name: read(scratch / name) for name in edited}
-    for name in added:
-        if (pristine / name).exists():
-            raise Failure(f"this kernel already has {name}, which the series adds")
-        files[name] = read(repo / name)
-    return files
+        patches.write_new_files(scratch, later, repo)
+        return {name: read(scratch / name) for name in (*edited, *sorted(added))}
 
 
 def lay(files: Files, pristine: Path, tree: Path) -> None:
@@ -67,7 +72,7 @@ def link_tree(settings: Settings, tree: Path) -> None:
 def update(settings: Settings) -> Files:
     source.fetch(settings)
     with locked(settings.patched):
-        files = contents(settings.pristine)
+        files = contents(settings.pristine, count=len(patches.load(last_part=settings.last_part)))
         if not settings.patched.is_dir():
             link_tree(settings, settings.patched)
         lay(files, settings.pristine, settings.patched)

@@ -70,12 +70,35 @@ def locked(path: Path) -> Iterator[None]:
         yield
 
 
+class Progress:
+    """Says how far a step is, from a function that returns the share that is done."""
+
+    # A kernel build starts with its tools and Rust's crates, which are no guide to its pace.
+    SETTLED = 0.1
+
+    def __init__(self, share: Callable[[], float]) -> None:
+        self._share = share
+        self._most = 0.0
+        self._first: tuple[float, float] | None = None
+
+    def at(self, seconds: float) -> str:
+        # A build removes its temporary files, which must not look like a step back.
+        share = self._most = max(self._most, min(self._share(), 0.99))
+        if self._first is None and share >= self.SETTLED:
+            self._first = seconds, share
+        if self._first is None or share <= self._first[1]:
+            return f"{share:3.0%}"
+        pace = (seconds - self._first[0]) / (share - self._first[1])
+        return f"{share:3.0%}, about {max(1, round((1 - share) * pace / 60))} min left"
+
+
 def run(
     what: str,
     command: Command,
     log: Path,
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
+    progress: Progress | None = None,
 ) -> str:
     """Runs a step with its output in `log`, showing its progress. Returns the output."""
     need(str(command[0]))
@@ -95,9 +118,8 @@ def run(
             except subprocess.TimeoutExpired:
                 lines = log.read_text(errors="replace").splitlines() or [""]
                 seconds = time.monotonic() - start
-                print(
-                    f"    {seconds:4.0f} s  {lines[-1].strip()[:80]}", file=sys.stderr, flush=True
-                )
+                state = progress.at(seconds) if progress else lines[-1].strip()[:80]
+                print(f"    {seconds:4.0f} s  {state}", file=sys.stderr, flush=True)
     output = log.read_text(errors="replace")
     if process.returncode == 0:
         return output

@@ -11,7 +11,8 @@ from . import overlay, patches, settings, source
 from .process import Failure, main, need, say
 from .settings import REPO
 
-COVER_LETTER = REPO / "patches/cover-letter.txt"
+# More than this cannot be reviewed in one sitting.
+ADDED_LINES_MAX = 1000
 
 
 def git(tree: Path, *arguments: str | Path, text: str = "") -> str:
@@ -25,74 +26,99 @@ def git(tree: Path, *arguments: str | Path, text: str = "") -> str:
     return result.stdout
 
 
-def _copy(names: list[str], origin: Path, tree: Path) -> None:
-    for name in names:
-        (tree / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(origin / name, tree / name)
-
-
-def _commit(tree: Path, message: str) -> None:
-    git(tree, "add", "--all", "--force")
-    git(tree, "commit", "--quiet", "--cleanup=whitespace", "--file=-", text=message)
+def _commit(tree: Path, message: str, paths: list[str]) -> None:
+    git(tree, "add", "--force", "--", *paths)
+    git(tree, "commit", "-q", "--allow-empty", "--cleanup=whitespace", "--file=-", text=message)
 
 
 def start(tree: Path) -> None:
     """Makes a repository of the files in `tree`, with one commit, tagged `base`."""
     git(tree, "init", "--quiet")
+    # A collection that goes on in the background would race with moving or deleting the tree.
+    git(tree, "config", "gc.auto", "0")
     author = git(REPO, "log", "-1", "--format=%an%n%ae").splitlines()
     for key, value in zip(("user.name", "user.email"), author, strict=True):
         git(tree, "config", key, value)
-    _commit(tree, "Linux")
+    _commit(tree, "Linux", ["."])
     git(tree, "tag", "base")
 
 
-def _start_small(tree: Path, pristine: Path, series: list[patches.Patch]) -> None:
+def _start_small(tree: Path, pristine: Path, repo: Path) -> None:
     """Only the files that the series edits, which is much quicker than the whole kernel."""
-    _copy([name for patch in series for name in patch.edits], pristine, tree)
+    overlay.copy_edited(patches.load(repo), pristine, tree)
     start(tree)
 
 
-def commit_all(tree: Path, series: list[patches.Patch], repo: Path = REPO) -> None:
-    for patch in series:
-        patch.apply_edits(tree)
-        _copy(list(patch.adds), repo, tree)
-        _commit(tree, patch.message)
+def commit_all(tree: Path, repo: Path, introductions: bool) -> None:
+    """Tags the end of each part with its name. An introduction is an empty commit."""
+    with tempfile.TemporaryDirectory() as directory:
+        first_forms = Path(directory)
+        patches.write_new_files(first_forms, patches.load(repo), repo)
+        for part in patches.parts(repo):
+            if introductions:
+                _commit(tree, part.introduction, [])
+            for patch in part.patches:
+                patch.apply_edits(tree)
+                patch.amend(tree)
+                patches.copy(patch.adds, first_forms, tree)
+                _commit(tree, patch.message, patch.paths)
+            if not introductions:
+                git(tree, "tag", part.name)
 
 
-def _fill_cover_letter(path: Path) -> None:
-    subject, _, body = COVER_LETTER.read_text().partition("\n\n")
-    text = path.read_text().replace("*** SUBJECT HERE ***", subject)
-    path.write_text(text.replace("*** BLURB HERE ***", body.rstrip()))
+def _check_sizes(tree: Path) -> None:
+    for entry in git(tree, "log", "--numstat", "--format=%x00%s", "base..").split("\0")[1:]:
+        subject, _, *files = entry.splitlines()
+        added = sum(int(line.split()[0]) for line in files)
+        if added > ADDED_LINES_MAX:
+            raise Failure(
+                f'"{subject}" adds {added} lines. Split it: the limit is {ADDED_LINES_MAX}'
+            )
 
 
-def check(mails: list[Path], pristine: Path) -> None:
+def _format(tree: Path, commits: str, letter: str, output: Path) -> list[Path]:
+    """Returns the patches, without the cover letter."""
+    git(tree, "format-patch", "--cover-letter", "--no-signature", "-o", output, commits)
+    cover, *mails = sorted(output.glob("*.patch"))
+    subject, _, body = letter.partition("\n\n")
+    text = cover.read_text().replace("*** SUBJECT HERE ***", subject)
+    # `git am *.patch` would stop at a mail with no diff.
+    cover.with_suffix(".txt").write_text(text.replace("*** BLURB HERE ***", body.rstrip()))
+    cover.unlink()
+    return mails
+
+
+def check(mails: list[Path], pristine: Path, repo: Path = REPO) -> None:
     """Fails unless `git am` makes of `pristine` the very tree that would be tested."""
     with tempfile.TemporaryDirectory() as directory:
         tree = Path(directory)
-        _start_small(tree, pristine, patches.load())
+        _start_small(tree, pristine, repo)
         git(tree, "am", *mails)
         got = {name: overlay.read(tree / name) for name in git(tree, "ls-files").splitlines()}
-    tested = overlay.contents(pristine)
+    tested = overlay.contents(pristine, repo)
     wrong = sorted(name for name in got | tested if got.get(name) != tested.get(name))
     if wrong:
         raise Failure(f"the series differs from the tested tree (no `Adds:`?) in {wrong}")
 
 
-def write(pristine: Path, output: Path) -> list[Path]:
-    """Returns the patches, without the cover letter."""
+def write(pristine: Path, output: Path, repo: Path = REPO) -> list[Path]:
+    """Writes the whole series, and in a folder each part as a series of its own.
+
+    Returns the patches of the whole.
+    """
     need("git")
-    series = patches.load()
     shutil.rmtree(output, ignore_errors=True)
     with tempfile.TemporaryDirectory() as directory:
         tree = Path(directory)
-        _start_small(tree, pristine, series)
-        commit_all(tree, series)
-        git(tree, "format-patch", "--cover-letter", "--no-signature", "-o", output, "base")
-        cover, *mails = sorted(output.glob("*.patch"))
-        _fill_cover_letter(cover)
-        # `git am out/series/*.patch` would stop at a mail with no diff.
-        cover.rename(cover.with_suffix(".txt"))
-    check(mails, pristine)
+        _start_small(tree, pristine, repo)
+        commit_all(tree, repo, introductions=False)
+        _check_sizes(tree)
+        mails = _format(tree, "base..", (repo / "patches/cover-letter.txt").read_text(), output)
+        before = "base"
+        for part in patches.parts(repo):
+            _format(tree, f"{before}..{part.name}", part.introduction, output / part.name)
+            before = part.name
+    check(mails, pristine, repo)
     return mails
 
 
@@ -100,7 +126,7 @@ def _run() -> int:
     chosen = settings.load()
     source.fetch(chosen)
     mails = write(chosen.pristine, REPO / "out/series")
-    say(f"Wrote a cover letter and {len(mails)} patches to out/series")
+    say(f"Wrote {len(mails)} patches to out/series, and each part to a folder there")
     return 0
 
 

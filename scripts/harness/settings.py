@@ -20,6 +20,7 @@ KERNELS = {
     "nocache": ["build_id", "nocache"],
 }
 PARTS = ("kernel", "selftests", "bidprof")
+SERIES_PARTS = ("1", "2", "3", "4")
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,8 @@ class Settings:
     arch: Arch
     kernel: str
     parts: tuple[str, ...]
+    # Of the series, if not all of it is wanted.
+    last_part: int | None
     ksrc: Path | None
     config: Path | None
     host_toolchain: bool
@@ -79,24 +82,41 @@ class Settings:
 
     @property
     def patched(self) -> Path:
-        return self.work / "src/patched"
+        return self.work / "src" / self.for_part("patched")
 
     @property
     def source(self) -> Path:
         return self.pristine if self.kernel == "stock" else self.patched
 
+    def for_part(self, name: str) -> str:
+        """Keeps what is made from some of the series apart from what is made from all of it."""
+        return f"{name}-part{self.last_part}" if self.last_part else name
+
     def build_dir(self, name: str) -> Path:
         return self.work / "build" / f"{self.arch.name}-{name}"
 
     @property
+    def kernel_dir(self) -> Path:
+        return self.build_dir(self.kernel if self.kernel == "stock" else self.for_part(self.kernel))
+
+    @property
     def image(self) -> Path:
         """The last kernel that built to the end."""
-        return self.given_image or self.build_dir(self.kernel) / "boot-image"
+        return self.given_image or self.kernel_dir / "boot-image"
+
+    @property
+    def modules(self) -> Path:
+        """The root under which the modules of that kernel are, once they are built."""
+        return self.image.with_name("boot-modules")
 
     @property
     def guest_dir(self) -> Path:
-        """What the guest gets: programs in bin/, the selftests in kselftest/."""
+        """What the guest gets, with programs in bin/."""
         return self.build_dir("guest")
+
+    @property
+    def kselftest_dir(self) -> Path:
+        return self.guest_dir / self.for_part("kselftest")
 
     def log(self, name: str) -> Path:
         return self.work / "logs" / f"{self.arch.name}-{name}.log"
@@ -145,6 +165,7 @@ def load(environment: Mapping[str, str] = os.environ) -> Settings:
         arch=arch,
         kernel=_choice("KERNEL", get("KERNEL", "rust"), KERNELS),
         parts=tuple(_choice("BUILD", part, (*buildable, "none")) for part in parts),
+        last_part=int(_choice("PART", get("PART"), SERIES_PARTS)) if get("PART") else None,
         ksrc=Path(get("KSRC")) if get("KSRC") else None,
         config=Path(get("CONFIG")) if get("CONFIG") else None,
         host_toolchain=host_toolchain,

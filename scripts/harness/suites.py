@@ -56,7 +56,7 @@ def _doctests(chosen: Settings) -> Tally:
 
 
 def _no_panic(chosen: Settings) -> Tally:
-    found = no_panic.suspects(chosen.build_dir(chosen.kernel) / "kernel/build_id/build_id.o")
+    found = no_panic.suspects(chosen.kernel_dir / "kernel/build_id/build_id.o")
     print("".join(f"# calls {name}\n" for name in found), end="")
     return Tally.report(not found, 1, "the crate cannot reach a panic")
 
@@ -91,7 +91,7 @@ SUITES: dict[str, Callable[[Settings], Tally]] = {
 
 def _defaults(chosen: Settings) -> list[str]:
     # The other kernels have no doc tests, and change nothing in the suites that boot none.
-    if chosen.kernel != "rust":
+    if chosen.kernel != "rust" or chosen.last_part:
         return ["kselftests"]
     return ["kselftests", "doctests", "no-panic"] if chosen.arch.foreign else list(SUITES)
 

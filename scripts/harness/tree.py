@@ -1,5 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
-"""`make tree` and `make patches`: the series as commits in a kernel tree, and back."""
+"""`make tree` and `make patches`: the series as commits in a kernel tree, and back.
+
+An empty commit starts a part, and its message is that part's introduction.
+"""
 
 import argparse
 import re
@@ -20,28 +23,44 @@ STAMP = ".git/series-digest"
 class Commit:
     message: str
     adds: list[str]
-    edits: list[str]
     diff: str
 
     @property
     def subject(self) -> str:
-        return self.message.partition("\n")[0]
+        return _subject(self.message)
+
+    @property
+    def is_introduction(self) -> bool:
+        return not self.adds and not self.diff
+
+
+def _subject(message: str) -> str:
+    return message.partition("\n")[0]
+
+
+def _written_files(repo: Path) -> list[str]:
+    """What `make patches` replaces."""
+    texts = [f"patches/*/{pattern}" for pattern in ("*.patch", patches.INTRODUCTION)]
+    in_patches = [name for pattern in texts for name in patches.matching(repo, pattern)]
+    return [*in_patches, *patches.new_files(repo)]
 
 
 def _digest(repo: Path) -> str:
-    names = [*patches.matching(repo, "patches/*.patch"), *patches.new_files(repo)]
-    return overlay.digest({name: overlay.read(repo / name) for name in names})
+    return overlay.digest({name: overlay.read(repo / name) for name in _written_files(repo)})
 
 
 def export(pristine: Path, tree: Path, repo: Path = REPO) -> None:
     if tree.exists():
         raise Failure(f"{tree} exists, and may hold your work. Delete it to start afresh.")
+    added = {name for patch in patches.load(repo) for name in patch.adds}
+    if stray := sorted(set(patches.new_files(repo)) - added):
+        raise Failure(f"no patch adds {stray[0]}. Give one the line `Adds: {stray[0]}`.")
     partial = tree.with_name(tree.name + ".new")
     shutil.rmtree(partial, ignore_errors=True)
     # Not hard links, through which an editor would change the cached source.
     shutil.copytree(pristine, partial, symlinks=True)
     series.start(partial)
-    series.commit_all(partial, patches.load(repo), repo)
+    series.commit_all(partial, repo, introductions=True)
     (partial / STAMP).write_text(_digest(repo))
     partial.rename(tree)
 
@@ -57,37 +76,35 @@ def _read_commit(tree: Path, name: str) -> Commit:
     diff = re.sub(r"^(?:diff --git|index) .*\n", "", changes("M"), flags=re.MULTILINE)
     # The function names after @@ would change with every release.
     diff = re.sub(r"^(@@ \S+ \S+ @@).*", r"\1", diff, flags=re.MULTILINE)
-    commit = Commit(message, files("A"), files("M"), diff)
+    commit = Commit(message, files("A"), diff)
     if files("am") or re.search(r"^(?:old mode|Binary files) ", diff, re.MULTILINE):
         raise Failure(f'"{commit.subject}": a patch can only add files and edit text')
     if "\n---\n" in f"{message}\n":
         raise Failure(f'"{commit.subject}": a `---` line would end the message')
+    for path in commit.adds:
+        if not path.startswith(tuple(f"{top}/" for top in patches.OVERLAY_DIRS)):
+            raise Failure(f"{path}: new files go in {', '.join(patches.OVERLAY_DIRS)}")
     return commit
 
 
-def _check_new_files(commits: list[Commit]) -> None:
-    added: set[str] = set()
-    for commit in commits:
-        if again := added.intersection(commit.edits):
-            raise Failure(
-                f'"{commit.subject}" changes {min(again)}, which an earlier commit adds. '
-                "Move the change to that commit."
-            )
-        for name in commit.adds:
-            if not name.startswith(tuple(f"{top}/" for top in patches.OVERLAY_DIRS)):
-                raise Failure(f"{name}: new files go in {', '.join(patches.OVERLAY_DIRS)}")
-        added.update(commit.adds)
-
-
-def _format(commit: Commit, old: patches.Patch | None, repo: Path) -> str:
-    """Keeps each of the old globs that still names only this commit's files."""
-    left, lines = set(commit.adds), []
-    for pattern in old.patterns if old else ():
-        if (names := set(patches.matching(repo, pattern))) and names <= left:
-            left -= names
-            lines.append(pattern)
-    adds = "".join(f"Adds: {line}\n" for line in [*lines, *sorted(left)])
-    return f"{commit.message}\n---\n{adds}{commit.diff}"
+def _texts(commits: list[Commit], repo: Path) -> dict[str, str]:
+    """The files of patches/. One whose subject is unchanged keeps its name, after the number."""
+    names = {_subject(part.introduction): part.name for part in patches.parts(repo)}
+    names |= {_subject(patch.message): Path(patch.name).stem for patch in patches.load(repo)}
+    texts: dict[str, str] = {}
+    folder, part_count = "", 0
+    for count, commit in enumerate(commits, start=1):
+        slug = names.get(commit.subject, "").partition("-")[2]
+        slug = slug or "-".join(re.findall(r"\w+", commit.subject.lower())[:5])
+        if commit.is_introduction:
+            part_count += 1
+            folder = f"patches/{part_count}-{slug}"
+            texts[f"{folder}/{patches.INTRODUCTION}"] = f"{commit.message}\n"
+            continue
+        adds = "".join(f"Adds: {name}\n" for name in commit.adds)
+        name = f"{folder}/{count - part_count:03}-{slug}.patch"
+        texts[name] = f"{commit.message}\n---\n{adds}{commit.diff}"
+    return texts
 
 
 def import_(tree: Path, repo: Path = REPO) -> int:
@@ -100,21 +117,17 @@ def import_(tree: Path, repo: Path = REPO) -> int:
         raise Failure(f"{tree} has changes that are not committed, or a rebase in progress")
     names = git(tree, "rev-list", "--reverse", "base..").split()
     commits = [_read_commit(tree, name) for name in names]
-    _check_new_files(commits)
+    if not commits or not commits[0].is_introduction:
+        raise Failure("the first commit after `base` must be empty, to introduce the first part")
 
-    old = {patch.message.partition("\n")[0]: patch for patch in patches.load(repo)}
-    added = [name for commit in commits for name in commit.adds]
-    for name in added:
-        write_if_changed(repo / name, *overlay.read(tree / name))
-    for name in {*patches.new_files(repo), *patches.matching(repo, "patches/*.patch")} - {*added}:
+    files = {name: (text.encode(), 0o644) for name, text in _texts(commits, repo).items()}
+    files |= {name: overlay.read(tree / name) for commit in commits for name in commit.adds}
+    for name, (content, mode) in files.items():
+        write_if_changed(repo / name, content, mode)
+    for name in set(_written_files(repo)) - files.keys():
         (repo / name).unlink()
-    for number, commit in enumerate(commits, start=1):
-        patch = old.get(commit.subject)
-        slug = "-".join(re.findall(r"\w+", commit.subject.lower())[:5]) + ".patch"
-        name = f"{number:02}-{patch.name.partition('-')[2] if patch else slug}"
-        (repo / "patches" / name).write_text(_format(commit, patch, repo))
     (tree / STAMP).write_text(_digest(repo))
-    return len(commits)
+    return sum(not commit.is_introduction for commit in commits)
 
 
 def _run() -> int:
@@ -127,7 +140,7 @@ def _run() -> int:
     chosen = settings.load()
     source.fetch(chosen)
     need_space(REPO, 3)
-    say("Copying the kernel to out/linux, which takes a few minutes")
+    say("Copying the kernel to out/linux, which takes a minute or two")
     export(chosen.pristine, tree)
     return 0
 

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Building some of the kernel's own selftests, unmodified, with their own makefiles."""
+"""Building some of the kernel's own selftests, as the series leaves them, by their makefiles."""
 
 import re
 import shutil
@@ -51,6 +51,9 @@ def build(settings: Settings) -> Path:
             _prune(selftests / "bpf")
             (tree / "tests.stamp").write_text(str(BPF_TESTS))
         write_if_changed(selftests / "bpf/prog_tests/unlisted.c", UNLISTED)
+        for name, file in overlay.contents(settings.pristine).items():
+            if name.startswith("tools/testing/selftests/bpf/"):
+                write_if_changed(tree / name, *file)
         log, make = settings.log("upstream"), ["make", f"-j{settings.jobs}"]
         options = [
             f"BPFTOOL={shutil.which('bpftool')}",

@@ -44,7 +44,8 @@ def _prepare_job(settings: Settings, job: Path) -> None:
         "HOME": "/run/home",
         "LANG": "C.UTF-8",
         "KERNEL": settings.kernel,
-        "KSELFTEST": f"{settings.guest_dir}/kselftest",
+        "KSELFTEST": str(settings.kselftest_dir),
+        "MODULES": str(settings.modules),
         "REPO": str(REPO),
         "CACHE": str(settings.cache),
     }

@@ -8,7 +8,7 @@
 set -eu
 exec 2>&1
 upstream=$1 bpftrace_root=$2
-cache_switch=/proc/sys/kernel/build_id_cache
+unwind_switch=/proc/sys/kernel/unwind_user_eh_frame
 
 # report NAME COMMAND...
 report() {
@@ -20,12 +20,9 @@ id_of() { readelf -n "$1" | sed -n 's/^ *Build ID: //p' | grep .; }
 test_progs() { ./test_progs -v "$@" || true; }
 
 bpf_selftests() {
-	test_progs -d bpf_iter,build_id/nofault-paged-out
+	test_progs -d bpf_iter
 	test_progs -a 'bpf_iter/task_stack,bpf_iter/task_sleepable' \
 		-a 'bpf_iter/task_vma*,bpf_iter/vma_offset'
-	[[ ! -e $cache_switch ]] || echo 0 >$cache_switch
-	test_progs -a build_id/nofault-paged-out
-	[[ ! -e $cache_switch ]] || echo 1 >$cache_switch
 }
 
 perf_ids_match() {
@@ -50,6 +47,27 @@ bpftrace_ids_match() {
 	done
 }
 
+# mostly_whole SEPARATOR: reads stacks of python3. One that ends in `]: N` stands for N samples.
+mostly_whole() {
+	awk -v RS="$1" '
+		/Py_|_Py|python3|0x/ {
+			samples = match($0, /\]: [0-9]+/) ? substr($0, RSTART + 3, RLENGTH - 3) : 1
+			all += samples
+			whole += /Py_BytesMain.*__libc_start_main.*[ \t]_start[ +]/ ? samples : 0
+		}
+		END { print whole " of " all " stacks are whole"; exit !(all >= 50 && whole >= 0.95 * all) }'
+}
+
+perf_stacks_are_whole() {
+	perf record -o whole.data -e cpu-clock -F 49 --no-buildid-cache -g -p "$1" -- sleep 4 &&
+		perf script -i whole.data -F comm,ip,sym,dso --no-inline | mostly_whole ''
+}
+
+bpftrace_stacks_are_whole() {
+	bpftrace -e "profile:hz:49 /pid == $1/ { @[ustack] = count(); } interval:s:4 { exit(); }" |
+		mostly_whole @
+}
+
 # On ext4, where pages can be evicted and IDs are cached.
 truncate -s 512M disk && mkfs.ext4 -q disk && mkdir work && mount -o loop disk work && cd work
 cp "$upstream"/bpf/{test_progs,urandom_read,liburandom_read.so,uprobe_multi,*.bpf.o} \
@@ -60,3 +78,12 @@ bpf_selftests
 report proc-pid-vm "$upstream/proc/proc-pid-vm"
 report perf-buildid-mmap perf_ids_match
 report bpftrace-ustack-build_id bpftrace_ids_match
+
+# Debian's python3 has no frame pointers, so these two fail on stock.
+[[ ! -e $unwind_switch ]] || echo 1 >$unwind_switch
+coproc python3 -IS -c 'print(flush=True)
+while True: sorted(map(str, range(1000)))'
+read -r <&"${COPROC[0]}"
+report perf-whole-stacks perf_stacks_are_whole "$COPROC_PID"
+report bpftrace-whole-stacks bpftrace_stacks_are_whole "$COPROC_PID"
+kill "$COPROC_PID"

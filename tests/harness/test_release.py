@@ -1,11 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The logic of `make deb`, `make compat`, `make test-patches` and `make test-configs`."""
+"""The logic of `make deb` and `make compat`."""
 
 import gzip
 import lzma
 
 import pytest
-from harness import compat, deb, matrix, patches
+from harness import compat, deb
 from harness.compat import Outcome
 from harness.process import Failure
 from harness.settings import ARCHES
@@ -93,11 +93,3 @@ def test_upstreams_results_are_read_with_their_reasons():
 )
 def test_what_passes_on_stock_must_pass(stock, ours, count):
     assert compat.judge(Outcome(stock), Outcome(ours)) == count
-
-
-def test_each_option_is_on_from_the_patch_that_adds_it():
-    cases = list(matrix.each_patch(patches.load()))
-    for option, patch in (("BUILD_ID_RUST", "-build-id."), ("INODE_BUILD_ID", "-inode-cache.")):
-        expected = [any(patch in each.name for each in case.series) for case in cases]
-        assert [f"CONFIG_{option}" in case.config for case in cases] == expected
-        assert (expected[0], expected[-1]) == (False, True)

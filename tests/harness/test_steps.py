@@ -16,7 +16,8 @@ PATCH = "subject\n---\nAdds: kernel/new.rs\n--- a/old.c\n+++ b/old.c\n@@ -1 +1 @
 @pytest.fixture
 def trees(tmp_path):
     repo, pristine, patched = (tmp_path / name for name in ("repo", "pristine", "patched"))
-    process.write_if_changed(repo / "patches/01-x.patch", PATCH.encode())
+    process.write_if_changed(repo / "patches/1-a/introduction.txt", b"a\n")
+    process.write_if_changed(repo / "patches/1-a/001-x.patch", PATCH.encode())
     process.write_if_changed(repo / "kernel/new.rs", b"new")
     process.write_if_changed(pristine / "old.c", b"one\n")
     subprocess.run(["cp", "-al", pristine, patched], check=True)
@@ -51,7 +52,7 @@ def test_a_fresh_clone_touches_nothing(trees, tmp_path):
 def test_a_withdrawn_change_is_undone(trees):
     repo, _, patched = trees
     lay(*trees)
-    (repo / "patches/01-x.patch").unlink()
+    (repo / "patches/1-a/001-x.patch").unlink()
     (repo / "kernel/new.rs").unlink()
     lay(*trees)
     assert (patched / "old.c").read_text() == "one\n"
@@ -60,8 +61,20 @@ def test_a_withdrawn_change_is_undone(trees):
 
 def test_a_patch_that_does_not_apply_is_named(trees):
     process.write_if_changed(trees[1] / "old.c", b"other\n")
-    with pytest.raises(Failure, match=r"(?s)01-x.patch does not apply.*old\.c"):
+    with pytest.raises(Failure, match=r"(?s)001-x.patch does not apply.*old\.c"):
         lay(*trees)
+
+
+def test_progress_gives_a_share_and_then_an_estimate():
+    shares = iter([0.01, 0.10, 0.09, 0.40, 1.30])
+    progress = process.Progress(lambda: next(shares))
+    assert [progress.at(seconds) for seconds in (200, 300, 330, 600, 1190)] == [
+        " 1%",
+        "10%",
+        "10%",
+        "40%, about 10 min left",
+        "99%, about 1 min left",
+    ]
 
 
 def test_a_missing_program_is_named(tmp_path):
@@ -81,7 +94,9 @@ def test_a_full_disk_is_named_during_a_step(tmp_path):
         process.run("Copying", ["cp", __file__, "/dev/full"], tmp_path / "log")
 
 
-@pytest.mark.parametrize("setting", ["KERNEL=rusty", "ICOUNT=yes", "CPUS=0", "TIMEOUT=1m"])
+@pytest.mark.parametrize(
+    "setting", ["KERNEL=rusty", "ICOUNT=yes", "CPUS=0", "TIMEOUT=1m", "PART=5"]
+)
 def test_a_bad_setting_is_named(setting):
     with pytest.raises(Failure, match=f"^{setting}: expected"):
         settings.load(dict([("CACHE", "/nowhere"), setting.split("=")]))

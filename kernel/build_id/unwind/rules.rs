@@ -219,15 +219,19 @@ impl RuleTable {
         (entry.key == key).then_some(&entry.rule)
     }
 
-    fn rows_near(&mut self, number: u32, offset: u64) -> Option<&mut [Row; WAYS]> {
-        pick(&mut self.rows, entry_key(number, offset >> BLOCK_SHIFT)?)
+    fn rows_of(&mut self, number: u32, block: u64) -> Option<&mut [Row; WAYS]> {
+        pick(&mut self.rows, entry_key(number, block)?)
     }
 
+    /// Looks in the blocks on both sides too, since many functions cross from one to the next.
     pub(super) fn row(&mut self, number: u32, offset: u64) -> Option<Rule<Native>> {
         let covers = |row: &&Row| (row.start.into()..row.end.into()).contains(&offset);
-        let rows = self.rows_near(number, offset)?.iter();
-        let row = rows.filter(|row| row.number == number).find(covers)?;
-        Some(row.rule)
+        [0, -1, 1].into_iter().find_map(|step| {
+            let block = (offset >> BLOCK_SHIFT).wrapping_add_signed(step);
+            let rows = self.rows_of(number, block)?.iter();
+            let row = rows.filter(|row| row.number == number).find(covers)?;
+            Some(row.rule)
+        })
     }
 
     /// `offsets` are those that share the rule of `offset`.
@@ -245,7 +249,8 @@ impl RuleTable {
             end: narrow(offsets.end),
             rule,
         };
-        for row in self.rows_near(number, offset).into_iter().flatten() {
+        let rows = self.rows_of(number, offset >> BLOCK_SHIFT);
+        for row in rows.into_iter().flatten() {
             moving = core::mem::replace(row, moving);
         }
     }

@@ -347,6 +347,10 @@ impl Walk<'_, '_> {
 /// Returns the address that a uretprobe took from the frame that was just left.
 #[cold]
 fn uretprobe_return(registers: &Registers<Native>) -> Result<u64, End> {
+    // That stands for no trampoline. Checked here, where it costs other frames nothing.
+    if registers.pc() == u64::MAX {
+        return Err(End::NotCode);
+    }
     let (sp, exact) = (registers.sp(), registers.knows_sp());
     // SAFETY: An FFI call with no requirements.
     match unsafe { bindings::unwind_eh_frame_uretprobe_return(sp, exact) } {

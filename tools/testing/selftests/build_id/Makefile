@@ -1,7 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0
 
 TEST_GEN_PROGS := $(patsubst %.c,%,$(sort $(wildcard *_test.c)))
-TEST_GEN_PROGS_EXTENDED := demo run_stress unwind_bench unwind_stress
+TEST_GEN_PROGS_EXTENDED := demo
+TEST_GEN_PROGS_EXTENDED += run_stress
+TEST_GEN_PROGS_EXTENDED += unwind_bench unwind_stress
 # It needs libdw, and a distribution's programs to run.
 ifneq ($(filter x86_64-%,$(shell $(CC) -dumpmachine)),)
 TEST_GEN_PROGS_EXTENDED += unwind_compare
@@ -12,6 +14,8 @@ OVERRIDE_TARGETS := 1
 include ../lib.mk
 include common.mk
 include fixtures/fixtures.mk
+include fixtures/linkers.mk
+include fixtures/cache.mk
 
 TEST_OBJECTS := $(LIB_OBJECTS) $(patsubst %,$(OUTPUT)/lib/%.o, \
 	capture fixture frames fuse other pinned runner)
@@ -29,7 +33,10 @@ endef
 $(TEST_GEN_PROGS) $(OUTPUT)/demo: $(OUTPUT)/%: %.c $(TEST_OBJECTS) $(LIB_HEADERS)
 	$(LINK_PROGRAM)
 
+$(OUTPUT)/demo: | $(addprefix $(DATA)/,libworkload.so.truth workload-shared.truth)
+
 include stress/stress.mk
+include unwind/fixtures.mk
 include unwind/unwind.mk
 
 # The benchmarks are installed in bench/, but are not run as tests.

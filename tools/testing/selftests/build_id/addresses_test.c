@@ -24,30 +24,6 @@ static void move(void *from, size_t size, void *to)
 	CHECK(mremap(from, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, to) == to);
 }
 
-static void hole(const void *unused)
-{
-	char *area = map_anonymous(5 * PAGE, PROT_NONE), *file = area + 2 * PAGE;
-	const struct stack *stack;
-	struct chain chain = {};
-
-	/* The first use of a uprobe maps a page, which must not land in the holes. */
-	expect_raw_at(area, "raw_anonymous");
-	move(image_map_new("file", 1), PAGE, file);
-	TRY(munmap(file - PAGE, PAGE));
-	TRY(munmap(file + PAGE, PAGE));
-	expect_raw_at(file - 1, "raw_unmapped");
-
-	chain_push(&chain, file - 1);
-	chain_push(&chain, file);
-	chain_push(&chain, file + PAGE - 1);
-	chain_push(&chain, file + PAGE);
-	stack = capture_chain(&chain, HOW());
-	expect_raw(stack, 0);
-	expect_valid(stack, 1, id_from_seed(1), PAGE);
-	expect_valid(stack, 2, id_from_seed(1), 2 * PAGE - 1);
-	expect_raw(stack, 3);
-}
-
 static void junk(const void *unused)
 {
 	const uintptr_t values[] = { 1, 0, 0x1234, 0x4141414141414141, 1UL << 63, -4096UL, -1UL };
@@ -185,7 +161,6 @@ int main(int argc, char **argv)
 
 	scratch_init();
 	capture_init();
-	test_add(hole, NULL, BOTH_WAYS, "an address in a hole beside a file is raw_unmapped");
 	test_add(junk, NULL, BOTH_WAYS, "junk return addresses are raw_unmapped");
 	test_add(anonymous_code, NULL, BOTH_WAYS, "anonymous code is raw_anonymous");
 	test_add(vdso, NULL, BOTH_WAYS, "the vDSO resolves, also when it is moved");

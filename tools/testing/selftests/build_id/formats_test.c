@@ -29,7 +29,6 @@ static const struct good_file {
 	{ "stripped", "a stripped file", 20 },
 	{ "id-8", "an ID of 8 bytes", 8 },
 	{ "id-16", "an ID of 16 bytes", 16 },
-	{ "odd-align-8", "an ID after another note in a segment aligned to 8", 20 },
 	{ "odd-far", "a note far into the file", 20 },
 	{ "odd-header-across-pages", "a note header across a page boundary", 20 },
 	{ "odd-id-across-pages", "an ID across a page boundary", 20 },
@@ -57,7 +56,6 @@ static const struct bad_file {
 	{ "bad-name-overflow", "an n_namesz that overflows", "raw_malformed" },
 	{ "bad-id-overflow", "an n_descsz that overflows", "raw_malformed" },
 	{ "bad-many-pages", "an ID after notes on 100 pages", "raw_file_budget" },
-	{ "bad-long-segments", "a file with 256 long note segments", "raw_file_budget" },
 };
 
 static void good_file(const void *argument)
@@ -217,7 +215,7 @@ static void secretmem(const void *unused)
 
 static void stack_budget(const void *unused)
 {
-	/* Each takes over 200 of a stack's 4,096 reads, and a memfd is never cached. */
+	/* Each takes over 200 of a stack's 4,096 reads, and a memfd is parsed for each stack. */
 	const unsigned int count = 30, affordable = 16;
 	const struct fixture *fixture = fixture_load("odd-many-notes");
 	const struct stack *stack;

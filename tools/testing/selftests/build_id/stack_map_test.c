@@ -22,10 +22,9 @@ static void empty_the_map(void)
 		TRY(bpf_map_delete_elem(capture_stack_map(), &key));
 }
 
-static void map_at_address(int fd)
+static void map_at(char *place, int fd)
 {
-	CHECK(mmap(ADDRESS, PAGE, PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_FIXED, fd, PAGE) ==
-	      ADDRESS);
+	CHECK(mmap(place, PAGE, PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_FIXED, fd, PAGE) == place);
 }
 
 static long store(uint64_t seed, struct how how)
@@ -41,7 +40,7 @@ static long store_new_file(uint64_t seed, struct how how)
 	char *name = text("%lu", seed);
 
 	image_create(name, seed);
-	map_at_address(TRY(open(name, O_RDONLY)));
+	map_at(ADDRESS, TRY(open(name, O_RDONLY)));
 	return store(seed, how);
 }
 
@@ -61,7 +60,7 @@ static void raw_then_resolved(const void *unused)
 	fs_enter("ext4");
 	image_create("file", 1);
 	evict("file");
-	map_at_address(TRY(open("file", O_RDONLY)));
+	map_at(ADDRESS, TRY(open("file", O_RDONLY)));
 	raw = capture_address(ADDRESS, keeping)->ret;
 	expect_raw(stored(raw), 0);
 
@@ -71,6 +70,29 @@ static void raw_then_resolved(const void *unused)
 	CHECK(resolved != raw);
 	CHECK_EQUAL(store(1, keeping), resolved);
 	expect_raw(stored(raw), 0);
+}
+
+/* As in two processes of one program, with address space randomization. */
+static void resolved_at_two_addresses(const void *unused)
+{
+	char *const places[] = { ADDRESS, ADDRESS + PAGE };
+	long stack_ids[2];
+	int fd;
+
+	empty_the_map();
+	image_create("file", 1);
+	fd = TRY(open("file", O_RDONLY));
+	for (int i = 0; i < 2; i++)
+		expect_raw(capture_address(places[i], keeping), 0);
+	for (int i = 0; i < 2; i++) {
+		const struct stack *stack;
+
+		map_at(places[i], fd);
+		stack = capture_address(places[i], keeping);
+		expect_valid(stack, 0, id_from_seed(1), PAGE);
+		stack_ids[i] = stack->ret;
+	}
+	CHECK_EQUAL(stack_ids[1], stack_ids[0]);
 }
 
 static void binaries_share_addresses(const void *unused)
@@ -103,6 +125,8 @@ int main(int argc, char **argv)
 	capture_init();
 	test_add(raw_then_resolved, NULL, BOTH_WAYS,
 		 "a stack first stored raw is stored again once it resolves");
+	test_add(resolved_at_two_addresses, NULL, BOTH_WAYS,
+		 "stacks that resolve to the same frames can all be stored again");
 	test_add(binaries_share_addresses, NULL, BOTH_WAYS,
 		 "binaries that share addresses each get a stack ID, and none is overwritten");
 	test_add(reuse_replaces, NULL, BOTH_WAYS, "BPF_F_REUSE_STACKID still replaces in place");

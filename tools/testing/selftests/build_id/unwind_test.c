@@ -117,6 +117,21 @@ static void small_buffers(const void *unused)
 	}
 }
 
+/* As wrong tables do, which lead to a word that is not the return address. */
+[[gnu::noinline]] static void junk_return_address(const void *junk)
+{
+	const void **record = __builtin_frame_address(0), *saved = record[1];
+
+	sampler_watch(AT_RAW_TRACEPOINT, getpid());
+	STORE(record[1], junk);
+	capture();
+	STORE(record[1], saved);
+	/* syscall(), capture() and this function. */
+	CHECK_EQUAL(depth_of(&result->kfunc), 3);
+	CHECK_EQUAL(result->end, END_STOPPED);
+	expect_growth("unwind_stop_not_code", 1);
+}
+
 /* The frame-pointer walk believes anything, and the unwinder must not be in its way. */
 static void sysctl_off(const void *unused)
 {
@@ -257,11 +272,17 @@ static void uprobe_at_entry(const void *argument)
 	path = unwind_fixture(probe_case->library);
 	probed_hop = load_symbol(path, "hop");
 	read_all_tables();
+	/* fork() marked the stack's pages as old, and on some arm64 CPUs those fault until used. */
+	list_callers(&callers);
 	set_unwinding(true);
 	sampler_watch(AT_UPROBE, getpid());
 	request->methods = BY_KFUNC | BY_HELPER;
 	visit(probed_hop, probe_entry, strstr(path, "no-fde") ? note_hop_returns : nothing);
-	CHECK_EQUAL(result->end, END_WHOLE);
+	if (result->end != END_WHOLE) {
+		print_stack("the kernel", &result->kfunc, getpid());
+		print_growth();
+		fail("the stack is not whole");
+	}
 	for (size_t i = 0; i < ARRAY_SIZE(stacks); i++) {
 		CHECK_EQUAL(stacks[i]->at[0], (uintptr_t)load_symbol(path, "hop_inner"));
 		if (hop_returns[0]) {
@@ -432,6 +453,8 @@ int main(int argc, char **argv)
 		test_add(other_program, &programs[i], KNOBS_ON, "%s", programs[i].description);
 	test_add(first_system_call, NULL, KNOBS_ON, "whole at a program's first system call");
 	test_add(small_buffers, NULL, KNOBS_ON, "a full buffer is told from a whole stack");
+	test_add(junk_return_address, &callers, KNOBS_ON, "a return address in data is no frame");
+	test_add(junk_return_address, (void *)-1, KNOBS_ON, "a return address of -1 is no frame");
 	test_add(bad_calls, NULL, KNOBS_ON, "bad flags, a bad size and another task are refused");
 	test_add(kernel_thread, NULL, KNOBS_ON, "a kernel thread has no user stack");
 	test_add(sysctl_off, NULL, KNOBS_ON, "with the sysctl at 0, frame pointers are followed");

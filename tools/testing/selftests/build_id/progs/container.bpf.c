@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* The example in Documentation/bpf/build_id/interfaces.rst, which starts at the kfunc. */
+/* The example in Documentation/bpf/build_id/kfunc.rst, which starts at the kfunc. */
 #include <linux/bpf.h>
 #include <bpf/bpf_helpers.h>
 #include <bpf/bpf_tracing.h>
