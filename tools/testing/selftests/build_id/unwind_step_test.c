@@ -37,9 +37,9 @@ static void call_vdso(void)
 {
 	struct timespec time;
 
-	/* The precise clocks would start again after each tick. */
 	clock_getres(CLOCK_MONOTONIC, &time);
-	clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
+	/* The vDSO passes this on. It rereads its own clocks after a tick, maybe for ever here. */
+	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
 }
 
 static void vdso(const void *unused)
