@@ -36,9 +36,15 @@ def _whole_config() -> kernel.Config:
     return kernel.fragments(["small", "build_id"])
 
 
+def _awaiting_x86(later: list[patches.Patch]) -> set[str]:
+    """The options that x86 cannot have until a patch of `later` opts in to them."""
+    diffs = "".join(patch.edits.get("arch/x86/Kconfig", "") for patch in later)
+    return {f"CONFIG_{name}" for name in re.findall(r"^\+\tselect HAVE_(\w+)", diffs, re.MULTILINE)}
+
+
 def each_patch(series: list[patches.Patch]) -> Iterator[Case]:
     for count, patch in enumerate(series, start=1):
-        later = patches.options(series[count:])
+        later = patches.options(series[count:]) | _awaiting_x86(series[count:])
         config = {name: value for name, value in _whole_config().items() if name not in later}
         has_makefile = any(f"{SELFTESTS}/Makefile" in each.adds for each in series[:count])
         changes_tests = any(name.startswith(f"{SELFTESTS}/") for name in patch.paths)

@@ -77,3 +77,9 @@ def test_an_option_is_on_from_the_part_that_adds_it(number):
     assert wanted["CONFIG_RUST"] == ("y" if expected else "n")
     case = list(matrix.each_patch(patches.load()))[len(patches.load(last_part=number)) - 1]
     assert [option for option in OPTIONS if option in case.config] == expected
+
+
+def test_the_unwinder_is_built_from_the_patch_in_which_x86_opts_in():
+    series = patches.load()
+    first = next(case for case in matrix.each_patch(series) if OPTIONS[-1] in case.config)
+    assert "HAVE_UNWIND_USER_EH_FRAME" in series[first.count - 1].edits["arch/x86/Kconfig"]
