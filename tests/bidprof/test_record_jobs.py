@@ -26,10 +26,18 @@ def test_a_wait_weighs_as_much_as_it_lasts(guest):
 
 def test_a_wait_that_outlasts_the_recording_is_shared_among_its_files(guest):
     recordings = [Read(path) for path in rotated(guest, "unfinished_wait")]
-    waited = [sum(it.weight for it in recording.samples) for recording in recordings]
-    # In the first file, sleep also starts.
-    assert 200_000 < waited[0] < 400_000
-    assert waited[1:] == pytest.approx([400_000, 200_000], rel=0.02)
+    assert [it.duration for it in recordings] == pytest.approx([2e9, 2e9, 2e9, 1e9], rel=0.02)
+    parts = [
+        (wait, recording.duration / 1000)
+        for recording in recordings
+        for wait in recording.samples
+        if "nanosleep" in str(wait.frames)
+    ]
+    # sleep starts from the root, so the host decides in which file its wait begins.
+    assert len(parts) >= 3
+    for wait, end_of_file in parts:
+        assert wait.time + wait.weight == pytest.approx(end_of_file, abs=1000)
+    assert [wait.weight for wait, _ in parts[-2:]] == pytest.approx([2e6, 1e6], rel=0.02)
 
 
 def test_a_thread_that_never_ran(guest):

@@ -7,7 +7,7 @@ out=${out:?run.sh sources this file}
 
 scenario_waits() {
 	record waits --off-cpu -- odd sleeps
-	record unfinished_wait --off-cpu --rotate 0.4 -d 1 -- sleep 999
+	record unfinished_wait --off-cpu --rotate 2 -d 7 -- sleep 999
 	sleep 999 &
 	await has_mapped_libc $! sleep
 	record never_ran --off-cpu -d 1 -p $!
