@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from io import BufferedReader
 from pathlib import Path
 from typing import BinaryIO
@@ -28,6 +29,10 @@ CRASHED = 125
 WARNED = 123
 
 GUEST_INIT = REPO / "scripts/guest-init"
+
+# What a hung guest is asked: print every log level, each CPU's stack, the blocked tasks.
+SYSRQ_KEYS = "9lw"
+SERIAL_BREAK = b"\x01b"
 
 
 def build(settings: Settings) -> None:
@@ -53,6 +58,9 @@ def _prepare_job(settings: Settings, job: Path) -> None:
     (job / "environment").write_text("".join(lines))
     if settings.command:
         (job / "command").write_bytes(os.fsencode(settings.command) + b"\n")
+    # QEMU's names for the two directions of a `pipe` device.
+    os.mkfifo(job / "console.in")
+    (job / "console.out").touch()
     if settings.share:
         # virtme-ng refuses most characters in a path.
         (job / "share").symlink_to(settings.share)
@@ -87,7 +95,8 @@ def _virtme(settings: Settings, job: Path, image: Path) -> list[str]:
         qemu += ["-icount", "shift=0,sleep=off"]
     if settings.command:
         command.append(f"--script-sh={shlex.quote(str(GUEST_INIT))}")
-        qemu += ["-set", f"chardev.console.path={job}/console"]
+        for option in ("backend=pipe", f"path={job}/console", "mux=on"):
+            qemu += ["-set", f"chardev.console.{option}"]
     else:
         command.append(f"--shell={GUEST_INIT}")
     return [*command, "--qemu-opts", *qemu]
@@ -102,7 +111,16 @@ def _pump(pipe: BufferedReader, sink: BinaryIO) -> None:
             pass  # The reader left; the guest must still be able to finish.
 
 
-def _run_command(command: list[str], timeout: int, stdout: BinaryIO) -> bool:
+def _ask_for_stacks(job: Path) -> None:
+    """Through the serial line, which needs neither user space nor the root to work."""
+    # Also for reading, so that this cannot block if QEMU has just ended.
+    with (job / "console.in").open("r+b", buffering=0) as console:
+        for key in SYSRQ_KEYS:
+            console.write(SERIAL_BREAK + key.encode())
+            time.sleep(1)
+
+
+def _run_command(command: list[str], job: Path, timeout: int, stdout: BinaryIO) -> bool:
     """Returns whether the guest ended in time."""
     # QEMU reopens its output, which would truncate a file: give it pipes.
     with subprocess.Popen(
@@ -122,6 +140,7 @@ def _run_command(command: list[str], timeout: int, stdout: BinaryIO) -> bool:
             guest.wait(timeout)
             return True
         except subprocess.TimeoutExpired:
+            _ask_for_stacks(job)
             return False
         finally:
             if guest.returncode is None:
@@ -141,14 +160,20 @@ def _read(path: Path) -> str:
     return path.read_text(errors="replace") if path.is_file() else ""
 
 
+def _stage(job: Path) -> str:
+    if (job / "status").exists():
+        return " as it powered off"
+    return "" if (job / "started").exists() else " before the command started"
+
+
 def _verdict(job: Path, in_time: bool, timeout: int) -> int:
     status, warnings = _read(job / "status").strip(), _read(job / "warnings")
     if not in_time or not status:
-        print("\n".join(_read(job / "console").splitlines()[-150:]), file=sys.stderr)
+        print("\n".join(_read(job / "console.out").splitlines()[-300:]), file=sys.stderr)
         if in_time:
             say("The guest panicked or stopped before the command ended")
             return CRASHED
-        say(f"The guest hung: no end after {timeout} s (TIMEOUT= changes the limit)")
+        say(f"The guest hung{_stage(job)}: no end after {timeout} s (TIMEOUT= changes the limit)")
         return HUNG
     if warnings:
         print("\n".join(warnings.splitlines()[:300]), file=sys.stderr)
@@ -172,7 +197,7 @@ def boot(settings: Settings, stdout: BinaryIO | None = None) -> int:
         # A copy, since another run may rebuild the kernel while QEMU starts.
         command = _virtme(settings, job, Path(shutil.copy(settings.image, job / "kernel")))
         if settings.command:
-            in_time = _run_command(command, timeout, stdout or sys.stdout.buffer)
+            in_time = _run_command(command, job, timeout, stdout or sys.stdout.buffer)
         else:
             in_time = _run_shell(command, timeout)
         return _verdict(job, in_time, timeout)

@@ -31,9 +31,10 @@ def test_a_panic_fails(capfd):
     assert "Kernel panic" in capfd.readouterr().err
 
 
-def test_a_hang_fails(capfd):
+def test_a_hang_fails_and_shows_what_the_kernel_is_doing(capfd):
     assert boot("sleep 1000", timeout=20)[0] == vm.HUNG
-    assert "hung" in capfd.readouterr().err
+    log = capfd.readouterr().err
+    assert "hung" in log and "sysrq: Show" in log
 
 
 def test_a_kernel_warning_fails_a_command_that_succeeds(capfd):
