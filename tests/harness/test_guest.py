@@ -10,9 +10,9 @@ import pytest
 from harness import settings, vm
 
 
-def boot(command, **changes):
+def boot(command, timeout=300, **changes):
     output = io.BytesIO()
-    chosen = dataclasses.replace(settings.load(), command=command, **changes)
+    chosen = dataclasses.replace(settings.load(), command=command, timeout=timeout, **changes)
     return vm.boot(chosen, output), output.getvalue().decode()
 
 
