@@ -36,7 +36,15 @@ class Arch:
 
 
 ARCHES = {
-    "x86_64": Arch("x86_64", "arch/x86/boot/bzImage", "x86_64", "amd64"),
+    "x86_64": Arch(
+        "x86_64",
+        "arch/x86/boot/bzImage",
+        "x86_64",
+        "amd64",
+        # While the clocksource is switched, watchdog_check_skew() can spin for ever with
+        # interrupts off, on a clock that has stopped.
+        kernel_options=("tsc=nowatchdog",),
+    ),
     "arm64": Arch(
         "arm64",
         "arch/arm64/boot/Image",
