@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Reads version 2 recordings from docs/bidprof-format.md alone, sharing no code with bidprof."""
+"""Reads version 3 recordings from docs/bidprof-format.md alone, sharing no code with bidprof."""
 
 import struct
 import zlib
@@ -38,7 +38,7 @@ class Fields:
 
 
 def records(data):
-    assert data[:12] == b"BIDPROF\0" + struct.pack("<I", 2)
+    assert data[:12] == b"BIDPROF\0" + struct.pack("<I", 3)
     at = 12
     while at < len(data):
         length, checksum = struct.unpack_from("<II", data, at)

@@ -110,7 +110,7 @@ def test_unknown_records_and_fields_are_skipped():
         (b"BIDPR", "cut off within its header"),
         (b"\x7fELF" + bytes(99), "not a bidprof recording"),
         (b"PERFILE2" + bytes(99), "use `perf report`"),
-        (b"BIDPROF\0" + struct.pack("<I", 3), "format version 3"),
+        (b"BIDPROF\0" + struct.pack("<I", 4), "format version 4"),
     ],
 )
 def test_a_foreign_file_gets_a_clear_error_and_overwrites_nothing(content, cause):

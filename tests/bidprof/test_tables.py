@@ -128,13 +128,6 @@ def test_the_share_of_whole_stacks_and_the_advice(end, share, advice):
     assert len(warnings) == bool(advice) and all(re.match(advice, it) for it in warnings)
 
 
-def test_a_stack_that_stops_in_the_dynamic_loader_is_whole():
-    recording = TimedRecording()
-    loader = recording.binary("ab" * 20, path="/lib64/ld-linux-x86-64.so.2")
-    recording.sample([recording.frame(loader, 1)], end=STOPPED)
-    assert "100.0% of user stacks whole" in folded(recording.save())[1]
-
-
 def test_without_the_unwinder_the_share_is_judged_by_names():
     binary, recording = build("prog"), TimedRecording()
     index = recording.mapped(binary)

@@ -26,6 +26,7 @@ mod sudo;
 mod symbolize;
 mod text;
 mod warnings;
+mod whole_share;
 
 use std::io::{self, Write};
 use std::process::ExitCode;

@@ -21,12 +21,12 @@ pub use writer::Writer;
 
 pub const MAGIC: [u8; 8] = *b"BIDPROF\0";
 /// The version that is written. Every earlier one is read too.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 
 /// Bytes in one block, without its length and checksum.
 pub const MAX_BLOCK: usize = 1 << 20;
 /// Frames in one stack.
-pub const MAX_DEPTH: usize = 1024;
+pub const MAX_DEPTH: usize = 1 << 15;
 /// Samples in one recording. Sums over frames then still fit in 64 bits.
 pub const MAX_SAMPLES: u64 = 1 << 48;
 /// The sum of all weights in one recording.

@@ -120,6 +120,8 @@ pub enum ObjectKind {
     Kernel = 2,
     /// Memory that no file backs. Offsets are addresses.
     Anonymous = 3,
+    /// No code: its frame, `[gap]`, stands where callers may be missing.
+    Gap = 4,
 }
 
 /// An executable `PT_LOAD` segment of the file that was run.
@@ -181,19 +183,47 @@ pub struct Frame {
     pub symbol: Option<u32>,
 }
 
-/// Why a stack has no more user frames.
+/// Whether a stack is whole, or else the cause of its outermost gap.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum StackEnd {
-    /// It has none, or the kernel had no unwinder and followed frame pointers.
+    /// It has no user frames, or they were found by frame pointers alone.
     #[default]
     Unknown = 0,
-    /// It reaches the thread's outermost frame.
+    /// It reaches the start of its thread, with no gap.
     Whole = 1,
     TooDeep = 2,
     /// The unwinder needed a part of a file that was not in memory yet.
     TablesUnread = 3,
-    /// The unwinder found no rule that it could follow.
+    /// The unwinder stopped, and gave no cause.
     Stopped = 4,
+    /// It reaches the start, but by a frame pointer that may have skipped callers.
+    Guessed = 5,
+    /// The process's mappings were locked or changing.
+    Busy = 6,
+    /// The code has no tables and no frame pointer, and could not be followed.
+    NoRule = 7,
+    BadTables = 8,
+    /// A page of the stack was not in memory.
+    Unreadable = 9,
+    /// The kernel was saving or replacing the thread's user registers.
+    NoRegisters = 10,
+}
+
+impl StackEnd {
+    /// In the order of their numbers.
+    pub const ALL: [Self; 11] = [
+        Self::Unknown,
+        Self::Whole,
+        Self::TooDeep,
+        Self::TablesUnread,
+        Self::Stopped,
+        Self::Guessed,
+        Self::Busy,
+        Self::NoRule,
+        Self::BadTables,
+        Self::Unreadable,
+        Self::NoRegisters,
+    ];
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

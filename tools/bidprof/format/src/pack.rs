@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Adds the names of its frames to a recording of either version.
+//! Adds the names of its frames to a recording of any version.
 
 use std::io::{self, Read, Write};
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Decodes the records of a block, of either version.
+//! Decodes the records of a block, of any version.
 
 use crate::model::{
     BuildId, Digest, Ending, Fingerprint, Frame, Identity, Object, ObjectKind, Progress, Recording,
@@ -157,8 +157,11 @@ impl Decoder {
     }
 
     fn object(&mut self, fields: &mut Fields<'_>) -> Option<()> {
-        use ObjectKind::{Anonymous, File, HashedFile, Kernel};
-        let kind = fields.one_of(&[File, HashedFile, Kernel, Anonymous])?;
+        use ObjectKind::{Anonymous, File, Gap, HashedFile, Kernel};
+        let kind = fields.one_of(&[File, HashedFile, Kernel, Anonymous, Gap])?;
+        if kind == Gap && self.recording.version < 3 {
+            return None;
+        }
         let id = match &self.room.text(fields)?[..] {
             [] => None,
             bytes => Some(BuildId::new(bytes)?),
@@ -219,16 +222,15 @@ impl Decoder {
     }
 
     fn stack(&mut self, fields: &mut Fields<'_>) -> Option<()> {
-        use StackEnd::{Stopped, TablesUnread, TooDeep, Unknown, Whole};
         let is_first_version = self.is_first_version();
         let Self {
             recording, room, ..
         } = self;
         let source = fields.index(recording.sources.len())?;
         let thread = fields.index(recording.strings.len())?;
-        let (mut end, mut shared) = (Unknown, 0..0);
+        let (mut end, mut shared) = (StackEnd::Unknown, 0..0);
         if !is_first_version {
-            end = fields.one_of(&[Unknown, Whole, TooDeep, TablesUnread, Stopped])?;
+            end = fields.one_of(&StackEnd::ALL)?;
             let last = recording.stacks.last().map_or(0..0, |it| it.frames.clone());
             shared = last.end - fields.index(last.len() + 1)? as usize..last.end;
         }

@@ -46,7 +46,8 @@ struct Written {
 fn random_object(random: &mut Random) -> Object {
     let length = random.below(33);
     let id = BuildId::new(&random.bytes(length));
-    let mut object = Object::new(ObjectKind::File, id, &random.bytes(length));
+    let kind = [ObjectKind::File, ObjectKind::Gap][random.below(2)];
+    let mut object = Object::new(kind, id, &random.bytes(length));
     object.mapped_offset = (length % 2 == 0).then(|| random.number() / 2);
     object.image = random.bytes(length % 3);
     object.segments.resize_with(length % 4, || Segment {
@@ -118,7 +119,7 @@ fn write(seed: u64, steps: usize) -> Written {
                 if let Some((last, _)) = it.stacks.last() {
                     frames.extend(&last[random.below(last.len() + 1)..]);
                 }
-                let end = [StackEnd::Unknown, StackEnd::Whole, StackEnd::Stopped][random.below(3)];
+                let end = StackEnd::ALL[random.below(StackEnd::ALL.len())];
                 writer.stack(source, name, end, &frames);
                 it.stacks.push((frames, end));
             }
@@ -221,8 +222,8 @@ fn a_second_recording_after_the_end_is_not_mixed_in() {
 fn random_records_keep_the_invariants() {
     let random = &mut Random(4);
     let mut with_samples = 0;
-    for version in [1, 2].repeat(50_000) {
-        // A source, a string and a stack; in version 2 also a task.
+    for version in [1, 2, 3].repeat(30_000) {
+        // A source, a string and a stack; after version 1 also a task.
         let mut records = vec![2, 3, 0, 0, 0, 3, 1, 0];
         records.extend(match version {
             1 => &[8, 2, 0, 0][..],
@@ -306,7 +307,7 @@ fn a_small_file_that_asks_for_gigabytes_is_refused() {
         symbol: None,
     });
     assert!(!writer.is_nearly_full());
-    for _ in 0..270_000 {
+    for _ in 0..8500 {
         writer.stack(source, thread, StackEnd::Whole, &[frame; MAX_DEPTH]);
     }
     assert!(writer.is_nearly_full());

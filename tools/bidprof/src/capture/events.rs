@@ -137,6 +137,11 @@ impl Sample<'_> {
             .map(word)
     }
 
+    /// Also if it has no frames, but the unwinder has said why.
+    pub fn has_user_stack(&self) -> bool {
+        self.head.end != StackEnd::Unknown || self.user().len() > 0
+    }
+
     pub fn user(&self) -> UserStack<'_> {
         let bytes = &self.frames[self.head.kernel_bytes.into()..];
         match self.head.looked_up {

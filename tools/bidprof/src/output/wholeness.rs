@@ -1,13 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! How many user stacks reach the start of their thread, and what to do about the others.
+//! How many user stacks are whole, and why the others are not.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use bidprof_format::{Object, ObjectKind, StackEnd};
+use foldhash::HashSet;
 
-use crate::profile::{Profile, Side, Stack, short_name};
+use crate::profile::{Profile, Side, Stack, Unit, short_name};
 use crate::text::{self, percent};
+use crate::whole_share::WholeShare;
 
 /// The most user frames that a walk by frame pointers gives.
 const FRAME_POINTER_DEPTH: usize = 127;
@@ -31,27 +34,31 @@ const ROOTS: [&str; 12] = [
     "runtime.mcall",
 ];
 
-/// Why stacks end too soon.
-#[derive(Clone, Copy)]
+/// Why stacks are not whole.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Cause {
     NoFramePointer,
-    TablesUnread,
+    NotUnwound,
+    Java,
+    Generated,
     NoRule,
+    TablesUnread,
+    BadTables,
+    Busy,
+    Unreadable,
+    NoRegisters,
+    Unstated,
 }
 
-const CAUSES: [Cause; 3] = [Cause::NoFramePointer, Cause::TablesUnread, Cause::NoRule];
-
-/// In samples.
 #[derive(Default)]
 pub struct Wholeness {
-    user: u64,
-    whole: u64,
-    /// Those that were judged by their functions, since no unwinder said how they end.
-    guessed: u64,
-    too_deep: u64,
+    share: WholeShare,
+    /// The weight of the stacks that seem whole, if no stack was unwound.
+    seem_whole: u64,
+    too_deep_samples: u64,
     depth_limit: usize,
-    /// By cause, and by the object in which they end.
-    cut_short: [Vec<u64>; 3],
+    /// Weights, by cause and by the object whose caller is missing.
+    gaps: BTreeMap<Cause, BTreeMap<u32, u64>>,
 }
 
 fn is_libc(object: &Object) -> bool {
@@ -59,10 +66,6 @@ fn is_libc(object: &Object) -> bool {
     [&b"libc.so"[..], b"libc-", b"libpthread", b"ld-musl"]
         .iter()
         .any(|it| name.starts_with(it))
-}
-
-fn is_loader(object: &Object) -> bool {
-    text::file_name(&object.path).starts_with(b"ld-linux")
 }
 
 /// Whether user frames, innermost first, seem to reach the start of their thread.
@@ -81,119 +84,180 @@ pub fn user_frames<'a>(profile: &'a Profile, stack: &Stack) -> &'a [u32] {
         .count()..]
 }
 
+/// For each frame, whether threads start in its function.
+fn roots(profile: &Profile) -> Vec<bool> {
+    let is_root = |frame| {
+        let mut lines = profile.lines(frame).iter();
+        lines.any(|it| ROOTS.contains(&profile.functions[it.function].name.as_str()))
+    };
+    (0..profile.frames.len() as u32).map(is_root).collect()
+}
+
+/// The names of the threads that were seen in HotSpot.
+fn java_threads(profile: &Profile) -> HashSet<u32> {
+    let is_jvm = |object: &Object| text::file_name(&object.path).starts_with(b"libjvm.so");
+    if !profile.objects.iter().any(is_jvm) {
+        return HashSet::default();
+    }
+    let is_java = |stack: &&Stack| {
+        let mut frames = profile.frames_of(stack).iter();
+        frames.any(|&it| is_jvm(profile.object_of(it)))
+    };
+    let stacks = profile.stacks.iter().filter(is_java);
+    stacks.map(|it| profile.owner(it).thread).collect()
+}
+
+/// The frame just inside the outermost gap, or else the outermost one.
+fn frame_without_caller(profile: &Profile, frames: &[u32]) -> Option<u32> {
+    let gap = frames.iter().rposition(|&it| profile.is_gap(it));
+    let inner = frames[..gap.unwrap_or(frames.len())].last();
+    inner.or(frames.last()).copied()
+}
+
+impl Cause {
+    fn explain(self, binaries: &str) -> String {
+        match self {
+            Self::NoFramePointer => format!(
+                "look cut short by missing frame pointers, most in {binaries}; record on a kernel \
+                 with CONFIG_UNWIND_USER_EH_FRAME, or build with -fno-omit-frame-pointer \
+                 (Rust: -C force-frame-pointers=yes)"
+            ),
+            Self::NotUnwound => format!(
+                "were walked by frame pointers alone, as those of 32-bit programs are, and may \
+                 lack callers; most end in {binaries}"
+            ),
+            Self::Java => "have a gap in Java code; run java with -XX:+PreserveFramePointer".into(),
+            Self::Generated => "have a gap in generated code that keeps no frame pointer".into(),
+            Self::NoRule => format!(
+                "have a gap in code that has no unwinding tables and could not be followed, most \
+                 in {binaries}"
+            ),
+            Self::TablesUnread => format!(
+                "end where the unwinding tables were not in memory yet, or have a gap there, most \
+                 in {binaries}; record again or for longer, now that they have been read"
+            ),
+            Self::BadTables => format!(
+                "end at unwinding tables that are wrong or that the kernel cannot follow, most in \
+                 {binaries}"
+            ),
+            Self::Busy => "end because the process's mappings were locked or changing, as in \
+                 fork() or mmap()"
+                .into(),
+            Self::Unreadable => format!(
+                "end where the stack was not in memory or could not be read, most in {binaries}"
+            ),
+            Self::NoRegisters => "are missing because the kernel was saving or replacing the \
+                 user registers, as in execve() or around a signal"
+                .into(),
+            Self::Unstated => format!(
+                "end in code that has neither unwinding tables nor frame pointers, or for another \
+                 cause that the kernel did not give, most in {binaries}"
+            ),
+        }
+    }
+}
+
 impl Wholeness {
     pub fn new(profile: &Profile) -> Self {
-        let mut tally = Self {
-            cut_short: CAUSES.map(|_| vec![0; profile.objects.len()]),
-            ..Self::default()
-        };
-        let has_root = |frame| {
-            let mut names = profile
-                .lines(frame)
-                .iter()
-                .map(|it| &profile.functions[it.function].name);
-            names.any(|name| ROOTS.contains(&name.as_str()))
-        };
-        let is_root: Vec<_> = (0..profile.frames.len() as u32).map(has_root).collect();
+        let mut tally = Self::default();
         for stack in profile.stacks_of(Side::Main) {
-            tally.add(profile, stack, &is_root);
+            if profile.unit == Unit::WaitTime || !user_frames(profile, stack).is_empty() {
+                tally.share.add(stack.end, profile.weight(stack));
+            }
+        }
+        let (is_root, java_threads) = (roots(profile), java_threads(profile));
+        for stack in profile.stacks_of(Side::Main) {
+            if stack.end != StackEnd::Whole {
+                let is_java = java_threads.contains(&profile.owner(stack).thread);
+                tally.find_cause(profile, stack, &is_root, is_java);
+            }
         }
         tally
     }
 
-    fn add(&mut self, profile: &Profile, stack: &Stack, is_root: &[bool]) {
-        let (frames, samples) = (user_frames(profile, stack), stack.amount.samples);
-        let Some(&outermost) = frames.last() else {
+    fn find_cause(&mut self, profile: &Profile, stack: &Stack, is_root: &[bool], is_java: bool) {
+        let (frames, weight) = (user_frames(profile, stack), profile.weight(stack));
+        let Some(frame) = frame_without_caller(profile, frames) else {
             return;
         };
-        self.user += samples;
-        self.guessed += if stack.end == StackEnd::Unknown {
-            samples
-        } else {
-            0
+        let or_generated = |cause| match profile.object_of(frame).kind {
+            ObjectKind::Anonymous if is_java => Cause::Java,
+            ObjectKind::Anonymous => Cause::Generated,
+            _ => cause,
         };
-        let object = profile.frames[outermost].object as usize;
-        let is_too_deep = stack.end == StackEnd::TooDeep
-            || stack.end == StackEnd::Unknown && frames.len() >= FRAME_POINTER_DEPTH;
-        *match stack.end {
-            _ if is_too_deep => {
-                self.depth_limit = self.depth_limit.max(frames.len());
-                &mut self.too_deep
+        let cause = match stack.end {
+            StackEnd::Whole => return,
+            StackEnd::Unknown if frames.len() < FRAME_POINTER_DEPTH => {
+                if self.share.percent().is_some() {
+                    Cause::NotUnwound
+                } else if looks_whole(profile, frames, is_root) {
+                    self.seem_whole += weight;
+                    return;
+                } else {
+                    or_generated(Cause::NoFramePointer)
+                }
             }
-            StackEnd::Unknown if !looks_whole(profile, frames, is_root) => {
-                &mut self.cut_short[Cause::NoFramePointer as usize][object]
+            StackEnd::Unknown | StackEnd::TooDeep => {
+                let depth = frames.iter().filter(|&&it| !profile.is_gap(it)).count();
+                self.depth_limit = self.depth_limit.max(depth);
+                self.too_deep_samples += stack.amount.samples;
+                return;
             }
-            StackEnd::TablesUnread => &mut self.cut_short[Cause::TablesUnread as usize][object],
-            // Go and the dynamic loader have no unwinding tables to mark their outermost frame.
-            StackEnd::Stopped
-                if !is_root[outermost as usize] && !is_loader(&profile.objects[object]) =>
-            {
-                &mut self.cut_short[Cause::NoRule as usize][object]
-            }
-            _ => &mut self.whole,
-        } += samples;
+            StackEnd::Guessed | StackEnd::NoRule => or_generated(Cause::NoRule),
+            StackEnd::Stopped => or_generated(Cause::Unstated),
+            StackEnd::Unreadable => or_generated(Cause::Unreadable),
+            StackEnd::TablesUnread => Cause::TablesUnread,
+            StackEnd::BadTables => Cause::BadTables,
+            StackEnd::Busy => Cause::Busy,
+            StackEnd::NoRegisters => Cause::NoRegisters,
+        };
+        let objects = self.gaps.entry(cause).or_default();
+        *objects.entry(profile.frames[frame].object).or_default() += weight;
     }
 
     /// Such as "99.5% of user stacks whole". `None` if there are no user stacks.
     pub fn headline(&self) -> Option<String> {
-        let share = percent(self.whole, self.user);
-        (self.user > 0).then(|| match self.guessed * 2 > self.user {
-            true => format!("about {share:.0}% of user stacks whole"),
-            false => format!("{share:.1}% of user stacks whole"),
+        if self.share.total == 0 {
+            return None;
+        }
+        Some(match self.share.percent() {
+            Some(share) => format!("{share:.1}% of user stacks whole"),
+            None => format!(
+                "about {:.0}% of user stacks whole at best",
+                percent(self.seem_whole, self.share.total)
+            ),
         })
     }
 
     pub fn warnings(&self, profile: &Profile) -> Vec<String> {
-        let too_deep = (self.too_deep > 0).then(|| {
-            format!(
-                "{} reached the limit of {} user frames; outer callers are missing",
-                text::count(self.too_deep, "sample"),
+        let mut warnings = Vec::new();
+        if self.too_deep_samples > 0 {
+            let remedy = match self.share.percent() {
+                Some(_) => "; the sysctl kernel.perf_event_max_stack sets it",
+                None => "",
+            };
+            warnings.push(format!(
+                "{} reached the limit of {} user frames; outer callers are missing{remedy}",
+                text::count(self.too_deep_samples, "sample"),
                 self.depth_limit
-            )
-        });
-        let causes = CAUSES
-            .into_iter()
-            .filter_map(|cause| self.advice(profile, cause));
-        too_deep.into_iter().chain(causes).collect()
-    }
-
-    fn advice(&self, profile: &Profile, cause: Cause) -> Option<String> {
-        let ends = &self.cut_short[cause as usize];
-        let share = percent(ends.iter().sum(), self.user);
-        let mut ends: Vec<_> = ends
-            .iter()
-            .zip(&profile.objects)
-            .filter(|&(&samples, _)| samples > 0)
-            .collect();
-        ends.sort_by_key(|&(samples, _)| Reverse(samples));
-        let is_generated = ends.first()?.1.kind == ObjectKind::Anonymous;
-        let names: Vec<_> = ends.iter().take(3).map(|(_, it)| short_name(it)).collect();
-        let names = names.join(", ");
-        let stacks = format!("{share:.0}% of user stacks");
-        Some(match cause {
-            Cause::NoFramePointer if share <= TOLERATED_PERCENT => return None,
-            _ if share <= TOLERATED_WITH_UNWINDER_PERCENT => return None,
-            Cause::NoFramePointer | Cause::NoRule if is_generated => format!(
-                "{stacks} end in generated code, most in {names}; have its runtime keep frame \
-                 pointers (Java: -XX:+PreserveFramePointer)"
-            ),
-            Cause::NoFramePointer if self.guessed < self.user => format!(
-                "{stacks} look cut short by missing frame pointers, most in {names}; the unwinder \
-                 did not serve these, so build with -fno-omit-frame-pointer"
-            ),
-            Cause::NoFramePointer => format!(
-                "{stacks} look cut short by missing frame pointers, most in {names}; record on a \
-                 kernel with CONFIG_UNWIND_USER_EH_FRAME, or build with -fno-omit-frame-pointer \
-                 (Rust: -C force-frame-pointers=yes)"
-            ),
-            Cause::TablesUnread => format!(
-                "{stacks} end where the unwinding tables were not in memory yet, most in {names}; \
-                 record again or for longer, now that they have been read"
-            ),
-            Cause::NoRule => format!(
-                "{stacks} end in code that has neither unwinding tables nor frame pointers, most in \
-                 {names}; build with -fasynchronous-unwind-tables, and link with --eh-frame-hdr"
-            ),
-        })
+            ));
+        }
+        for (&cause, objects) in &self.gaps {
+            let share = percent(objects.values().sum(), self.share.total);
+            let tolerated = match self.share.percent() {
+                Some(_) => TOLERATED_WITH_UNWINDER_PERCENT,
+                None => TOLERATED_PERCENT,
+            };
+            if share <= tolerated {
+                continue;
+            }
+            let mut objects: Vec<_> = objects.iter().collect();
+            objects.sort_by_key(|&(_, weight)| Reverse(weight));
+            let name = |&(&object, _): &(&u32, _)| short_name(&profile.objects[object as usize]);
+            let names: Vec<_> = objects.iter().take(3).map(name).collect();
+            let explanation = cause.explain(&names.join(", "));
+            warnings.push(format!("{share:.0}% of user stacks {explanation}"));
+        }
+        warnings
     }
 }

@@ -190,6 +190,11 @@ impl Profile {
         self.object_of(frame).kind == ObjectKind::Kernel
     }
 
+    /// Whether it is `[gap]`, which stands where callers may be missing.
+    pub fn is_gap(&self, frame: u32) -> bool {
+        self.object_of(frame).kind == ObjectKind::Gap
+    }
+
     pub fn binary_of(&self, function: u32) -> String {
         short_name(&self.objects[self.functions[function].object as usize])
     }

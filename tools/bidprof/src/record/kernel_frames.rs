@@ -24,21 +24,6 @@ pub struct KernelFrames {
     known: HashMap<(u64, bool), Known>,
 }
 
-/// A frame that only has a name.
-pub fn named(name: &[u8], recording: &mut Recording) -> u32 {
-    let (object, symbol) = (
-        recording.plain_object(ObjectKey::Kernel),
-        Some(recording.string(name)),
-    );
-    recording.frame(Frame {
-        object,
-        offset: 0,
-        raw: false,
-        return_address: false,
-        symbol,
-    })
-}
-
 impl KernelFrames {
     /// A wait's stack leaves out the BPF program that took it.
     pub fn append(

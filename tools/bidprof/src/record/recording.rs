@@ -18,6 +18,8 @@ use crate::objects::elf;
 use crate::process::cgroups::CgroupPath;
 use crate::process::jit::{Jit, Naming};
 
+const GAP: &[u8] = b"[gap]";
+
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum ObjectKey {
     /// The binaries, by serial, of which it is one.
@@ -28,6 +30,21 @@ pub enum ObjectKey {
     Module(String),
     Generated,
     Unmapped,
+    Gap,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct StackHead {
+    source: u32,
+    thread: u32,
+    end: StackEnd,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct TaskKey {
+    pid: u32,
+    tid: u32,
+    cgroup: u64,
 }
 
 /// The frames of one process's generated code that have no name yet.
@@ -45,20 +62,17 @@ pub struct Recording {
     strings: HashMap<Vec<u8>, u32>,
     objects: HashMap<ObjectKey, u32>,
     frames: HashMap<Frame, u32>,
-    /// By source, thread name, end and frames.
-    stacks: HashMap<Box<[u32]>, u32>,
-    tasks: HashMap<(u32, u32, u64), u32>,
+    /// The inner key is the frames.
+    stacks: HashMap<StackHead, HashMap<Box<[u32]>, u32>>,
+    tasks: HashMap<TaskKey, u32>,
     /// The last sample's thread name and task, each with its index.
     last_thread: Option<([u8; 16], u32)>,
-    last_task: Option<((u32, u32, u64), u32)>,
+    last_task: Option<(TaskKey, u32)>,
 
     /// Objects that await the fingerprints of their binaries.
     unidentified: Vec<(u32, Vec<Arc<Binary>>)>,
     nameless: HashMap<*const Jit, Nameless>,
 }
-
-/// A stack as `Recording::sample` takes it: these many free places, then the frames.
-pub const STACK_HEAD: usize = 3;
 
 fn identity(binaries: &[Arc<Binary>]) -> Option<Identity> {
     let fingerprints: Option<Vec<_>> = binaries.iter().map(|it| it.fingerprint.get()).collect();
@@ -131,6 +145,7 @@ impl Recording {
                     Object::new(ObjectKind::Kernel, None, format!("[{name}]").as_bytes())
                 }
                 ObjectKey::Generated => Object::new(ObjectKind::Anonymous, None, b"[jit]"),
+                ObjectKey::Gap => Object::new(ObjectKind::Gap, None, GAP),
                 _ => Object::new(ObjectKind::Anonymous, None, b"[anon]"),
             };
             self.add_object(key, &object, Vec::new())
@@ -142,6 +157,23 @@ impl Recording {
             .frames
             .entry(frame)
             .or_insert_with(|| self.writer.frame(&frame))
+    }
+
+    /// A frame that only has a name.
+    pub fn named_frame(&mut self, object: ObjectKey, name: &[u8]) -> u32 {
+        let frame = Frame {
+            object: self.plain_object(object),
+            offset: 0,
+            raw: false,
+            return_address: false,
+            symbol: Some(self.string(name)),
+        };
+        self.frame(frame)
+    }
+
+    /// The frame that stands where callers may be missing.
+    pub fn gap(&mut self) -> u32 {
+        self.named_frame(ObjectKey::Gap, GAP)
     }
 
     /// A frame of `jit`'s alone, which is named if its map ever tells.
@@ -158,12 +190,12 @@ impl Recording {
         known.or_insert_with(|| (self.writer.frame(&frame), time)).0
     }
 
-    /// `stack` is [`STACK_HEAD`] free places, then the frames, innermost first.
+    /// `frames` has the innermost first.
     pub fn sample(
         &mut self,
         head: &Head,
         cgroup: Option<&CgroupPath>,
-        stack: &mut [u32],
+        frames: &[u32],
         time: Time,
         wait: u64,
     ) {
@@ -172,7 +204,11 @@ impl Recording {
             _ => self.string(until_nul(&head.thread)),
         };
         self.last_thread = Some((head.thread, thread));
-        let key = (head.pid, head.tid, head.cgroup);
+        let key = TaskKey {
+            pid: head.pid,
+            tid: head.tid,
+            cgroup: head.cgroup,
+        };
         let task = match self.last_task {
             Some((last, index)) if last == key => index,
             _ => self.tasks.get(&key).copied().unwrap_or_else(|| {
@@ -188,17 +224,18 @@ impl Recording {
         };
         self.last_task = Some((key, task));
 
-        let end = if stack.len() > STACK_HEAD {
-            head.end
-        } else {
-            StackEnd::Unknown
-        };
-        stack[..STACK_HEAD].copy_from_slice(&[head.source.into(), thread, end as u32]);
-        let index = self.stacks.get(&*stack).copied().unwrap_or_else(|| {
-            let index = self
-                .writer
-                .stack(stack[0], thread, end, &stack[STACK_HEAD..]);
-            self.stacks.insert((&*stack).into(), index);
+        let (source, end) = (head.source.into(), head.end);
+        let stacks = self
+            .stacks
+            .entry(StackHead {
+                source,
+                thread,
+                end,
+            })
+            .or_default();
+        let index = stacks.get(frames).copied().unwrap_or_else(|| {
+            let index = self.writer.stack(source, thread, end, frames);
+            stacks.insert(frames.into(), index);
             index
         });
         self.writer

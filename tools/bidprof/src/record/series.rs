@@ -8,13 +8,13 @@ use std::io;
 use std::rc::Rc;
 use std::time::SystemTime;
 
-use bidprof_format::{Info, Progress, Source, StackEnd};
+use bidprof_format::{Info, Progress, Source};
 
-use super::kernel_frames::{self, KernelFrames};
-use super::recording::{Recording, STACK_HEAD};
+use super::kernel_frames::KernelFrames;
+use super::recording::{ObjectKey, Recording};
 use super::rotation::Rotation;
 use super::sink::{Closing, Sink};
-use super::user_frames::{Scene, UserFrames};
+use super::user_frames::{SampleContext, UserFrames};
 use crate::capture::events::Sample;
 use crate::clock::{self, SECOND, Time};
 use crate::objects::binaries::Binaries;
@@ -23,6 +23,7 @@ use crate::objects::memory::Memory;
 use crate::process::cgroups::CgroupPath;
 use crate::process::jit::Jit;
 use crate::warnings::Warnings;
+use crate::whole_share::WholeShare;
 
 /// How long a finished file waits for fingerprints.
 const PATIENCE: Time = 60 * SECOND;
@@ -68,10 +69,7 @@ pub struct Totals {
     pub samples: u64,
     pub user_frames: u64,
     pub raw_frames: u64,
-    pub user_stacks: u64,
-    /// Those that the kernel's unwinder took, and those that it took to their end.
-    pub unwound: u64,
-    pub whole: u64,
+    pub whole: WholeShare,
     pub files: u64,
     /// Of the files that have been closed.
     bytes: u64,
@@ -172,16 +170,16 @@ impl Series {
             return;
         };
         let (stack, totals) = (&mut self.stack, &mut self.totals);
-        stack.resize(STACK_HEAD, 0);
+        stack.clear();
         kernel_frames.append(sample, *time, wait.is_some(), symbols, recording, stack);
         if let Some(channel) = &taken.channel {
             let names = [channel, ALREADY_BLOCKED]
                 .into_iter()
                 .filter(|name| !name.is_empty());
-            stack.extend(names.map(|name| kernel_frames::named(name, recording)));
+            stack.extend(names.map(|name| recording.named_frame(ObjectKey::Kernel, name)));
         }
-        if sample.user().len() > 0 {
-            let scene = Scene {
+        if sample.has_user_stack() {
+            let context = SampleContext {
                 sample,
                 time: *time,
                 memory: &taken.memory,
@@ -190,11 +188,11 @@ impl Series {
                 warnings,
             };
             let start = stack.len();
-            totals.raw_frames += user_frames.append(&scene, recording, stack);
+            totals.raw_frames += user_frames.append(&context, recording, stack);
             totals.user_frames += (stack.len() - start) as u64;
-            totals.user_stacks += 1;
-            totals.unwound += u64::from(sample.head.end != StackEnd::Unknown);
-            totals.whole += u64::from(sample.head.end == StackEnd::Whole);
+        }
+        if sample.has_user_stack() || wait.is_some() {
+            totals.whole.add(sample.head.end, wait.unwrap_or(1));
         }
         recording.sample(
             &sample.head,

@@ -36,11 +36,8 @@ fn totals(series: &Series, duration: Time, lost: u64) -> String {
         duration as f64 / 1e9,
         percent(totals.raw_frames, totals.user_frames),
     );
-    if totals.unwound > 0 {
-        line += &format!(
-            ", {:.1}% whole stacks",
-            percent(totals.whole, totals.user_stacks)
-        );
+    if let Some(share) = totals.whole.percent() {
+        line += &format!(", {share:.1}% whole stacks");
     }
     line += &format!(", {} KiB", series.bytes().div_ceil(1024));
     if totals.files > 1 {
@@ -119,7 +116,8 @@ impl Status {
         );
         if !self.quiet {
             say!("{}: {}", self.output, totals(series, duration, lost));
-            if self.wants_unwinder && series.totals.user_stacks > 0 && series.totals.unwound == 0 {
+            let totals = &series.totals;
+            if self.wants_unwinder && totals.user_frames > 0 && totals.whole.percent().is_none() {
                 say!(
                     "user stacks were walked by frame pointers, and end at code without them; \
                      whole ones need a kernel with CONFIG_UNWIND_USER_EH_FRAME=y"

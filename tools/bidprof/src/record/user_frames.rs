@@ -24,7 +24,7 @@ use crate::warnings::Warnings;
 const RECENT_BITS: u32 = 12;
 
 /// One sample, and all that its frames depend on.
-pub struct Scene<'a> {
+pub struct SampleContext<'a> {
     pub sample: &'a Sample<'a>,
     pub time: Time,
     pub memory: &'a Memory,
@@ -136,11 +136,11 @@ impl UserFrames {
     /// Appends the index of each frame to `out`. Returns how many of them are raw.
     pub fn append(
         &mut self,
-        scene: &Scene<'_>,
+        scene: &SampleContext<'_>,
         recording: &mut Recording,
         out: &mut Vec<u32>,
     ) -> u64 {
-        match scene.sample.user() {
+        let raw = match scene.sample.user() {
             UserStack::LookedUp(bytes) => {
                 let frames = bytes.chunks_exact(LOOKED_UP_SIZE).map(UserFrame::looked_up);
                 self.append_each(frames, scene, recording, out)
@@ -149,13 +149,17 @@ impl UserFrames {
                 let frames = bytes.chunks_exact(ADDRESS_SIZE).map(UserFrame::address);
                 self.append_each(frames, scene, recording, out)
             }
+        };
+        if !matches!(scene.sample.head.end, StackEnd::Unknown | StackEnd::Whole) {
+            out.push(recording.gap());
         }
+        raw
     }
 
     fn append_each(
         &mut self,
         frames: impl ExactSizeIterator<Item = UserFrame> + DoubleEndedIterator + Clone,
-        scene: &Scene<'_>,
+        scene: &SampleContext<'_>,
         recording: &mut Recording,
         out: &mut Vec<u32>,
     ) -> u64 {
@@ -199,7 +203,7 @@ impl UserFrames {
 }
 
 #[cold]
-fn find(key: Key, scene: &Scene<'_>, by_id: &ById, recording: &mut Recording) -> Recent {
+fn find(key: Key, scene: &SampleContext<'_>, by_id: &ById, recording: &mut Recording) -> Recent {
     let place = Place::of(key.frame, scene.memory, by_id);
     let is_code = !matches!(place, Place::Nowhere(_));
     let (object, offset) = match place {
@@ -260,7 +264,7 @@ fn unread_object(id: Option<BuildId>, search: Option<&Search>, recording: &mut R
     })
 }
 
-fn file_object(files: &[Arc<Search>], scene: &Scene<'_>, recording: &mut Recording) -> u32 {
+fn file_object(files: &[Arc<Search>], scene: &SampleContext<'_>, recording: &mut Recording) -> u32 {
     let serial = |search: &Arc<Search>| search.binary().map_or(u64::MAX, |binary| binary.serial);
     let Some(first) = files.iter().find_map(|search| search.binary()) else {
         let search = &files[0];

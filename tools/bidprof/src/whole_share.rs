@@ -1,0 +1,31 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The share of user stacks that are whole. `record` and `report` both count with this.
+
+use bidprof_format::StackEnd;
+
+use crate::text::percent;
+
+/// By weight: in samples, or in time.
+#[derive(Default)]
+pub struct WholeShare {
+    pub total: u64,
+    whole: u64,
+    is_known: bool,
+}
+
+impl WholeShare {
+    /// For each stack with user frames, and for each wait.
+    pub fn add(&mut self, end: StackEnd, weight: u64) {
+        self.total = self.total.saturating_add(weight);
+        self.is_known |= end != StackEnd::Unknown;
+        if end == StackEnd::Whole {
+            self.whole = self.whole.saturating_add(weight);
+        }
+    }
+
+    /// `None` if no stack was unwound: frame pointers alone cannot show that none is missing.
+    pub fn percent(&self) -> Option<f64> {
+        self.is_known.then(|| percent(self.whole, self.total))
+    }
+}
