@@ -3,6 +3,7 @@
 
 import os
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -87,6 +88,16 @@ def test_version_1_is_sliced_only_by_name():
     assert folded(old, system(), "--comm=thread")[0] == {"thread;f": 3}
     for flag in ("--pid=1", "--from=0", "--cgroup=/", "--format=speedscope"):
         assert "old.bid has format version 1" in bidprof("report", old, flag, status=1).stderr
+
+
+@pytest.mark.parametrize("length", [0, 5, 12, 23])
+def test_a_file_that_a_full_disk_left_empty_is_left_out(length):
+    os.mkdir("day")
+    shutil.copy(TimedRecording().sample(["f"]).save("day/b.bid"), "day/a.bid")
+    os.truncate("day/a.bid", length)
+    for inputs in (["day"], ["day/a.bid", "day/b.bid"]):
+        stacks, summary = folded(*inputs, "--to=1")
+        assert stacks == {"thread;f": 1} and "day/a.bid is empty" in summary
 
 
 def test_a_folder_is_one_long_recording():

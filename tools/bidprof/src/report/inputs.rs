@@ -8,7 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use bidprof_format::Reader;
+use bidprof_format::{Ending, ReadError, Reader};
 use foldhash::HashSet;
 
 use crate::cli::Symbols;
@@ -36,6 +36,22 @@ pub fn recordings_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
 
 pub fn inode(path: &Path) -> io::Result<(u64, u64)> {
     fs::metadata(path).map(|it| (it.dev(), it.ino()))
+}
+
+/// Whether the file was cut off before its first block ended, as a full disk leaves one.
+pub fn is_empty_recording(path: &Path) -> bool {
+    // A disk takes at least this much of a file, or nothing. Longer ones need not be read twice.
+    const DISK_BLOCK: u64 = 4096;
+    let Ok(file) = open_regular(path) else {
+        return false;
+    };
+    if !file.metadata().is_ok_and(|it| it.len() <= DISK_BLOCK) {
+        return false;
+    }
+    match bidprof_format::read(BufReader::new(file)) {
+        Ok(recording) => recording.ending == Ending::CutOff && recording.sources.is_empty(),
+        Err(error) => matches!(error, ReadError::NoHeader),
+    }
 }
 
 struct Input {
@@ -79,7 +95,25 @@ impl Inputs {
                 }
             }
         }
+        found.skip_empty();
         Ok(found)
+    }
+
+    /// If all are empty, they stay, and reading them says what is wrong.
+    fn skip_empty(&mut self) {
+        if self.inputs.iter().all(|it| is_empty_recording(&it.path)) {
+            return;
+        }
+        self.inputs.retain(|input| {
+            let is_empty = is_empty_recording(&input.path);
+            if is_empty {
+                text::say!(
+                    "warning: {} is empty, and left out",
+                    text::path(&input.path)
+                );
+            }
+            !is_empty
+        });
     }
 
     pub fn contains(&self, path: &Path) -> bool {
