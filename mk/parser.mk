@@ -8,7 +8,7 @@ PARSER_CARGO := $(TOOL) python3 -m harness.parser
 FUZZ_SECONDS ?= 1200
 FUZZ_TARGET ?= elf
 
-.PHONY: test-parser test-readelf test-gimli test-models fuzz
+.PHONY: test-parser test-readelf test-gimli test-code test-models fuzz
 
 test-parser: ## Run the property tests of the ELF parser and of frame grouping
 	@$(PARSER_CARGO) test --lib
@@ -20,6 +20,10 @@ test-readelf: ## Compare the parser with readelf on every ELF file in the toolch
 test-gimli: ## Compare the unwinder with gimli on every row of every ELF file in the toolchain
 	@$(TOOL) sh -c 'python3 -m harness.parser run --quiet --release --bin compare-gimli -- \
 		/opt /usr $$(ls -d "$$CACHE"/roots/arm64/usr 2>/dev/null)'
+
+test-code: ## Compare the analysis of code that has no FDE with the FDEs of the toolchain's programs
+	@$(TOOL) sh -c 'python3 -m harness.parser run --quiet --release --bin compare-code -- \
+		/usr/bin $$(ls -d "$$CACHE"/roots/arm64/usr 2>/dev/null)'
 
 test-models: ## Check the spin models, whole and with each step removed
 	@$(TOOL) pytest -q tests/models

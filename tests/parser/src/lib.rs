@@ -2,6 +2,10 @@
 
 //! The kernel's own parser and table of ranges, compiled for the host.
 
+#[allow(dead_code)]
+#[forbid(unsafe_code)]
+#[path = "../../../kernel/build_id/unwind/code/mod.rs"]
+mod code;
 // The step from arm64's vDSO needs a kernel, and is tested in one.
 #[allow(dead_code)]
 #[forbid(unsafe_code)]
@@ -14,11 +18,14 @@ mod elf;
 #[path = "../../../kernel/build_id/ranges.rs"]
 mod ranges;
 
+mod files;
 pub mod generate;
 pub mod promises;
 pub mod readelf;
 pub mod unwind;
 mod watched;
+
+pub use files::visit_elf_files;
 
 #[cfg(test)]
 mod tests {

@@ -2,14 +2,15 @@
 
 //! What differs between architectures. Registers go by their DWARF numbers.
 
-use super::{
-    lookahead::Instruction,
-    Memory, //
+use super::super::code::{
+    Instruction,
+    Read,
+    Text, //
 };
 use core::fmt::Debug;
 
 /// The size of a register and of a stack slot.
-pub(super) const WORD: i32 = 8;
+pub(crate) const WORD: i32 = 8;
 
 /// An array whose length depends on the architecture.
 pub(crate) trait Array<T>: Copy + Debug + PartialEq + AsRef<[T]> + AsMut<[T]> {
@@ -43,19 +44,29 @@ pub(crate) trait Arch: Copy + Debug + PartialEq {
     /// The registers that a function keeps for its caller, apart from sp.
     const PRESERVED: &'static [u8];
 
-    /// The code of a signal trampoline, as words at offsets from its start.
-    const SIGRETURN_CODE: &'static [(u64, u64)];
+    /// The bits of a return address that a signature leaves alone.
+    const ADDRESS_MASK: u64;
+    const INSTRUCTION_ALIGN: u64;
+
+    /// The code of a signal trampoline.
+    const SIGRETURN_CODE: &'static [u8];
     /// The offsets, other than 0, at which a task can be stopped in that code.
     const SIGRETURN_STOPS: &'static [u64];
     /// Where the signal frame has each general register, in words from the trampoline's sp.
     const SIGNAL_SLOTS: &'static [u8];
     const SIGNAL_PC_SLOT: u8;
 
-    /// Whether the instruction before `address` can be a call.
-    fn follows_call(address: u64, memory: &mut impl Memory) -> bool;
+    /// Whether the instruction before `address` can be a call, if it can be read.
+    fn follows_call(address: u64, text: &mut Text<'_, impl Read>) -> Option<bool>;
+
+    /// Whether `address` is the return address that Go gives to a goroutine's first function.
+    fn is_goexit(address: u64, text: &mut Text<'_, impl Read>) -> bool;
+
+    /// Whether `address` is where HotSpot's interpreter, which calls by a jump, is returned to.
+    fn resumes_interpreter(address: u64, text: &mut Text<'_, impl Read>) -> bool;
 
     /// Decodes an instruction, unless its effect on the stack or on the flow is not known.
-    fn decode(address: u64, memory: &mut impl Memory) -> Option<Instruction>;
+    fn decode(address: u64, text: &mut Text<'_, impl Read>) -> Option<Instruction>;
 }
 
 /// A register as a member of a set.

@@ -11,7 +11,8 @@
 //!
 //! 1. Finds the file and the file offset of [`Registers::lookup_address`].
 //! 2. Gets the [`Rule`] from [`Tables::find`] and [`Tables::lookup`]. Whatever they return in `Ok`
-//!    holds until the file's content changes. Code in no file has [`Rule::NoFde`].
+//!    holds until the file's content changes. Where there is no FDE,
+//!    [`analyze`](super::code::analyze) gives a [`Rule::Code`].
 //! 3. Calls [`Registers::step`], and [`Registers::step_by_tables`] if that asks for it. It may try
 //!    [`Registers::step_quickly`] first.
 //! 4. Strips the signature from [`Registers::pc`], undoes a uretprobe, and reports the address if
@@ -26,7 +27,6 @@ mod budget;
 mod entry;
 mod expression;
 mod headers;
-mod lookahead;
 mod no_fde;
 mod program;
 mod reader;
@@ -55,13 +55,22 @@ pub(crate) use {
 pub(crate) trait Memory {
     /// Reads 8 bytes of stack or code. `address` can be anything, and need not be aligned.
     fn read(&mut self, address: u64) -> Option<u64>;
+
+    /// Whether `address` is in an executable mapping. Its page need not be readable.
+    fn is_code(&mut self, address: u64) -> bool;
 }
 
-impl<F: FnMut(u64) -> Option<u64>> Memory for F {
-    #[inline(always)]
-    fn read(&mut self, address: u64) -> Option<u64> {
-        self(address)
-    }
+/// How the step to a frame was found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Method {
+    /// By an FDE or a signal frame.
+    Tables,
+    /// By following the instructions.
+    Code,
+    /// By a frame pointer that is shown to be the function's own.
+    FramePointer,
+    /// By a frame pointer that may be an outer function's, so callers may be missing.
+    Guess,
 }
 
 /// What is wrong with a file's tables.

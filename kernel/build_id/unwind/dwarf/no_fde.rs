@@ -1,21 +1,34 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The steps from code that has no FDE: JIT code, Go, some PLTs and some signal trampolines.
+//! The steps from code that has no FDE: JIT code, Go, musl, assembly and some signal trampolines.
+//!
+//! A [`CodeRule`] can be wrong, so its return address is checked. If there is none or it fails, the
+//! frame pointer is left. That may be an outer function's, so the step is a [`Method::Guess`]
+//! unless the code or the stack shows otherwise.
 
 use super::{
+    super::code::{
+        analyze,
+        is_sigreturn,
+        Base,
+        CodeRule,
+        Exit,
+        Frame,
+        Saved,
+        Text,
+        COST_MAX, //
+    },
     arch::{
         bit,
         displaced,
         slot_address,
         WORD, //
     },
-    lookahead::{
-        find_exit,
-        Exit, //
-    },
     registers::Arrival,
     Arch,
+    Budget,
     Memory,
+    Method,
     Registers,
     Step,
     Stop, //
@@ -24,10 +37,46 @@ use super::{
 /// On another stack, a frame record counts only if the next one is at most this far above it.
 const NEXT_RECORD_MAX: u64 = 1 << 20;
 
+/// The most words that are searched for return addresses, in one frame and in one walk.
+const FRAME_SCANS_MAX: u64 = 256;
+pub(super) const SCANS_MAX: u16 = 1024;
+
+/// No code is mapped below this address, or this close to sp.
+const CODE_DISTANCE_MIN: u64 = 1 << 16;
+
+const PAGE_SIZE_MIN: u64 = 4096;
+
+/// How a step without an FDE went.
+#[derive(Clone, Copy)]
+pub(super) struct CodeStep {
+    pub(super) method: Method,
+    /// With a link register, a frame record gives only a lower bound for sp.
+    pub(super) is_sp_exact: bool,
+    /// The frame pointer came from the frame record that it had pointed at.
+    had_record: bool,
+}
+
+impl CodeStep {
+    pub(super) const AT_ENTRY: Self = Self {
+        method: Method::Code,
+        is_sp_exact: true,
+        had_record: false,
+    };
+}
+
 impl<A: Arch> Registers<A> {
     /// Steps from the first instruction of a function, where the caller knows that to be the pc.
     pub(crate) fn step_at_entry(&mut self, memory: &mut impl Memory) -> Result<Step, Stop> {
-        self.step_by_exit(&Exit::at_entry::<A>(), memory)
+        let (pc, sp) = if A::HAS_LINK_REGISTER {
+            (self.return_address_in(A::RETURN_COLUMN, memory)?, self.sp())
+        } else {
+            let pc = memory.read(self.sp()).ok_or(Stop::Unreadable)?;
+            (pc, slot_address(self.sp(), 1))
+        };
+        if pc == 0 {
+            return Err(Stop::NoFramePointer);
+        }
+        Ok(self.arrive(Arrival::Returned, pc, sp))
     }
 
     /// Steps from a signal trampoline to the interrupted frame.
@@ -37,7 +86,8 @@ impl<A: Arch> Registers<A> {
     pub(crate) fn step_through_signal(&mut self, memory: &mut impl Memory) -> Result<Step, Stop> {
         if !self.knows_sp() {
             // The kernel also leaves a frame record, which skips the interrupted function.
-            return self.step_by_frame_pointer(memory);
+            let record = self.record(memory)?;
+            return self.step_by_record(&record, Method::Guess, memory);
         }
         self.take_detour()?;
         let frame = self.sp();
@@ -64,117 +114,246 @@ impl<A: Arch> Registers<A> {
         link: u64,
         memory: &mut impl Memory,
     ) -> Result<Step, Stop> {
-        let record = self.value(A::FP, memory)?;
-        match find_exit::<A>(self.pc, memory) {
-            Some(exit) if self.agrees_with(&exit, memory) => self.step_by_exit(&exit, memory),
-            _ if memory.read(slot_address(record, 1)) == Some(link) => {
-                self.step_by_frame_pointer(memory)
+        let read = &mut |address| memory.read(address);
+        let rule = analyze::<A>(self.pc, false, read, &mut Budget(COST_MAX));
+        if let Some(Frame::Exit(exit)) = rule.map(|rule| rule.frame) {
+            if let Some(step) = self.step_by_exit(&exit, memory) {
+                return Ok(step);
+            }
+        }
+        match self.record(memory) {
+            Ok(record) if record.pc == link => {
+                self.step_by_record(&record, Method::FramePointer, memory)
             }
             // It has no frame record, so the frame pointer is still its caller's.
             _ => {
                 self.forget(!bit(A::FP));
-                Ok(self.arrive(Arrival::ByFrameRecord, link, self.sp()))
+                let step = CodeStep {
+                    is_sp_exact: false,
+                    ..CodeStep::AT_ENTRY
+                };
+                Ok(self.arrive_without_fde(step, link, self.sp()))
             }
         }
     }
 
-    pub(super) fn step_without_fde(&mut self, memory: &mut impl Memory) -> Result<Step, Stop> {
-        if is_sigreturn::<A>(self.pc, memory) {
-            return self.step_through_signal(memory);
-        }
-        match self.arrival {
-            Arrival::Interrupted => self.step_from_any_instruction(memory),
-            _ => self.step_by_frame_pointer(memory),
-        }
-    }
-
-    /// A function that has made a call has set up its frame. One that was interrupted may not
-    /// have, and the frame pointer would then skip its caller.
     #[inline(never)]
-    fn step_from_any_instruction(&mut self, memory: &mut impl Memory) -> Result<Step, Stop> {
-        let mut starts = A::SIGRETURN_STOPS.iter();
-        if starts.any(|&offset| is_sigreturn::<A>(self.pc.wrapping_sub(offset), memory)) {
-            return self.step_through_signal(memory);
+    pub(super) fn step_by_code(
+        &mut self,
+        rule: &CodeRule,
+        memory: &mut impl Memory,
+    ) -> Result<Step, Stop> {
+        let fp = self.value(A::FP, memory).ok();
+        if rule.ends_at_zero_fp && fp == Some(0) && !self.is_interrupted() {
+            return Ok(Step::Outermost);
         }
-        match find_exit::<A>(self.pc, memory) {
-            Some(exit) if self.agrees_with(&exit, memory) => self.step_by_exit(&exit, memory),
-            _ => self.step_by_frame_pointer(memory),
-        }
-    }
-
-    fn agrees_with(&self, exit: &Exit, memory: &mut impl Memory) -> bool {
-        if let Some(offset) = exit.expects_fp_at {
-            let stored = memory.read(displaced(self.sp(), offset));
-            if stored.is_none() || stored != self.value(A::FP, memory).ok() {
-                return false;
+        let record_end = rule
+            .record_end
+            .map(|end| slot_address(self.sp(), end.get()));
+        let mut is_proven = fp.is_some_and(|fp| record_end == Some(slot_address(fp, 2)));
+        match rule.frame {
+            Frame::Signal => return self.step_through_signal(memory),
+            Frame::Outermost => return Ok(Step::Outermost),
+            Frame::Record => is_proven = true,
+            Frame::Exit(exit) if !is_proven => {
+                if let Some(step) = self.step_by_exit(&exit, memory) {
+                    return Ok(step);
+                }
+                // A function that saves a frame record points the frame pointer at it.
+                is_proven = !self.knows_sp() && !rule.lacks_tables && exit.record().is_some();
+            }
+            Frame::Exit(_) => {}
+            // The code may not have been analyzed.
+            Frame::Unknown => {
+                let (pc, is_return_address) = (self.pc, !self.is_interrupted());
+                let read = &mut |address| memory.read(address);
+                if is_sigreturn::<A>(pc, is_return_address, &mut Text::new(read, 0)) {
+                    return self.step_through_signal(memory);
+                }
             }
         }
-        !exit.expects_call
-            || self
-                .return_address_at(exit, memory)
-                .is_ok_and(|pc| A::follows_call(pc, memory))
-    }
-
-    fn return_address_at(&self, exit: &Exit, memory: &mut impl Memory) -> Result<u64, Stop> {
-        match exit.return_address {
-            Some(offset) => memory
-                .read(displaced(self.sp(), offset))
-                .ok_or(Stop::Unreadable),
-            None => self.return_address_in(A::RETURN_COLUMN, memory),
+        let had_record = self.arrival == Arrival::WithoutFde && self.code_step.had_record;
+        if fp == Some(0) && had_record && !rule.lacks_tables {
+            return Ok(Step::Outermost);
         }
+        let record = self.record(memory)?;
+        let method = if is_proven {
+            Method::FramePointer
+        } else {
+            self.judge_record(&record, memory)?
+        };
+        self.step_by_record(&record, method, memory)
     }
 
-    fn step_by_exit(&mut self, exit: &Exit, memory: &mut impl Memory) -> Result<Step, Stop> {
-        let sp = self.sp();
-        let pc = self.return_address_at(exit, memory)?;
-        if pc == 0 {
+    fn arrive_without_fde(&mut self, step: CodeStep, pc: u64, sp: u64) -> Step {
+        self.code_step = step;
+        self.arrive(Arrival::WithoutFde, pc, sp)
+    }
+
+    /// Does nothing if the stack does not bear the exit out.
+    fn step_by_exit(&mut self, exit: &Exit, memory: &mut impl Memory) -> Option<Step> {
+        let fp = self.value(A::FP, memory).ok();
+        let base = match exit.base {
+            Base::Fp => fp?,
+            Base::Sp | Base::SpInPrologue => self.value(A::SP, memory).ok()?,
+        };
+        let cfa = slot_address(base, exit.cfa);
+        let (anchor, pc) = match exit.return_address {
+            Saved::At(slot) if cfa > self.sp() => {
+                let anchor = slot_address(base, slot);
+                (anchor, memory.read(anchor)?)
+            }
+            Saved::InRegister if cfa >= self.sp() => (base, self.link(memory)?),
+            _ => return None,
+        };
+        if !is_in_code::<A>(pc, memory) || !(exit.is_certain || is_return_site::<A>(pc, memory)) {
+            return None;
+        }
+        // Nothing says where the function saved the others.
+        self.forget(!bit(A::FP));
+        match exit.fp {
+            Saved::InRegister => {}
+            Saved::At(slot) => self.note_saved(A::FP, slot_address(anchor, slot)),
+            Saved::Lost => self.forget(bit(A::FP)),
+        }
+        let step = CodeStep {
+            method: Method::Code,
+            is_sp_exact: exit.base != Base::SpInPrologue,
+            had_record: exit.record().is_some() && fp == Some(slot_address(anchor, -1)),
+        };
+        Some(self.arrive_without_fde(step, pc, cfa))
+    }
+
+    /// Reads the frame record that the frame pointer points at.
+    fn record(&self, memory: &mut impl Memory) -> Result<Record, Stop> {
+        let mut address = self.value(A::FP, memory)?;
+        if address == 0 || address % WORD as u64 != 0 {
             return Err(Stop::NoFramePointer);
         }
-        self.forget(exit.lost);
-        if let Some(offset) = exit.frame_pointer {
-            self.note_saved(A::FP, displaced(sp, offset));
+        let mut next = memory.read(address).ok_or(Stop::NoFramePointer)?;
+        // Go's entry from C pushes the frame pointer twice. Only the outer copy starts a record.
+        if next == slot_address(address, 1) {
+            address = next;
+            next = memory.read(address).ok_or(Stop::NoFramePointer)?;
         }
-        Ok(match exit.cfa {
-            Some(offset) => self.arrive(Arrival::Returned, pc, displaced(sp, offset)),
-            None => self.arrive(Arrival::ByFrameRecord, pc, sp),
+        match memory.read(slot_address(address, 1)) {
+            None | Some(0) => Err(Stop::NoFramePointer),
+            Some(pc) => Ok(Record { address, next, pc }),
+        }
+    }
+
+    /// Looks at the stack for evidence that a frame record is this function's.
+    fn judge_record(&mut self, record: &Record, memory: &mut impl Memory) -> Result<Method, Stop> {
+        if !is_in_code::<A>(record.pc, memory) {
+            return Err(Stop::NoFramePointer);
+        }
+        let is_return_site = is_return_site::<A>(record.pc, memory);
+        // A leaf can keep its return address in the link register.
+        let may_be_leaf = self.link(memory).is_some_and(|link| link != record.pc);
+        if !self.is_first_return_address(record, memory) || may_be_leaf {
+            return is_return_site
+                .then_some(Method::Guess)
+                .ok_or(Stop::NoFramePointer);
+        }
+        if is_return_site {
+            return Ok(Method::FramePointer);
+        }
+        // A fiber's first function has a return address that follows no call.
+        Err(Stop::NoFramePointer)
+    }
+
+    /// If the record were an outer function's, this one's return address would be below it.
+    fn is_first_return_address(&mut self, record: &Record, memory: &mut impl Memory) -> bool {
+        let sp = self.sp();
+        let words = slot_address(record.address, 1).wrapping_sub(sp) / WORD as u64;
+        if words > FRAME_SCANS_MAX || words > self.scans_left.into() {
+            return false;
+        }
+        self.scans_left = self.scans_left.wrapping_sub(words as u16);
+        (0..words as i64).all(|slot| match memory.read(slot_address(sp, slot)) {
+            Some(word) if word < CODE_DISTANCE_MIN || word.abs_diff(sp) < CODE_DISTANCE_MIN => true,
+            Some(word) => !(is_in_code::<A>(word, memory) && is_return_site::<A>(word, memory)),
+            None => false,
         })
     }
 
-    fn step_by_frame_pointer(&mut self, memory: &mut impl Memory) -> Result<Step, Stop> {
-        let mut record = self.value(A::FP, memory)?;
-        if record == 0 && self.arrival == Arrival::ByFrameRecord {
-            return Ok(Step::Outermost);
-        }
-        if record == 0 || record % WORD as u64 != 0 {
-            return Err(Stop::NoFramePointer);
-        }
-        let mut next = memory.read(record).ok_or(Stop::NoFramePointer)?;
-        // Go's entry from C pushes the frame pointer twice. Only the outer copy starts a record.
-        if next == slot_address(record, 1) {
-            record = next;
-            next = memory.read(record).ok_or(Stop::NoFramePointer)?;
-        }
-        let pc = memory.read(slot_address(record, 1));
-        let pc = pc.filter(|&pc| pc != 0).ok_or(Stop::NoFramePointer)?;
-        let sp = slot_address(record, 2);
+    fn step_by_record(
+        &mut self,
+        record: &Record,
+        method: Method,
+        memory: &mut impl Memory,
+    ) -> Result<Step, Stop> {
+        let mut sp = slot_address(record.address, 2);
         // On arm64, Go keeps the first word of the record just below sp.
         let slack = if A::HAS_LINK_REGISTER { WORD } else { 0 };
-        if displaced(record, slack) < self.sp() {
-            if next.wrapping_sub(sp) > NEXT_RECORD_MAX {
+        if displaced(record.address, slack) < self.sp() {
+            if method == Method::Guess && record.next.wrapping_sub(sp) > NEXT_RECORD_MAX {
                 return Err(Stop::NoFramePointer);
             }
-            self.change_stack(sp, pc, memory)?;
+            self.change_stack(sp, record.pc, memory)?;
+        } else if !A::HAS_LINK_REGISTER {
+            sp = interpreter_caller_sp(record.address, memory).unwrap_or(sp);
         }
         // Nothing says where the function saved the others.
         self.saved = 0;
         self.lost = !bit(A::FP);
-        self.store(A::FP, next);
-        Ok(self.arrive(Arrival::ByFrameRecord, pc, sp))
+        self.store(A::FP, record.next);
+        let step = CodeStep {
+            method,
+            is_sp_exact: false,
+            had_record: true,
+        };
+        Ok(self.arrive_without_fde(step, record.pc, sp))
     }
 }
 
-#[inline(always)]
-fn is_sigreturn<A: Arch>(address: u64, memory: &mut impl Memory) -> bool {
-    let mut words = A::SIGRETURN_CODE.iter();
-    words.all(|&(offset, word)| memory.read(address.wrapping_add(offset)) == Some(word))
+/// A saved frame pointer and return address.
+struct Record {
+    address: u64,
+    next: u64,
+    pc: u64,
+}
+
+/// HotSpot's interpreter puts arguments and locals between its frame record and its caller's
+/// frame, and keeps the caller's sp just below the record.
+///
+/// Such a frame is known by its last fixed slot, which points at itself or at the monitors below.
+/// From JDK 22 on, it does so in words from the record.
+fn interpreter_caller_sp(record: u64, memory: &mut impl Memory) -> Option<u64> {
+    const LAST_SLOT: i64 = -9;
+    const MONITOR_WORDS_MAX: u64 = 32;
+    const LOCALS_SIZE_MAX: u64 = 1 << 16;
+
+    let sp = memory.read(slot_address(record, -1))?;
+    if sp.wrapping_sub(slot_address(record, 2)) > LOCALS_SIZE_MAX {
+        return None;
+    }
+    let last = slot_address(record, LAST_SLOT);
+    let top = memory.read(last)?;
+    let is_absolute = last.wrapping_sub(top) / WORD as u64 <= MONITOR_WORDS_MAX;
+    let is_relative = (LAST_SLOT as u64).wrapping_sub(top) <= MONITOR_WORDS_MAX;
+    (is_absolute || is_relative).then_some(sp)
+}
+
+fn is_in_code<A: Arch>(address: u64, memory: &mut impl Memory) -> bool {
+    address != 0 && memory.is_code(address & A::ADDRESS_MASK)
+}
+
+pub(super) fn follows_call<A: Arch>(address: u64, memory: &mut impl Memory) -> Option<bool> {
+    let read = &mut |address| memory.read(address);
+    A::follows_call(address & A::ADDRESS_MASK, &mut Text::new(read, 0))
+}
+
+/// Whether an address in code can be a return address. It can if the code cannot be read.
+#[inline(never)]
+fn is_return_site<A: Arch>(address: u64, memory: &mut impl Memory) -> bool {
+    let address = address & A::ADDRESS_MASK;
+    let read = &mut |address| memory.read(address);
+    let text = &mut Text::new(read, 0);
+    // A uretprobe's trampoline starts a page.
+    address % PAGE_SIZE_MIN == 0
+        || A::follows_call(address, text) != Some(false)
+        || A::resumes_interpreter(address, text)
+        || A::is_goexit(address, text)
+        || is_sigreturn::<A>(address, true, text)
 }

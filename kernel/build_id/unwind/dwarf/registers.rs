@@ -3,10 +3,16 @@
 //! The registers of one frame, and the step to its caller by a [`Rule`].
 
 use super::{
+    super::code::CodeRule,
     arch::{
         bit,
         displaced,
         slot_address, //
+    },
+    no_fde::{
+        follows_call,
+        CodeStep,
+        SCANS_MAX, //
     },
     rule::{
         Compact,
@@ -17,6 +23,7 @@ use super::{
     },
     Arch,
     Memory,
+    Method,
     Rule,
     Step,
     Stop, //
@@ -36,8 +43,8 @@ pub(super) enum Arrival {
     Returned,
     /// By quick steps, which [`Registers::step`] has yet to forget the other registers for.
     ReturnedQuickly,
-    /// By a frame pointer. With a link register, sp is then only a lower bound.
-    ByFrameRecord,
+    /// By a step that `code_step` describes.
+    WithoutFde,
 }
 
 /// What is known of the registers in one frame. After a step has failed, they mean nothing.
@@ -50,7 +57,10 @@ pub(crate) struct Registers<A: Arch> {
     pub(super) lost: u32,
     pub(super) pc: u64,
     pub(super) arrival: Arrival,
+    pub(super) code_step: CodeStep,
     detours_left: u8,
+    /// How many more words of the stack may be searched for return addresses.
+    pub(super) scans_left: u16,
 }
 
 impl<A: Arch> Registers<A> {
@@ -63,7 +73,9 @@ impl<A: Arch> Registers<A> {
             lost: 0,
             pc,
             arrival: Arrival::Interrupted,
+            code_step: CodeStep::AT_ENTRY,
             detours_left: DETOURS_MAX,
+            scans_left: SCANS_MAX,
         }
     }
 
@@ -83,6 +95,21 @@ impl<A: Arch> Registers<A> {
     pub(crate) fn sp(&self) -> u64 {
         let sp = self.values.as_ref().get(usize::from(A::SP));
         sp.copied().unwrap_or(0)
+    }
+
+    /// Whether [`Registers::pc`] is the next instruction to run, and not a return address.
+    #[inline(always)]
+    pub(crate) fn is_interrupted(&self) -> bool {
+        self.arrival == Arrival::Interrupted
+    }
+
+    /// How the last step was found.
+    #[inline(always)]
+    pub(crate) fn method(&self) -> Method {
+        match self.arrival {
+            Arrival::WithoutFde => self.code_step.method,
+            _ => Method::Tables,
+        }
     }
 
     /// The address whose rule applies. A call can be the last instruction of its function, so
@@ -131,12 +158,9 @@ impl<A: Arch> Registers<A> {
             Rule::Compact(rule) => self.step_by_compact(rule, memory),
             Rule::Outermost => Ok(Step::Outermost),
             Rule::Slow => Ok(Step::NeedsTables),
-            Rule::Startup
-                if self.arrival != Arrival::Interrupted && self.value(A::FP, memory) == Ok(0) =>
-            {
-                Ok(Step::Outermost)
-            }
-            Rule::NoFde | Rule::Startup => self.step_without_fde(memory),
+            Rule::NoFde => self.step_by_code(&CodeRule::UNKNOWN, memory),
+            Rule::Startup => self.step_by_code(&CodeRule::UNKNOWN.at_startup(), memory),
+            Rule::Code(rule) => self.step_by_code(rule, memory),
             Rule::Flawed(flaw) => Err((*flaw).into()),
         }
     }
@@ -190,7 +214,7 @@ impl<A: Arch> Registers<A> {
 
     #[inline(always)]
     pub(crate) fn knows_sp(&self) -> bool {
-        !A::HAS_LINK_REGISTER || self.arrival != Arrival::ByFrameRecord
+        !A::HAS_LINK_REGISTER || self.arrival != Arrival::WithoutFde || self.code_step.is_sp_exact
     }
 
     /// The value that a register has in this frame. After a quick step, only sp and fp have one.
@@ -285,7 +309,7 @@ impl<A: Arch> Registers<A> {
         pc: u64,
         memory: &mut impl Memory,
     ) -> Result<(), Stop> {
-        if self.sp().saturating_sub(sp) < DEAD_ZONE || !A::follows_call(pc, memory) {
+        if self.sp().saturating_sub(sp) < DEAD_ZONE || follows_call::<A>(pc, memory) != Some(true) {
             return Err(Stop::NoProgress);
         }
         self.take_detour()

@@ -3,6 +3,7 @@
 //! A row, reduced to a few bytes that can be remembered and applied without the file.
 
 use super::{
+    super::code::CodeRule,
     arch::{
         bit,
         Array,
@@ -37,6 +38,8 @@ pub(crate) enum Rule<A: Arch> {
     /// No FDE either, and close after the file's entry point, as in the dynamic loader. A call
     /// from here, with a frame pointer of 0, is the outermost one.
     Startup,
+    /// No FDE, but what the instructions show.
+    Code(CodeRule),
     Flawed(Flaw),
 }
 

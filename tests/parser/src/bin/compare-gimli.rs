@@ -3,9 +3,9 @@
 //! `compare-gimli PATH...` compares the unwinder with gimli on every ELF file under the paths.
 
 use parser_tests::unwind::compare::{Tally, FRAME_BUDGET};
-use std::io::{self, Read};
+use parser_tests::visit_elf_files;
 use std::path::{Path, PathBuf};
-use std::{env, fs, process::ExitCode};
+use std::{env, io, process::ExitCode};
 
 #[derive(Default)]
 struct Run {
@@ -15,38 +15,25 @@ struct Run {
 }
 
 impl Run {
-    fn visit(&mut self, path: &Path) -> io::Result<()> {
-        let kind = fs::symlink_metadata(path)?.file_type();
-        if kind.is_dir() {
-            return fs::read_dir(path)?.try_for_each(|entry| self.visit(&entry?.path()));
-        }
-        let mut magic = [0; 4];
-        if !kind.is_file() || fs::File::open(path)?.read(&mut magic)? < 4 || magic != *b"\x7fELF" {
-            return Ok(());
-        }
+    fn add(&mut self, path: &Path, bytes: &[u8]) {
         let most_work = self.tally.most_work;
-        self.tally.compare(&fs::read(path)?);
+        self.tally.compare(bytes);
         if self.tally.most_work > most_work {
             self.most_work_in = path.into();
         }
         self.differences += self.tally.differences.len();
-        for (what, list) in [
-            ("differences", &mut self.tally.differences),
-            ("look-aheads against the FDE", &mut self.tally.doubts),
-        ] {
-            if let Some(first) = list.first() {
-                println!("# {path:?}: {} {what}, first at {first}", list.len());
-            }
-            list.clear();
+        if let Some(first) = self.tally.differences.first() {
+            let count = self.tally.differences.len();
+            println!("# {path:?}: {count} differences, first at {first}");
         }
-        Ok(())
+        self.tally.differences.clear();
     }
 }
 
 fn main() -> io::Result<ExitCode> {
     let mut run = Run::default();
     for path in env::args_os().skip(1) {
-        run.visit(path.as_ref())?;
+        visit_elf_files(path.as_ref(), &mut |path, bytes| run.add(path, bytes))?;
     }
     for (what, count) in &run.tally.counts {
         println!("# {count:9} {what}");

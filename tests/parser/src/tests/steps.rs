@@ -4,7 +4,7 @@
 
 use crate::dwarf::{Arch, Arm64, Budget, Registers, Rule, Step, Stop, Tables, X86_64};
 use crate::unwind::generate::{file_of, Function, CODE};
-use crate::unwind::world::{registers_with, File, SP};
+use crate::unwind::world::{code_rule, registers_with, File, SP};
 use std::collections::HashMap;
 
 const TEXT: u64 = 0x1000;
@@ -58,7 +58,9 @@ impl Process {
     fn walk<A: Arch>(&self, mut registers: Registers<A>) -> (Vec<u64>, Result<Step, Stop>) {
         let mut callers = Vec::new();
         loop {
-            match self.step(&mut registers, Rule::NoFde) {
+            let memory = &mut |address| self.read(address);
+            let rule = code_rule(&registers, &mut Budget::for_stack(), memory);
+            match self.step(&mut registers, rule) {
                 Ok(Step::Caller) => callers.push(registers.pc()),
                 end => return (callers, end),
             }
@@ -321,4 +323,12 @@ fn signal_trampolines_without_an_fde() {
     let registers = 128 + 184;
     let offsets = [31, 29, 32].map(|index| registers + 8 * index);
     check_sigreturn::<Arm64>(&arm64_code(&[0xd2801168, 0xd4000001]), 4, offsets);
+}
+
+#[test]
+fn a_rule_is_no_larger_for_code() {
+    assert_eq!(
+        (size_of::<Rule<X86_64>>(), size_of::<Rule<Arm64>>()),
+        (16, 24)
+    );
 }

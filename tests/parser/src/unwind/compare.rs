@@ -22,8 +22,6 @@ pub const FRAME_BUDGET: u32 = Budget::PER_FRAME;
 pub struct Tally {
     pub counts: BTreeMap<&'static str, u64>,
     pub differences: Vec<String>,
-    /// Where looking ahead in the code disagrees with the FDE. Either can be the wrong one.
-    pub doubts: Vec<String>,
     /// The most that a lookup took from the budget.
     pub most_work: u32,
 }
@@ -173,7 +171,6 @@ impl<'a> Comparison<'a> {
                     self.tally.differences.push(difference);
                 }
             }
-            self.look_ahead::<A>(&oracle(start), &function);
         }
         Ok(())
     }
@@ -289,36 +286,5 @@ impl<'a> Comparison<'a> {
             }
         }
         Ok(())
-    }
-
-    /// Steps as if there were no FDE, with a frame pointer that leads nowhere.
-    fn look_ahead<A: Arch>(&mut self, oracle: &Oracle<'_>, function: &Function) {
-        let from_sp = matches!(oracle.row.cfa(),
-            CfaRule::RegisterAndOffset { register, .. } if register.0 == A::SP.into());
-        let Some(cfa) = oracle.cfa::<A>().filter(|_| from_sp) else {
-            return;
-        };
-        let memory = &mut |address| match self.offset_of(address) {
-            Some(offset) => self.elf.data()[offset as usize..]
-                .first_chunk()
-                .copied()
-                .map(u64::from_le_bytes),
-            None => Some(word_at(address)),
-        };
-        let value = |number| register::<A>(number) + u64::from(number == A::FP);
-        let mut registers = registers_with::<A>(oracle.address, value);
-        if registers.step(&Rule::NoFde, memory).is_err() {
-            return self.tally.count("look-aheads without a result");
-        }
-        // On arm64 the return address is in two places for a while, and sp can be a lower bound.
-        let pc = oracle.in_caller::<A>(function.return_column, cfa);
-        let agrees = (Some(registers.pc()) == pc || registers.pc() == value(A::RETURN_COLUMN))
-            && registers.value(A::SP, memory).map_or(true, |sp| sp == cfa);
-        if agrees {
-            self.tally.count("look-aheads that agree with the FDE");
-        } else if function.undefined.is_empty() {
-            self.tally.count("look-aheads that do not");
-            self.tally.doubts.push(format!("{:#x}", oracle.address));
-        }
     }
 }

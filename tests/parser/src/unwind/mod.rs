@@ -2,6 +2,7 @@
 
 //! Support for testing the `.eh_frame` unwinder.
 
+pub mod accuracy;
 pub mod compare;
 pub mod generate;
 mod oracle;

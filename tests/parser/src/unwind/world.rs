@@ -2,7 +2,8 @@
 
 //! A made-up process and a watched file, for the unwinder to step in.
 
-use crate::dwarf::{Arch, Budget, Error, Memory, Registers, Step, Tables};
+use crate::code::analyze;
+use crate::dwarf::{Arch, Budget, Error, Memory, Registers, Rule, Step, Tables};
 use crate::elf::Source;
 
 pub(crate) const SP: u64 = 0x7000_0000_0000;
@@ -30,6 +31,17 @@ pub(crate) fn registers_with<A: Arch>(pc: u64, value: impl Fn(u8) -> u64) -> Reg
         *slot = value(number);
     }
     Registers::new(values, pc)
+}
+
+/// A function can stand for memory. All that is far below the stack is then code.
+impl<F: FnMut(u64) -> Option<u64>> Memory for F {
+    fn read(&mut self, address: u64) -> Option<u64> {
+        self(address)
+    }
+
+    fn is_code(&mut self, address: u64) -> bool {
+        address < 1 << 32
+    }
 }
 
 /// A source that counts, can fail, and panics when the unwinder breaks its side of the contract.
@@ -73,6 +85,17 @@ impl Source for File<'_> {
     }
 }
 
+/// Analyzes the code in memory, as the kernel does for generated code.
+pub(crate) fn code_rule<A: Arch>(
+    registers: &Registers<A>,
+    budget: &mut Budget,
+    memory: &mut impl Memory,
+) -> Rule<A> {
+    let code = &mut |address| memory.read(address);
+    let rule = analyze::<A>(registers.pc(), !registers.is_interrupted(), code, budget);
+    rule.map_or(Rule::NoFde, Rule::Code)
+}
+
 /// Looks up an offset and steps by the result, as the kernel does for a frame.
 pub(crate) fn step<A: Arch>(
     registers: &mut Registers<A>,
@@ -82,7 +105,10 @@ pub(crate) fn step<A: Arch>(
     budget: &mut Budget,
     memory: &mut impl Memory,
 ) -> Result<Step, Error<()>> {
-    let (rule, _) = tables.lookup(file, offset, budget)?;
+    let (mut rule, _) = tables.lookup(file, offset, budget)?;
+    if rule == Rule::NoFde {
+        rule = code_rule(registers, budget, memory);
+    }
     match registers.step(&rule, memory).map_err(Error::Stop)? {
         Step::NeedsTables => registers.step_by_tables(tables, file, offset, budget, memory),
         step => Ok(step),
