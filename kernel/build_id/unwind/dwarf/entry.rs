@@ -13,6 +13,7 @@ use super::{
         Reader, //
     },
     row::Row,
+    search::Hit,
     Arch,
     Flaw, //
 };
@@ -88,11 +89,7 @@ impl Fde {
     ) -> Result<Option<Self>, Flaw> {
         let origin = reader.position();
         let end = enter(reader)?;
-        let cie_offset = match (reader.position(), reader.u32()?) {
-            (_, 0) => None,
-            (here, back) => here.checked_sub(back.into()),
-        };
-        let cie_offset = cie_offset.ok_or(Flaw::Malformed)?;
+        let cie_offset = read_cie_offset(reader)?.ok_or(Flaw::Malformed)?;
         let cie = match known.get(cie_offset) {
             Some(cie) => cie,
             None => {
@@ -129,6 +126,64 @@ impl Fde {
             address,
             reach,
         }))
+    }
+}
+
+/// Goes through the records of `.eh_frame` in their order.
+pub(super) struct FunctionScan {
+    section: Segment,
+    position: u64,
+    /// The file offset of the last CIE, and its encoding of addresses.
+    last_cie: Option<(u64, u8)>,
+}
+
+impl FunctionScan {
+    pub(super) fn new(section: Segment) -> Self {
+        Self {
+            section,
+            position: section.start(),
+            last_cie: None,
+        }
+    }
+
+    /// Reads one record, and returns its function if it is an FDE. Fails at the section's end.
+    pub(super) fn next<A: Arch, S: Source>(
+        &mut self,
+        reader: &mut Reader<'_, S>,
+    ) -> Result<Option<Hit>, Flaw> {
+        let origin = self.position;
+        reader.seek(origin, self.section.end());
+        self.position = enter(reader)?;
+        // A record that cannot be used hides only its own function.
+        Ok(self.function::<A, S>(reader, origin).ok().flatten())
+    }
+
+    fn function<A: Arch, S: Source>(
+        &mut self,
+        reader: &mut Reader<'_, S>,
+        origin: u64,
+    ) -> Result<Option<Hit>, Flaw> {
+        let Some(cie_offset) = read_cie_offset(reader)? else {
+            return Ok(None);
+        };
+        let encoding = match self.last_cie {
+            Some((known, encoding)) if known == cie_offset => encoding,
+            _ => {
+                let resume = reader.position();
+                reader.seek(cie_offset, origin);
+                let encoding = Cie::parse::<A, S>(reader)?.address_encoding;
+                reader.seek(resume, self.position);
+                encoding
+            }
+        };
+        self.last_cie = Some((cie_offset, encoding));
+        let bias = self.section.bias();
+        let hit = Hit {
+            function: reader.address(encoding, bias)?,
+            fde: origin.wrapping_add(bias),
+        };
+        let size = reader.number(encoding)?;
+        Ok((size != 0).then_some(hit))
     }
 }
 
@@ -200,6 +255,15 @@ fn enter<S: Source>(reader: &mut Reader<'_, S>) -> Result<u64, Flaw> {
         LENGTH_64 => Err(Flaw::Unsupported),
         length => reader.limit(length.into()),
     }
+}
+
+/// Reads an FDE's pointer to its CIE, as a file offset. A CIE has none.
+#[inline(always)]
+fn read_cie_offset<S: Source>(reader: &mut Reader<'_, S>) -> Result<Option<u64>, Flaw> {
+    Ok(match (reader.position(), reader.u32()?) {
+        (_, 0) => None,
+        (here, back) => here.checked_sub(back.into()),
+    })
 }
 
 /// Reads an augmentation string, and returns what follows its `z`, or `None` if it is empty.

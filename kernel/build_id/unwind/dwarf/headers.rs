@@ -26,6 +26,18 @@ const PT_LOAD: u32 = 1;
 const PT_GNU_EH_FRAME: u32 = 0x6474_e550;
 const PF_X: u32 = 1;
 
+const SECTION_HEADER_SIZE: usize = 64;
+const E_SHOFF: usize = 40;
+const E_SHNUM: usize = 60;
+const E_SHSTRNDX: usize = 62;
+const SH_NAME: usize = 0;
+const SH_FLAGS: usize = 8;
+const SH_ADDR: usize = 16;
+const SH_OFFSET: usize = 24;
+const SH_SIZE: usize = 32;
+const SHF_ALLOC: u64 = 2;
+const EH_FRAME_NAME: [u8; 10] = *b".eh_frame\0";
+
 /// The part of a segment that comes from the file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Segment {
@@ -50,9 +62,43 @@ impl Segment {
         self.address.wrapping_sub(self.offset)
     }
 
+    /// The file offset of the start.
+    pub(super) fn start(&self) -> u64 {
+        self.offset
+    }
+
     /// The file offset of the end.
     pub(super) fn end(&self) -> u64 {
         self.offset.saturating_add(self.size)
+    }
+
+    /// Finds the section `.eh_frame` in a file for which [`Headers::find`] has succeeded.
+    pub(super) fn of_eh_frame<S: Source>(reader: &mut Reader<'_, S>) -> Result<Option<Self>, Flaw> {
+        let header = reader.block_at(0, FILE_HEADER_SIZE)?;
+        let table = u64::from_le_bytes(header.field(E_SHOFF));
+        let count = u16::from_le_bytes(header.field(E_SHNUM));
+        let names = u16::from_le_bytes(header.field(E_SHSTRNDX));
+        let offset_of = |index: u16| {
+            table.saturating_add(u64::from(index).wrapping_mul(SECTION_HEADER_SIZE as u64))
+        };
+        let names = reader.block_at(offset_of(names), SECTION_HEADER_SIZE)?;
+        let names = u64::from_le_bytes(names.field(SH_OFFSET));
+        for index in 0..count {
+            let header = reader.block_at(offset_of(index), SECTION_HEADER_SIZE)?;
+            let word = |at| u64::from_le_bytes(header.field(at));
+            let section = Self {
+                offset: word(SH_OFFSET),
+                address: word(SH_ADDR),
+                size: word(SH_SIZE),
+            };
+            let name = names.saturating_add(u32::from_le_bytes(header.field(SH_NAME)).into());
+            if word(SH_FLAGS) & SHF_ALLOC != 0
+                && reader.block_at(name, 1)?.field(0) == EH_FRAME_NAME
+            {
+                return Ok(Some(section));
+            }
+        }
+        Ok(None)
     }
 }
 

@@ -27,6 +27,7 @@ mod budget;
 mod entry;
 mod expression;
 mod headers;
+pub(crate) mod index;
 mod no_fde;
 mod program;
 mod reader;

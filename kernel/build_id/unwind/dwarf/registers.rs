@@ -48,6 +48,7 @@ pub(super) enum Arrival {
 }
 
 /// What is known of the registers in one frame. After a step has failed, they mean nothing.
+#[derive(Clone)]
 pub(crate) struct Registers<A: Arch> {
     /// The value of each register, or its address if it is in `saved`. Few are ever read.
     pub(super) values: A::Values,
@@ -156,7 +157,7 @@ impl<A: Arch> Registers<A> {
         }
         match rule {
             Rule::Compact(rule) => self.step_by_compact(rule, memory),
-            Rule::Outermost => Ok(Step::Outermost),
+            Rule::Outermost | Rule::FiberStart => Ok(Step::Outermost),
             Rule::Slow => Ok(Step::NeedsTables),
             Rule::NoFde => self.step_by_code(&CodeRule::UNKNOWN, memory),
             Rule::Startup => self.step_by_code(&CodeRule::UNKNOWN.at_startup(), memory),

@@ -31,6 +31,8 @@ pub(crate) enum Rule<A: Arch> {
     Compact(Compact<A>),
     /// The return address is undefined, which marks the outermost frame.
     Outermost,
+    /// See [`Tables::starts_fiber`](super::Tables::starts_fiber).
+    FiberStart,
     /// A signal frame or another rare row, for which each step reads the file.
     Slow,
     /// No FDE covers the address.

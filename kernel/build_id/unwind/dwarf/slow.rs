@@ -10,6 +10,7 @@ use super::{
     budget::OPERATION_COST,
     entry::Fde,
     expression::evaluate,
+    index::Index,
     reader::Reader,
     registers::Arrival,
     row::{
@@ -51,6 +52,7 @@ impl<A: Arch> Registers<A> {
         &mut self,
         tables: &mut Tables,
         source: &mut S,
+        index: Index<'_>,
         offset: u64,
         budget: &mut Budget,
         memory: &mut impl Memory,
@@ -60,7 +62,7 @@ impl<A: Arch> Registers<A> {
         };
         let step = Reader::with(source, budget, |reader| {
             let mut row = Row::at_entry();
-            let fde = layout.row(reader, offset, &mut row)?;
+            let fde = layout.row(reader, index, offset, &mut row)?;
             Ok(self.step_by_row(reader, &fde.ok_or(Flaw::Malformed)?, &row, memory))
         })?;
         step.unwrap_or_else(|flaw| Err(flaw.into()))

@@ -3,6 +3,10 @@
 //! Finds a file's unwind tables, and in them the row for an address.
 
 use super::{
+    super::code::{
+        is_sigreturn,
+        Text, //
+    },
     entry::{
         Fde,
         KnownCies, //
@@ -12,12 +16,14 @@ use super::{
         Segment,
         Wanted, //
     },
+    index::Index,
     reader::{
         encoding,
         Reader, //
     },
     row::Row,
     search::{
+        Hit,
         SearchTable,
         ENTRY_SIZE, //
     },
@@ -41,8 +47,8 @@ pub(crate) type Found<A> = (Rule<A>, Range<u64>);
 /// What a file has to unwind by. It holds until the content changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Tables {
-    /// No search table: Go, some static programs, and what is not ELF for this machine.
-    Absent,
+    /// It is not an ELF file for this machine, so its code need not be what the file holds.
+    NotElf,
     Flawed(Flaw),
     Present(Layout),
 }
@@ -51,8 +57,9 @@ pub(crate) enum Tables {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Layout {
     headers: Headers,
-    table: SearchTable,
-    /// The file offset of `.eh_frame`.
+    /// `None` if the linker wrote none. Lookups then need an [`Index`].
+    table: Option<SearchTable>,
+    /// The file offset of `.eh_frame`, if there is a table.
     frames_start: u64,
     /// The segment of the last address, and that of the last FDE. Few files have two of either.
     code: Segment,
@@ -69,9 +76,14 @@ impl Tables {
         let layout = Reader::with(source, budget, |reader| Layout::find(reader, A::MACHINE))?;
         Ok(match layout {
             Ok(Some(layout)) => Self::Present(layout),
-            Ok(None) => Self::Absent,
+            Ok(None) => Self::NotElf,
             Err(flaw) => Self::Flawed(flaw),
         })
+    }
+
+    /// Whether lookups find FDEs only through an [`Index`].
+    pub(crate) fn needs_index(&self) -> bool {
+        matches!(self, Self::Present(Layout { table: None, .. }))
     }
 
     /// Returns the rule for the instruction at a file offset, and offsets that share it.
@@ -81,18 +93,19 @@ impl Tables {
     pub(crate) fn lookup<A: Arch, S: Source>(
         &mut self,
         source: &mut S,
+        index: Index<'_>,
         offset: u64,
         budget: &mut Budget,
     ) -> Result<Found<A>, Error<S::Error>> {
         let mut offsets = offset..offset.saturating_add(1);
         let layout = match self {
-            Self::Absent => return Ok((Rule::NoFde, 0..u64::MAX)),
+            Self::NotElf => return Ok((Rule::NoFde, 0..u64::MAX)),
             Self::Flawed(flaw) => return Ok((Rule::Flawed(*flaw), 0..u64::MAX)),
             Self::Present(layout) => layout,
         };
         let rule = Reader::with(source, budget, |reader| {
             let mut row = Row::at_entry();
-            let Some(fde) = layout.row(reader, offset, &mut row)? else {
+            let Some(fde) = layout.row(reader, index, offset, &mut row)? else {
                 return Ok(match layout.is_startup(offset) {
                     true => Rule::Startup,
                     false => Rule::NoFde,
@@ -108,6 +121,33 @@ impl Tables {
         Ok((rule.unwrap_or_else(Rule::Flawed), offsets))
     }
 
+    /// Whether a return address at this file offset was put on the stack by hand, as
+    /// `makecontext()` does it: a function starts there, and no call comes before.
+    pub(crate) fn starts_fiber<A: Arch, S: Source>(
+        &mut self,
+        source: &mut S,
+        index: Index<'_>,
+        offset: u64,
+        budget: &mut Budget,
+    ) -> Result<bool, Error<S::Error>> {
+        let Self::Present(layout) = self else {
+            return Ok(false);
+        };
+        let starts = Reader::with(source, budget, |reader| {
+            let function = layout
+                .search(reader, index, offset)?
+                .map(|hit| hit.function);
+            if function != layout.code.address_of(offset) || function.is_none() {
+                return Ok(false);
+            }
+            let read = &mut |at| Some(u64::from_le_bytes(reader.block_at(at, 8).ok()?.field(0)));
+            let text = &mut Text::new(read, 0);
+            Ok(A::follows_call(offset, text) == Some(false)
+                && !is_sigreturn::<A>(offset, true, text))
+        })?;
+        Ok(starts == Ok(true))
+    }
+
     /// The file offsets of the search table and of `.eh_frame`, for reading ahead.
     ///
     /// No header gives the size of `.eh_frame`, so its range may include what follows it in its
@@ -116,8 +156,8 @@ impl Tables {
         let Self::Present(layout) = self else {
             return None;
         };
-        let table = layout.table.offset;
-        let size = u64::from(layout.table.count).wrapping_mul(ENTRY_SIZE);
+        let table = layout.table?.offset;
+        let size = u64::from(layout.table?.count).wrapping_mul(ENTRY_SIZE);
         let frames_end = match table > layout.frames_start {
             true => table.min(layout.frames.end()),
             false => layout.frames.end(),
@@ -134,11 +174,25 @@ impl Layout {
         let Some(headers) = Headers::find(reader, machine)? else {
             return Ok(None);
         };
-        let Some(header) = headers.segment(reader, Wanted::EhFrameHeader)? else {
-            return Ok(None);
+        let mut layout = Self {
+            headers,
+            table: None,
+            frames_start: 0,
+            code: Segment::default(),
+            frames: Segment::default(),
+            cies: KnownCies::default(),
         };
-        let mut segment = Segment::default();
-        let start = offset_of(reader, &headers, &mut segment, header.address)?;
+        layout.read_header(reader)?;
+        Ok(Some(layout))
+    }
+
+    /// Reads the start of `.eh_frame_hdr`, if the file has one with a table.
+    fn read_header<S: Source>(&mut self, reader: &mut Reader<'_, S>) -> Result<(), Flaw> {
+        let (headers, segment) = (&self.headers, &mut self.frames);
+        let Some(header) = headers.segment(reader, Wanted::EhFrameHeader)? else {
+            return Ok(());
+        };
+        let start = offset_of(reader, headers, segment, header.address)?;
         reader.seek(start, segment.end());
         reader.limit(header.size)?;
 
@@ -148,7 +202,7 @@ impl Layout {
             return Err(Flaw::Unsupported);
         }
         if count_encoding == encoding::OMITTED || table_encoding == encoding::OMITTED {
-            return Ok(None);
+            return Ok(());
         }
         if table_encoding != encoding::DATA_RELATIVE_I32 {
             return Err(Flaw::Unsupported);
@@ -161,17 +215,12 @@ impl Layout {
             count: count.try_into().map_err(|_| Flaw::Malformed)?,
         };
         if count == 0 {
-            return Ok(None);
+            return Ok(());
         }
         reader.skip(count.wrapping_mul(ENTRY_SIZE))?;
-        Ok(Some(Self {
-            frames_start: offset_of(reader, &headers, &mut segment, frames_address)?,
-            headers,
-            table,
-            code: Segment::default(),
-            frames: segment,
-            cies: KnownCies::default(),
-        }))
+        self.frames_start = offset_of(reader, headers, segment, frames_address)?;
+        self.table = Some(table);
+        Ok(())
     }
 
     fn is_startup(&self, offset: u64) -> bool {
@@ -179,14 +228,13 @@ impl Layout {
         address.is_some_and(|address| address.wrapping_sub(self.headers.entry) < STARTUP_SIZE)
     }
 
-    /// Turns `row` from [`Row::at_entry`] into the row for a file offset, if an FDE covers that.
-    #[inline(never)]
-    pub(super) fn row<A: Arch, S: Source>(
+    /// Finds the last function that starts at or before a file offset.
+    fn search<S: Source>(
         &mut self,
         reader: &mut Reader<'_, S>,
+        index: Index<'_>,
         offset: u64,
-        row: &mut Row<A>,
-    ) -> Result<Option<Fde>, Flaw> {
+    ) -> Result<Option<Hit>, Flaw> {
         if self.code.address_of(offset).is_none() {
             match self.headers.segment(reader, Wanted::CodeAt(offset))? {
                 Some(code) => self.code = code,
@@ -194,9 +242,25 @@ impl Layout {
             }
         }
         let address = offset.wrapping_add(self.code.bias());
-        let Some(hit) = self.table.search(reader, &self.code, address)? else {
+        match &self.table {
+            Some(table) => table.search(reader, &self.code, address),
+            None => Ok(index.search(address)),
+        }
+    }
+
+    /// Turns `row` from [`Row::at_entry`] into the row for a file offset, if an FDE covers that.
+    #[inline(never)]
+    pub(super) fn row<A: Arch, S: Source>(
+        &mut self,
+        reader: &mut Reader<'_, S>,
+        index: Index<'_>,
+        offset: u64,
+        row: &mut Row<A>,
+    ) -> Result<Option<Fde>, Flaw> {
+        let Some(hit) = self.search(reader, index, offset)? else {
             return Ok(None);
         };
+        let address = offset.wrapping_add(self.code.bias());
         let start = offset_of(reader, &self.headers, &mut self.frames, hit.fde)?;
         reader.seek(start, self.frames.end());
         let (frames, cies) = (&self.frames, &mut self.cies);

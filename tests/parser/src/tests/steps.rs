@@ -2,6 +2,7 @@
 
 //! The unwinder's steps without an FDE, and what ends a walk. The code is from real programs.
 
+use crate::dwarf::index::Index;
 use crate::dwarf::{Arch, Arm64, Budget, Registers, Rule, Step, Stop, Tables, X86_64};
 use crate::unwind::generate::{file_of, Function, CODE};
 use crate::unwind::world::{code_rule, registers_with, File, SP};
@@ -94,7 +95,7 @@ fn rule_of<A: Arch>(instructions: &[u8]) -> Rule<A> {
     }]);
     let (file, budget) = (&mut File::new(&bytes), &mut Budget::for_stack());
     let mut tables = Tables::find::<A, _>(file, budget).unwrap();
-    tables.lookup(file, CODE, budget).unwrap().0
+    tables.lookup(file, Index::EMPTY, CODE, budget).unwrap().0
 }
 
 /// Each stop is an offset in the code, the bytes pushed since the call, and whether rbp is set.

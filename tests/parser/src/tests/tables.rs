@@ -3,6 +3,7 @@
 //! The unwinder's lookup, on valid, damaged and hostile tables.
 
 use super::for_seeds;
+use crate::dwarf::index::{self, FrameSection, Index, IndexEntry};
 use crate::dwarf::{Arm64, Budget, Error, Flaw, Rule, Stop, Tables, X86_64};
 use crate::unwind::generate::{file_of, random_file, uleb, Function, CODE};
 use crate::unwind::{compare::Tally, promises::check_all, world::File};
@@ -12,7 +13,9 @@ fn find(bytes: &[u8]) -> Tables {
 }
 
 fn lookup(bytes: &[u8], offset: u64, budget: &mut Budget) -> Result<Rule<X86_64>, Error<()>> {
-    Ok(find(bytes).lookup(&mut File::new(bytes), offset, budget)?.0)
+    Ok(find(bytes)
+        .lookup(&mut File::new(bytes), Index::EMPTY, offset, budget)?
+        .0)
 }
 
 fn with_instructions(instructions: &[u8]) -> Vec<u8> {
@@ -80,10 +83,12 @@ fn no_table_is_not_a_bad_table() {
         find(&bytes)
     };
     let (magic, class, machine, third_segment) = (0, 4, 18, 64 + 2 * 56);
-    for at in [magic, class, machine, third_segment] {
-        assert_eq!(changed(at, 1), Tables::Absent);
+    for at in [magic, class, machine] {
+        assert_eq!(changed(at, 1), Tables::NotElf);
     }
-    assert_eq!(changed(header + 3, 0xff), Tables::Absent);
+    assert!(!find(&good).needs_index());
+    assert!(changed(third_segment, 1).needs_index());
+    assert!(changed(header + 3, 0xff).needs_index());
     assert_eq!(changed(header, 2), Tables::Flawed(Flaw::Unsupported));
     assert_eq!(changed(header + 8, 2), Tables::Flawed(Flaw::Malformed));
     assert_eq!(find(&good[..header + 4]), Tables::Flawed(Flaw::Malformed));
@@ -151,11 +156,80 @@ fn the_search_is_short_however_uneven_the_functions() {
         let (mut tables, mut offset) = (find(&bytes), CODE);
         for function in &functions {
             let mut file = File::new(&bytes);
-            let rule = tables.lookup(&mut file, offset, &mut Budget::for_stack());
+            let rule = tables.lookup(&mut file, Index::EMPTY, offset, &mut Budget::for_stack());
             let offsets = offset..offset + u64::from(function.size);
             assert_eq!(rule, Ok((rule_of(&function.instructions), offsets)));
             assert!(file.reads <= 36, "{} reads", file.reads);
             offset += u64::from(function.size);
         }
     });
+}
+
+/// Turns the program header of `.eh_frame_hdr` into one of no type, as with `gcc -static`.
+fn without_search_table(bytes: &[u8]) -> Vec<u8> {
+    let mut bytes = bytes.to_vec();
+    bytes[64 + 2 * 56..][..4].fill(0);
+    bytes
+}
+
+fn build_index(bytes: &[u8]) -> Option<(u64, Vec<IndexEntry>)> {
+    let file = &mut File::new(bytes);
+    let section = FrameSection::find::<X86_64, _>(file).unwrap()?;
+    let mut entries = Vec::new();
+    let add = |entry| entries.push(entry);
+    section.scan::<X86_64, _>(file, 1 << 20, add).unwrap();
+    Some((section.address(), entries))
+}
+
+fn random_functions(rng: &mut fastrand::Rng) -> Vec<Function> {
+    let count = rng.usize(1..60);
+    let function = |index| Function {
+        gap: rng.u32(..3),
+        size: rng.u32(1..20),
+        cie: rng.usize(..4),
+        instructions: [vec![0x0e], uleb(8 + 8 * index as u64)].concat(),
+    };
+    (0..count).map(function).collect()
+}
+
+#[test]
+fn an_index_gives_the_rules_of_the_linkers_table() {
+    for_seeds(100, |rng| {
+        let functions = random_functions(rng);
+        let linked = file_of::<X86_64>(&functions);
+        let bare = without_search_table(&linked);
+        let (base, mut entries) = build_index(&bare).unwrap();
+        assert_eq!(entries.len(), functions.len());
+        rng.shuffle(&mut entries);
+        index::sort(&mut entries, || {});
+
+        let (mut tables, entries) = (find(&bare), &entries[..]);
+        assert!(tables.needs_index());
+        let size: u32 = functions.iter().map(|it| it.gap + it.size).sum();
+        for offset in CODE..CODE + u64::from(size) {
+            let (file, budget) = (&mut File::new(&bare), &mut Budget::for_stack());
+            let found = tables.lookup(file, Index { base, entries }, offset, budget);
+            assert_eq!(found.map(|it| it.0), lookup(&linked, offset, budget));
+        }
+    });
+}
+
+#[test]
+fn only_a_function_that_follows_no_call_starts_a_fiber() {
+    let function = Function {
+        size: 16,
+        ..Function::default()
+    };
+    let starts_fiber = |before: &[u8], after: &[u8], offset| {
+        let mut bytes = file_of::<X86_64>(&[function.clone(), function.clone()]);
+        let code = [before, after].concat();
+        bytes[CODE as usize + 16 - before.len()..][..code.len()].copy_from_slice(&code);
+        let (file, budget) = (&mut File::new(&bytes), &mut Budget::for_stack());
+        find(&bytes).starts_fiber::<X86_64, _>(file, Index::EMPTY, CODE + offset, budget)
+    };
+    let (ret, call, sigreturn) = (b"\xc3", b"\xe8\0\0\0\0", b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05");
+    assert_eq!(starts_fiber(ret, b"", 16), Ok(true));
+    assert_eq!(starts_fiber(ret, b"", 17), Ok(false));
+    assert_eq!(starts_fiber(call, b"", 16), Ok(false));
+    assert_eq!(starts_fiber(ret, sigreturn, 16), Ok(false));
 }

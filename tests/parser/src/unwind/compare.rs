@@ -6,6 +6,7 @@
 
 use super::oracle::{Bytes, Oracle, Unlimited};
 use super::world::{self, register, register_count, registers_with, word_at, File, SP};
+use crate::dwarf::index::Index;
 use crate::dwarf::{Arch, Arm64, Budget, Error, Registers, Rule, Step, Stop, Tables, X86_64};
 use gimli::{BaseAddresses, CallFrameInstruction, CfaRule, CieOrFde, EhFrame, Register};
 use gimli::{FrameDescriptionEntry, RegisterRule, UnwindContext, UnwindSection};
@@ -186,7 +187,9 @@ impl<'a> Comparison<'a> {
 
     fn rule<A: Arch>(&mut self, offset: u64) -> (Rule<A>, Range<u64>) {
         let (mut file, mut budget) = (File::new(self.elf.data()), Budget::for_stack());
-        let rule = self.tables.lookup(&mut file, offset, &mut budget);
+        let rule = self
+            .tables
+            .lookup(&mut file, Index::EMPTY, offset, &mut budget);
         self.tally.most_work = self.tally.most_work.max(Budget::PER_STACK - budget.0);
         rule.unwrap()
     }

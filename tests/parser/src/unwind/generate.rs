@@ -128,7 +128,7 @@ pub(crate) fn file_of<A: Arch>(functions: &[Function]) -> Vec<u8> {
         let address = start + TABLES_BIAS;
         file.extend(words(&[
             name | (kind << 32),
-            0,
+            if kind == 1 { 2 } else { 0 },
             address,
             start,
             size,

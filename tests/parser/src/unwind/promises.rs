@@ -4,6 +4,7 @@
 
 use super::generate::CODE;
 use super::world::{register, registers_with, step, word_at, File};
+use crate::dwarf::index::{FrameSection, Index};
 use crate::dwarf::{Arch, Arm64, Budget, Error, Step, Tables, X86_64};
 
 /// The most reads that a stack's budget pays for.
@@ -28,8 +29,13 @@ fn check_as<A: Arch>(bytes: &[u8]) {
     }
     assert_eq!(
         found.extents().is_some(),
-        matches!(found, Tables::Present(_))
+        matches!(found, Tables::Present(_)) && !found.needs_index()
     );
+    if let Some(section) = FrameSection::find::<A, _>(&mut file).unwrap() {
+        let mut fdes = 0;
+        let scan = section.scan::<A, _>(&mut file, usize::MAX, |_| fdes += 1);
+        assert!(scan.is_ok() && fdes * 8 < bytes.len());
+    }
     for offset in (CODE - 1..CODE + 200).step_by(13) {
         check_lookup::<A>(bytes, found, offset);
         check_walk::<A>(bytes, found, offset);
@@ -45,7 +51,7 @@ fn failing_copy<'a>(bytes: &'a [u8], of: &File<'_>) -> File<'a> {
 /// A rule is remembered for good, so it must depend on nothing but the content.
 fn check_lookup<A: Arch>(bytes: &[u8], fresh: Tables, offset: u64) {
     let lookup = |tables: &mut Tables, file: &mut File<'_>, work| {
-        tables.lookup::<A, _>(file, offset, &mut Budget(work))
+        tables.lookup::<A, _>(file, Index::EMPTY, offset, &mut Budget(work))
     };
     let mut file = File::new(bytes);
     let rule = lookup(&mut { fresh }, &mut file, Budget::PER_STACK).unwrap();
@@ -75,7 +81,7 @@ fn check_walk<A: Arch>(bytes: &[u8], mut tables: Tables, offset: u64) {
     for _ in 0..100 {
         let (sp, offset) = (registers.sp(), registers.lookup_address());
         let rule = tables
-            .lookup(file, offset, budget)
+            .lookup(file, Index::EMPTY, offset, budget)
             .ok()
             .filter(|_| sp & 8 != 0);
         if rule.is_some_and(|(rule, _)| registers.step_quickly(&rule, memory).is_some()) {

@@ -3,6 +3,7 @@
 //! A made-up process and a watched file, for the unwinder to step in.
 
 use crate::code::analyze;
+use crate::dwarf::index::Index;
 use crate::dwarf::{Arch, Budget, Error, Memory, Registers, Rule, Step, Tables};
 use crate::elf::Source;
 
@@ -105,12 +106,14 @@ pub(crate) fn step<A: Arch>(
     budget: &mut Budget,
     memory: &mut impl Memory,
 ) -> Result<Step, Error<()>> {
-    let (mut rule, _) = tables.lookup(file, offset, budget)?;
+    let (mut rule, _) = tables.lookup(file, Index::EMPTY, offset, budget)?;
     if rule == Rule::NoFde {
         rule = code_rule(registers, budget, memory);
     }
     match registers.step(&rule, memory).map_err(Error::Stop)? {
-        Step::NeedsTables => registers.step_by_tables(tables, file, offset, budget, memory),
+        Step::NeedsTables => {
+            registers.step_by_tables(tables, file, Index::EMPTY, offset, budget, memory)
+        }
         step => Ok(step),
     }
 }
