@@ -7,7 +7,7 @@ BIDPROF_CARGO := $(TOOL) python3 -m harness.bidprof cargo
 BIDPROF_FUZZ_SECONDS ?= 300
 
 .PHONY: bidprof bidprof-deb bidprof-demo test-bidprof test-bidprof-install \
-	test-bidprof-speedscope test-bidprof-slow \
+	test-bidprof-speedscope test-bidprof-slow test-bidprof-jcmd \
 	bench-bidprof fuzz-bidprof
 
 bidprof: ## Build the profiler as out/bidprof
@@ -26,6 +26,9 @@ test-bidprof: ## Test the profiler: alone, in a browser and in a guest
 
 test-bidprof-slow: ## Record node, kernel modules and a storm of forks, and push
 	@PACKAGES=node $(TOOL) pytest -q tests/bidprof/slow/test_record_slow.py
+
+test-bidprof-jcmd: ## Name Java's methods by maps from jcmd and from its exit
+	@PACKAGES=java $(TOOL) pytest -q tests/bidprof/slow/test_jcmd.py
 
 test-bidprof-speedscope: ## Open the profiler's timelines in speedscope, which it fetches with npm
 	@PACKAGES='browser npm' $(TOOL) pytest -q tests/bidprof/speedscope/check_timeline.py

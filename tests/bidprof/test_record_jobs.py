@@ -61,6 +61,24 @@ def test_generated_code_at_one_address_keeps_each_name(guest):
         assert named == pytest.approx(expected, rel=0.25)
 
 
+def test_a_buffered_map_never_gives_new_code_the_old_name(guest):
+    stacks = guest.stacks("late_maps")
+    assert samples(stacks, ";buffered_jit;second_code;repeat;0x") > 50
+    assert samples(stacks, ";second_code;repeat;stale") == 0
+    assert samples(stacks, ";buffered_jit;repeat;lasting") > 50
+
+
+def test_a_map_that_is_rewritten_in_place_is_read_again(guest):
+    stacks = guest.stacks("late_maps")
+    assert samples(stacks, ";dumped_jit;repeat;early") > 50
+    assert samples(stacks, ";dumped_jit;first_code;repeat;later") > 50
+
+
+def test_a_map_that_is_written_when_the_time_is_up(guest):
+    stacks = guest.stacks("map_at_exit")
+    assert samples(stacks, ";repeat;farewell") > 50 and samples(stacks, ";repeat;0x1000") == 0
+
+
 def test_a_map_that_cannot_be_trusted_is_refused(guest):
     causes = re.findall(r"cannot use /tmp/perf-\d+.map of process \d+: (.*)", guest.log("bad_maps"))
     assert causes == [

@@ -6,6 +6,9 @@
  *        odd sleeps			sleeps once for 2 s, and 200 times for 0.5 ms
  *        odd jit NAME...		runs generated code under each name in turn
  *        odd late_jit [NAME]		runs generated code, and names it only at the end
+ *        odd buffered_jit OLD NEW	as jit, but the line for NEW is flushed only at exit
+ *        odd dumped_jit			runs code at two addresses, and rewrites its map after each
+ *        odd endless_jit NAME		runs generated code until SIGTERM, and names it then
  *        odd storm SECONDS		forks children and grandchildren that exit at once
  *        odd reap COMMAND...		runs it and reaps its orphans, which the guest's init does not
  *
@@ -13,6 +16,7 @@
  */
 #include <dlfcn.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -65,14 +69,24 @@ NOINLINE void short_sleeps(void)
 		usleep(500);
 }
 
-static void name_code(const char *name)
+static FILE *open_map(const char *mode)
 {
 	char path[64];
-	FILE *map;
 
 	snprintf(path, sizeof(path), "/tmp/perf-%d.map", getpid());
-	map = fopen(path, "a");
-	fprintf(map, "%lx 80 %s\n", (long)CODE, name);
+	return fopen(path, mode);
+}
+
+static void add_line(FILE *map, void *code, const char *name)
+{
+	fprintf(map, "%lx 80 %s\n", (long)code, name);
+}
+
+static void name_code(const char *name)
+{
+	FILE *map = open_map("a");
+
+	add_line(map, CODE, name);
 	fclose(map);
 }
 
@@ -81,7 +95,8 @@ static void generate(void)
 	mmap(CODE, 4096, PROT_READ | PROT_WRITE | PROT_EXEC,
 	     MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
 	memcpy(CODE, work, 128);
-	__builtin___clear_cache(CODE, CODE + 128);
+	memcpy(CODE + 128, work, 128);
+	__builtin___clear_cache(CODE, CODE + 256);
 }
 
 /* Two callers, so that a stack tells which name it should have. */
@@ -93,6 +108,44 @@ NOINLINE void first_code(long milliseconds)
 NOINLINE void second_code(long milliseconds)
 {
 	repeat(CODE, milliseconds);
+}
+
+static void buffered_jit(const char *old, const char *new)
+{
+	FILE *map = open_map("w");
+
+	generate();
+	add_line(map, CODE, old);
+	add_line(map, CODE + 128, "lasting");
+	fflush(map);
+	first_code(100);
+	repeat(CODE + 128, 100);
+	add_line(map, CODE, new);
+	second_code(100);
+}
+
+/* As `jcmd PID Compiler.perfmap` does: the new line is not the last. */
+static void dumped_jit(void)
+{
+	FILE *map;
+
+	generate();
+	repeat(CODE + 128, 100);
+	map = open_map("w");
+	add_line(map, CODE + 128, "early");
+	fclose(map);
+	first_code(100);
+	map = open_map("w");
+	add_line(map, CODE, "later");
+	add_line(map, CODE + 128, "early");
+	fclose(map);
+}
+
+static volatile sig_atomic_t is_terminated;
+
+static void terminate(int signal)
+{
+	is_terminated = 1;
 }
 
 static void storm(long seconds)
@@ -150,6 +203,16 @@ int main(int argc, char **argv)
 		usleep(400000);
 		if (argc > 2)
 			name_code(argv[2]);
+	} else if (!strcmp(mode, "buffered_jit")) {
+		buffered_jit(argv[2], argv[3]);
+	} else if (!strcmp(mode, "dumped_jit")) {
+		dumped_jit();
+	} else if (!strcmp(mode, "endless_jit")) {
+		signal(SIGTERM, terminate);
+		generate();
+		while (!is_terminated)
+			first_code(1);
+		name_code(argv[2]);
 	} else if (!strcmp(mode, "storm")) {
 		storm(atol(argv[2]));
 	} else if (!strcmp(mode, "reap")) {

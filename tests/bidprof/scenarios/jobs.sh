@@ -19,6 +19,8 @@ scenario_generated_code() {
 	record jit -- bash -c 'odd jit red green &
 		unshare --mount --pid --fork bash -c "cp /tmp/bin/odd /dev/shm; mount -t tmpfs x /tmp
 			exec /dev/shm/odd jit blue"; odd late_jit tardy; wait'
+	record late_maps -- bash -c 'odd buffered_jit stale fresh; odd dumped_jit'
+	record map_at_exit -d 0.2 -- odd endless_jit farewell
 	echo '10000000 1000 secret' >secret
 	record bad_maps -- bash -c 'for plant in "ln -s $PWD/secret" "busybox mkfifo" "truncate -s 64G" \
 			"install -o 1001 secret"; do

@@ -28,3 +28,10 @@ pub fn reopen_regular(handle: impl AsFd) -> io::Result<File> {
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
     Ok(rustix::fs::open(procfs::path_of(&handle), flags, Mode::empty())?.into())
 }
+
+/// The CRC-32 of all that is left to read.
+pub fn crc(input: impl io::Read) -> io::Result<u32> {
+    let mut reader = flate2::CrcReader::new(input);
+    io::copy(&mut reader, &mut io::sink())?;
+    Ok(reader.crc().sum())
+}

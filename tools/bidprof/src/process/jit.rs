@@ -1,69 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The name that an address of generated code had at a given time.
+//! The generated code of one process. Workers read its perf map.
 
 use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
+use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
+use super::jit_history::History;
+pub use super::jit_history::SampleGroup;
 pub use super::perf_map::Name;
-use super::perf_map::{self, Batch, Entries, PerfMap};
+use super::perf_map::{Batch, PerfMap};
 use crate::clock::{self, Time};
 use crate::pool::{Pool, lock};
 use crate::warnings::Warnings;
-
-/// Unsampled batches are merged beyond this, and then tell less of the past.
-const MAX_BATCHES: usize = 64;
-
-#[derive(PartialEq, Eq)]
-pub enum Naming {
-    Named(Arc<Name>),
-    /// The code was replaced too near that time to tell which it was.
-    Replaced,
-    /// So far: some runtimes write their map late.
-    Unnamed,
-}
-
-#[derive(Default)]
-struct History {
-    /// As of the start of the first batch.
-    merged: Entries,
-    batches: VecDeque<Batch>,
-}
-
-impl History {
-    fn merge_while(&mut self, is_due: impl Fn(&VecDeque<Batch>) -> bool) {
-        while is_due(&self.batches) {
-            let Some(batch) = self.batches.pop_front() else {
-                break;
-            };
-            for (addresses, entry) in batch.entries.regions() {
-                perf_map::add(&mut self.merged, addresses, entry.clone(), batch.span.end);
-            }
-        }
-    }
-
-    fn name(&mut self, address: u64, time: Time) -> Naming {
-        self.merge_while(|batches| batches.front().is_some_and(|it| it.span.end <= time));
-        let mut found = self.merged.find(address).map(|(entry, _)| entry);
-        for batch in &self.batches {
-            match (found, batch.entries.find(address)) {
-                (Some(_), _) if batch.span.start > time => break,
-                (Some(old), Some((new, _))) if old.name != new.name || new.replaced_by > 0 => {
-                    return Naming::Replaced;
-                }
-                (None, Some((new, _))) => found = Some(new),
-                _ => {}
-            }
-        }
-        match found {
-            Some(entry) if entry.replaced_by > time => Naming::Replaced,
-            Some(entry) => Naming::Named(entry.name.clone()),
-            None => Naming::Unnamed,
-        }
-    }
-}
 
 /// What a worker fills in.
 #[derive(Default)]
@@ -89,8 +39,9 @@ pub struct Jit {
     tid: u32,
     shared: Arc<Shared>,
     history: RefCell<History>,
-    /// The batches that have come so far.
-    revision: Cell<u64>,
+    /// The last reading has been asked for.
+    is_final: Cell<bool>,
+    has_ended: Cell<bool>,
 }
 
 impl Jit {
@@ -100,7 +51,8 @@ impl Jit {
             tid,
             shared: Arc::default(),
             history: RefCell::default(),
-            revision: Cell::new(0),
+            is_final: Cell::new(false),
+            has_ended: Cell::new(false),
         }
     }
 
@@ -115,6 +67,7 @@ impl Jit {
         if self.shared.is_busy.swap(true, Ordering::AcqRel) {
             return false;
         }
+        self.is_final.set(is_final);
         let (pid, tid, shared, warnings) =
             (self.pid, self.tid, self.shared.clone(), warnings.clone());
         pool.add(move || {
@@ -122,17 +75,19 @@ impl Jit {
             attach(&mut map, pid, tid);
             if let Some(map) = &mut *map {
                 let read = map.read(is_final);
-                shared
-                    .has_map
-                    .store(matches!(read, Ok(Some(_))), Ordering::Relaxed);
+                shared.has_map.store(map.is_present, Ordering::Relaxed);
+                let name = &map.name;
                 match read {
-                    Ok(batch) => {
-                        lock(&shared.batches).extend(batch.filter(|it| it.entries.len() > 0))
+                    Ok(batch) => lock(&shared.batches).extend(batch),
+                    Err(error) => {
+                        warnings.add(format!("cannot use /tmp/{name} of process {pid}: {error}"));
                     }
-                    Err(error) => warnings.add(format!(
-                        "cannot use /tmp/{} of process {pid}: {error}",
-                        map.name
-                    )),
+                }
+                if let Some(line) = &map.malformed_line {
+                    warnings.add(format!(
+                        "/tmp/{name} of process {pid} has lines that are not START SIZE NAME, with \
+                         hexadecimal numbers, such as: {line}"
+                    ));
                 }
             }
             shared.read_until.store(began, Ordering::Release);
@@ -149,59 +104,31 @@ impl Jit {
         self.shared.has_map.load(Ordering::Relaxed)
     }
 
-    pub fn is_busy(&self) -> bool {
+    /// Whether the last reading has been taken in, so that no name will change any more.
+    pub fn has_ended(&self) -> bool {
+        self.has_ended.get()
+    }
+
+    fn is_busy(&self) -> bool {
         self.shared.is_busy.load(Ordering::Acquire)
     }
 
-    /// Takes in what has been read. Returns a number that changes when there are new names.
-    pub fn update(&self) -> u64 {
-        let (mut history, mut batches) = (self.history.borrow_mut(), lock(&self.shared.batches));
-        self.revision
-            .set(self.revision.get() + batches.len() as u64);
-        history.batches.extend(batches.drain(..));
-        drop(batches);
-        history.merge_while(|batches| batches.len() > MAX_BATCHES);
-        self.revision.get()
-    }
-
-    /// As of the last `update`.
-    pub fn name(&self, address: u64, time: Time) -> Naming {
-        self.history.borrow_mut().name(address, time)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn names(batches: &[(Time, Time, &str)], address: u64, times: &[Time]) -> String {
-        let mut history = History::default();
-        for &(from, to, lines) in batches {
-            let mut batch = Batch {
-                span: from..to,
-                entries: Entries::default(),
-            };
-            perf_map::read_lines(lines.as_bytes(), &mut batch, false).unwrap();
-            history.batches.push_back(batch);
+    /// Takes in what has been read.
+    pub fn update(&self) {
+        self.has_ended.set(self.is_final.get() && !self.is_busy());
+        let batches = std::mem::take(&mut *lock(&self.shared.batches));
+        for batch in batches {
+            self.history.borrow_mut().add(batch);
         }
-        let letter = |&time| match history.name(address, time) {
-            Naming::Named(name) => char::from(name.0[0]),
-            Naming::Replaced => '?',
-            Naming::Unnamed => '-',
-        };
-        times.iter().map(letter).collect()
     }
 
-    #[test]
-    fn replaced_code_keeps_each_name_and_is_unnamed_where_that_cannot_be_told() {
-        let batches = [(10, 20, "0 8 a\n"), (30, 40, "4 8 b\n20 8 half")];
-        assert_eq!(names(&batches, 5, &[5, 15, 25, 35, 45, 25]), "aaa?b?");
-        assert_eq!(names(&batches, 1, &[5, 35, 45]), "aaa");
-        assert_eq!(names(&batches, 0x20, &[45]), "-");
-        assert_eq!(names(&[(0, 20, "0 8 a\n0 8 b\n")], 5, &[10, 25]), "?b");
-        assert_eq!(
-            names(&[(0, 10, "0 8 a\n"), (10, 20, "0 8 a\n")], 5, &[15, 25, 5]),
-            "aaa"
-        );
+    /// The group of a sample. `None` if it will never have a name.
+    pub fn sample(&self, address: u64, time: Time) -> Option<Rc<SampleGroup>> {
+        self.history.borrow_mut().sample(address, time)
+    }
+
+    /// As of the last `update`. A later one can supply the name, or withdraw it.
+    pub fn name(&self, group: &SampleGroup) -> Option<Arc<Name>> {
+        self.history.borrow().name(group)
     }
 }

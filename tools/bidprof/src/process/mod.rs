@@ -5,5 +5,6 @@
 pub mod address_space;
 pub mod cgroups;
 pub mod jit;
+mod jit_history;
 mod perf_map;
 pub mod table;

@@ -311,10 +311,10 @@ impl Collector {
                  last_sample,
                  is_over,
              }| {
-                if *is_over {
-                    return jit.is_busy();
-                }
                 jit.update();
+                if *is_over {
+                    return !jit.has_ended();
+                }
                 let has_attention = jit.has_map() && *last_sample + JIT_ATTENTION > now;
                 is_attentive |= has_attention;
                 let process = self
@@ -343,14 +343,20 @@ impl Collector {
             .unwrap_or(Time::MAX)
     }
 
-    /// After the last event. Maps are then read for the last time.
+    /// After the command has ended, which may write its map as it exits. Maps are then read for
+    /// the last time.
     pub fn let_go(&mut self) {
         self.processes.clear();
     }
 
-    /// Whether nothing more is needed of any process.
+    /// Whether nothing more is needed of any running process.
     pub fn is_settled(&self) -> bool {
-        self.aside.is_empty() && self.jits.is_empty() && self.binaries.searchers.backlog() == 0
+        self.aside.is_empty() && self.binaries.searchers.backlog() == 0
+    }
+
+    /// Whether all files and maps have been read, after `let_go`.
+    pub fn is_done(&self) -> bool {
+        self.is_settled() && self.jits.is_empty() && self.binaries.is_idle()
     }
 
     pub fn write_all(&mut self) {
@@ -400,7 +406,7 @@ mod tests {
         let collector = &mut Collector::new(series, binaries, kernel, warnings, false);
         collector.processes.expect(PID);
         events(collector);
-        while !(collector.is_settled() && collector.binaries.is_idle()) {
+        while !collector.is_done() {
             collector.settle(1);
             yield_now();
         }

@@ -104,7 +104,6 @@ impl Session {
             self.drain(clock::now());
         }
         self.end_file(end);
-        self.collector.let_go();
 
         let mut deadline = clock::now()
             + if stop == Stop::TargetEnded {
@@ -117,7 +116,8 @@ impl Session {
             it.is_settled() || clock::now() > command_deadline
         });
         let exit_code = target.end(stop == Stop::Signal);
-        self.wait(&mut deadline, |it| it.is_settled() && it.binaries.is_idle());
+        self.collector.let_go();
+        self.wait(&mut deadline, Collector::is_done);
         self.collector.write_all();
         for path in self.collector.binaries.unfinished() {
             let name = text::printable(&path);

@@ -17,7 +17,7 @@ use crate::clock::Time;
 use crate::objects::binaries::{Binaries, Search};
 use crate::objects::mapped_file::Mapped;
 use crate::objects::memory::{ById, Memory};
-use crate::process::jit::{Jit, Naming};
+use crate::process::jit::Jit;
 use crate::text;
 use crate::warnings::Warnings;
 
@@ -213,14 +213,14 @@ fn find(key: Key, scene: &SampleContext<'_>, by_id: &ById, recording: &mut Recor
         Place::Nowhere(address) => (recording.plain_object(ObjectKey::Unmapped), address),
     };
     let (raw, return_address) = (key.frame.is_raw() || !is_code, key.context & 1 != 0);
-    let mut frame = Frame {
+    let frame = Frame {
         object,
         offset,
         raw,
         return_address,
         symbol: None,
     };
-    let Place::Generated(address) = place else {
+    let Place::Generated(_) = place else {
         return Recent {
             key,
             index: recording.frame(frame),
@@ -229,21 +229,9 @@ fn find(key: Key, scene: &SampleContext<'_>, by_id: &ById, recording: &mut Recor
         };
     };
 
-    let name = scene.jit.map(|jit| {
-        (
-            jit,
-            jit.name(address.saturating_sub(return_address.into()), scene.time),
-        )
-    });
-    let index = match name {
-        Some((jit, Naming::Unnamed)) if address > 0 => {
-            recording.nameless_frame(frame, jit, scene.time)
-        }
-        Some((_, Naming::Named(name))) => {
-            frame.symbol = Some(recording.string(&name.0));
-            recording.frame(frame)
-        }
-        _ => recording.frame(frame),
+    let index = match scene.jit {
+        Some(jit) => recording.jit_frame(frame, jit, scene.time),
+        None => recording.frame(frame),
     };
     Recent {
         key: Key::none(),

@@ -6,13 +6,14 @@
 //! anew, and renaming a function can leave it as it was.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Seek};
+use std::io::{self, Read, Seek};
 use std::ops::Range;
 
 use bidprof_format::{Digest, Fingerprint, Identity, Object, ObjectKind, Segment};
 
 use super::allowance::allowance;
 use super::locate::Candidate;
+use crate::files;
 use crate::objects::elf::Elf;
 
 /// The closest first.
@@ -37,14 +38,7 @@ pub fn crc(mut file: &File) -> io::Result<u32> {
         ));
     }
     file.rewind()?;
-    let mut reader = BufReader::with_capacity(1 << 16, file.take(file.metadata()?.len()));
-    let mut hasher = crc32fast::Hasher::new();
-    while let bytes @ [_, ..] = reader.fill_buf()? {
-        hasher.update(bytes);
-        let length = bytes.len();
-        reader.consume(length);
-    }
-    Ok(hasher.finalize())
+    files::crc(file.take(file.metadata()?.len()))
 }
 
 fn end(segment: &Segment) -> u64 {
