@@ -27,10 +27,10 @@ def browser():
 
 
 class Graph:
-    def __init__(self, browser, recording, *options):
+    def __init__(self, browser, recording, *options, name="graph.svg"):
         self.browser = browser
-        bidprof("report", recording.save(), "--format=svg", "-o", "graph.svg", *options)
-        browser.get(Path("graph.svg").absolute().as_uri())
+        bidprof("report", recording.save(), "-o", name, *options)
+        browser.get(Path(name).absolute().as_uri())
 
     def find(self, selector):
         return self.browser.find_element("css selector", selector)
@@ -56,8 +56,9 @@ class Graph:
         ActionChains(self.browser).send_keys(keys).perform()
 
 
-def test_zoom_and_reset(browser):
-    graph = Graph(browser, of_names(STACKS))
+@pytest.mark.parametrize("file", ["graph.svg", "graph.html"])
+def test_zoom_and_reset(browser, file):
+    graph = Graph(browser, of_names(STACKS), name=file)
     assert (graph.width("parse"), graph.width("lex"), graph.width("render")) == (30, 20, 70)
     assert graph.texts(".narrow text") == ["rare"]
 
@@ -83,7 +84,8 @@ def test_search_counts_nested_matches_once(browser):
     assert graph.texts(".match") == []
 
 
-def test_names_stay_text(browser):
+@pytest.mark.parametrize("file", ["graph.svg", "graph.html"])
+def test_names_stay_text(browser, file):
     names = [
         "</text><script>document.title='ran'</script>",
         "]]><!-- &amp; &#0; <?xml",
@@ -92,7 +94,7 @@ def test_names_stay_text(browser):
         "größe 函数 🔥",
     ]
     stacks = [([name], 1) for name in [*names, b"\0\x1b\xff\xef\xbf\xbf"]]
-    graph = Graph(browser, of_names(stacks, subject=names[0]))
+    graph = Graph(browser, of_names(stacks, subject=names[0]), name=file)
     shown = graph.texts(".frame text")
     assert sorted(shown) == sorted(["all", "thread", r"\u{0}\u{1b}\xff\u{ffff}", *names])
     for name in names:
@@ -138,6 +140,20 @@ def test_unnamed_code_shows_its_binary_and_keeps_its_id(browser):
     graph = Graph(browser, recording)
     graph.click(graph.box("a<b.so+0x10"))
     assert graph.texts("#details") == [f"a<b.so+0x10 (1 sample, 100.00%) {'ab' * 20}+0x10"]
+
+
+def test_a_java_box_starts_with_its_method_and_keeps_its_whole_name(browser):
+    recording = TimedRecording()
+    serve, price = "java.util.List com.shop.Cart.serve()", "long com.shop.Cart.price(int)"
+    recording.sample(["other"], 990).sample([recording.generated(serve)], 9)
+    recording.sample([recording.generated(serve), recording.generated(price)])
+    graph = Graph(browser, recording)
+    graph.click(graph.box("Cart.serve()"))
+    assert graph.texts("#details") == [f"{serve} (10 samples, 1.00%)"]
+    graph.click(graph.box("Cart.price(int)"))
+    assert graph.texts("#details") == [f"{price} (1 sample, 0.10%)"]
+    graph.type("/com.shop")
+    assert graph.texts(".match text") == ["Cart.serve()", "Cart.price(int)"]
 
 
 def test_waits_are_drawn_by_their_length(browser):

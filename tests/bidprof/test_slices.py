@@ -72,7 +72,7 @@ def test_shares_are_of_the_slice():
         ("--from -1", 2, "expected seconds from the start"),
         ("--pid web", 2, "--pid"),
         ("--limit 3 -f svg", 1, "--limit shapes the top table, but the format is svg"),
-        ("--diff test.bid -f pprof", 1, "--diff works with the formats top, folded and svg"),
+        ("--diff test.bid -f pprof", 1, "--diff works with the formats top, folded, svg and"),
         ("--callers nobody", 1, "no sample has a function named nobody"),
         ("--callers er", 1, "2 functions match er"),
         ("--lines edit", 1, "edit has no source lines"),

@@ -8,7 +8,16 @@ import pytest
 from naming import LAYERS, build, offsets
 from recordings import of_names
 from support import bidprof, folded
-from timed_recordings import STOPPED, TABLES_UNREAD, TOO_DEEP, UNKNOWN, WHOLE, TimedRecording
+from timed_recordings import (
+    PROBE,
+    STOPPED,
+    TABLES_UNREAD,
+    TOO_DEEP,
+    UNKNOWN,
+    WAITS,
+    WHOLE,
+    TimedRecording,
+)
 
 
 def rows(*arguments):
@@ -20,6 +29,7 @@ def rows(*arguments):
     [
         ("x.svg", b"<?xml"),
         ("X.SVG", b"<?xml"),
+        ("x.html", b"<!DOCTYPE html>"),
         ("x.folded", b"thread;f 1"),
         ("x.pb.gz", b"\x1f\x8b"),
         ("x.speedscope.json", b'{"$schema'),
@@ -32,6 +42,14 @@ def test_the_format_follows_the_name_unless_it_is_given(name, start):
     assert Path(name).read_bytes().startswith(start)
     bidprof("report", recording, "-o", name, "--format=folded")
     assert Path(name).read_text() == "thread;f 1\n"
+
+
+def test_no_name_silently_gets_a_table_that_it_does_not_ask_for():
+    recording = TimedRecording().sample(["f"]).save()
+    assert "no format fits" in bidprof("report", recording, "-o", "x.PNG", status=1).stderr
+    assert not Path("x.PNG").exists()
+    assert "x.flame gets a table" in bidprof("report", recording, "-o", "x.flame").stderr
+    assert "gets a table" not in bidprof("report", recording, "-o", "x.txt").stderr
 
 
 def test_the_row_limit():
@@ -55,6 +73,11 @@ def test_by_binary_process_and_cgroup():
         ["9", "7", "xz"],
         ["1", "8", "xz"],
     ]
+    assert [it[2:] for it in rows("test.bid", "--by=thread")] == [
+        ["8", "7", "9", "worker"],
+        ["1", "7", "7", "xz"],
+        ["1", "8", "8", "xz"],
+    ]
     assert [it[2:] for it in rows("test.bid", "--by=cgroup")] == [["10", "/a"]]
 
 
@@ -72,6 +95,84 @@ def test_callers():
         "ns::alloc(int)": ["30.00%", "15.00%", "3"],
         "[the stack ends]": ["10.00%", "5.00%", "1"],
     }
+
+
+def test_callees():
+    stacks = [
+        (["main", "parse", "lex", "read"], 6),
+        (["main", "parse", "parse", "parse", "lex"], 3),
+        (["main", "parse"], 1),
+        (["main", "lex"], 10),
+    ]
+    assert [it[:3] + it[4:] for it in rows(of_names(stacks).save(), "--callees=parse")] == [
+        ["90.00%", "45.00%", "9", "lex"],
+        ["30.00%", "15.00%", "3", "parse"],
+        ["10.00%", "5.00%", "1", "[self]"],
+    ]
+
+
+def test_sorting_by_total_finds_a_function_whose_work_is_in_its_callees():
+    rest = [(["other"], 20)]
+    of_names([(["fixed", f"leaf{it}"], 2) for it in range(40)] + rest).save("old.bid")
+    of_names([(["fixed", "leaf0"], 1), (["more"], 4), *rest]).save("new.bid")
+    assert rows("old.bid")[-1][-1] == "fixed"
+    assert rows("old.bid", "--sort=total")[0] == ["0.00%", "80.00%", "80", "[kernel]", "fixed"]
+    table = bidprof("report", "new.bid", "--diff=old.bid", "--sort=total").stdout.splitlines()
+    assert table[0].split()[:4] == ["total", "base", "new", "self"]
+    assert table[1].split() == "-76.00% 80.00% 4.00% +0.00% 80 1 [kernel] fixed".split()
+
+
+def test_unnamed_code_shows_its_binary_and_matches_only_its_own_build():
+    for name, identity in [("old.bid", "ab"), ("new.bid", "cd")]:
+        recording = TimedRecording()
+        binary = recording.binary(identity * 20, path="/bin/app")
+        recording.sample([recording.frame(binary, it) for it in (16, 32)]).save(name)
+    assert [it[-1] for it in rows("new.bid")] == ["app+0x20", "app+0x10"]
+    assert rows("new.bid", "--by=line")[0][-2] == "app+0x20"
+    for spelling in ("app+0x20", "cd" * 20 + "+0x20"):
+        assert rows("new.bid", "--callers", spelling)[0][-1] == "app+0x10"
+    changes = {(it[0], it[-1]) for it in rows("new.bid", "--diff=old.bid")[:2]}
+    assert changes == {("+100.00%", "app+0x20"), ("-100.00%", "app+0x20")}
+
+
+def test_hits_of_a_probe_go_by_the_innermost_user_frame():
+    recording = TimedRecording(PROBE)
+    main, fill, gap = recording.generated("main"), recording.generated("fill"), recording.gap()
+    absent = recording.frame(recording.binary("ab" * 20, path="/bin/app"), 16)
+    recording.sample([main, gap, fill, "page_fault"], 5).sample([main, absent, "page_fault"], 3)
+    recording.sample([gap, "page_fault"], 2)
+    assert [(it[0], it[-1]) for it in rows(recording.save())] == [
+        ("50.00%", "fill"),
+        ("30.00%", "app+0x10"),
+        ("20.00%", "page_fault"),
+        ("0.00%", "main"),
+        ("0.00%", "[gap]"),
+    ]
+    assert " 62.5% of samples named" in folded("test.bid")[1]
+
+
+def test_waits_go_by_their_time_and_their_innermost_user_frame():
+    recording = TimedRecording(WAITS)
+    main, poll = recording.generated("main"), recording.generated("poll")
+    absent = recording.frame(recording.binary("ab" * 20, path="/bin/app"), 16)
+    recording.sample([main, poll, "schedule"], wait=3, end=WHOLE)
+    recording.sample([main, absent, "schedule"], 100, wait=0.01, end=WHOLE)
+    recording.sample(["[blocked since before the recording]", "futex_wait"], wait=6, tid=2)
+    assert [(it[0], it[2], it[-1]) for it in rows(recording.save())[:3]] == [
+        ("60.00%", "6.000000", "futex_wait"),
+        ("30.00%", "3.000000", "poll"),
+        ("10.00%", "1.000000", "app+0x10"),
+    ]
+    summary = folded("test.bid")[1]
+    assert " 30.0% of samples named (by time), 40.0% of user stacks whole" in summary
+
+
+def test_unnamed_java_code_is_told_about_jcmd():
+    recording = TimedRecording().sample(["f"])
+    jvm = recording.frame(recording.binary("ab" * 20, path="/jdk/lib/server/libjvm.so"), 16)
+    assert "jcmd" not in folded(recording.sample([jvm]).save())[1]
+    recording.sample([jvm, recording.generated(None)])
+    assert "jcmd PID Compiler.perfmap" in folded(recording.save())[1]
 
 
 def test_lines():

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Writes recordings of format version 2, from docs/bidprof-format.md alone."""
+"""Writes recordings of format version 2 or 3, from docs/bidprof-format.md alone."""
 
 import functools
 import hashlib
@@ -8,13 +8,26 @@ import struct
 from collections import Counter
 from pathlib import Path
 
-from recordings import INFO, KERNEL, OBJECT, PROGRESS, SAMPLES, SOURCE, STACK, STRING, Recording
+from recordings import (
+    ANONYMOUS,
+    FRAME,
+    INFO,
+    KERNEL,
+    OBJECT,
+    PROGRESS,
+    SAMPLES,
+    SOURCE,
+    STACK,
+    STRING,
+    Recording,
+)
 from support import build_id, output, segments
 
 LABEL, TASK, IDENTITY, NAME, WARNING = range(12, 17)
 CLOCK, CYCLES, PROBE, WAITS = range(4)
 UNKNOWN, WHOLE, TOO_DEEP, TABLES_UNREAD, STOPPED = range(5)
 UNREAD, AMBIGUOUS, KNOWN = range(3)
+GAP = 4
 # date -ud 2026-01-31T08:30:00 +%s
 START = 1_769_848_200
 
@@ -50,6 +63,16 @@ class TimedRecording(Recording):
         index = self.binary(build_id(path), segments(path), f"/gone/{Path(path).name}")
         self.add(IDENTITY, index, KNOWN, *fingerprint(path))
         return index
+
+    def generated(self, name):
+        """A frame of generated code, which needs no file for its name."""
+        jit, string = self.once(OBJECT, ANONYMOUS, "", "[jit]", 0), self.once(STRING, name or "")
+        return self.once(FRAME, jit, 0x1000 + string, 0, string + 1 if name else 0)
+
+    def gap(self):
+        struct.pack_into("<I", self.data, 8, 3)
+        gap = self.once(OBJECT, GAP, "", "[gap]", 0)
+        return self.once(FRAME, gap, 0, 0, self.once(STRING, "[gap]") + 1)
 
     def sample(self, frames, count=1, at=0, wait=None, end=UNKNOWN, **thread):
         """`frames` has the outermost first, as names or as frames. One sample each ms from `at`."""

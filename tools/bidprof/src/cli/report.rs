@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum, ValueHint};
 
-use crate::output::top::By;
+use crate::output::top::{By, Sort};
 use crate::profile::Moment;
 
 #[derive(Args)]
@@ -23,7 +23,7 @@ pub struct Report {
     #[arg(short, long, value_name = "OUT")]
     pub output: Option<PathBuf>,
 
-    /// Show what changed since BASE, a recording or a folder (top, folded and svg)
+    /// Show what changed since BASE, a recording or a folder (top, folded, svg and html)
     #[arg(long, value_name = "BASE")]
     pub diff: Option<PathBuf>,
 
@@ -87,9 +87,17 @@ pub struct Table {
     #[arg(long, value_enum, value_name = "WHAT")]
     pub by: Option<By>,
 
+    /// The column to sort by [default: self]
+    #[arg(long, value_enum, value_name = "COLUMN", conflicts_with_all = ["callers", "callees"])]
+    pub sort: Option<Sort>,
+
     /// List the callers of this function
     #[arg(long, value_name = "FUNCTION", conflicts_with_all = ["by", "diff", "lines"])]
     pub callers: Option<String>,
+
+    /// List what this function calls
+    #[arg(long, value_name = "FUNCTION", conflicts_with_all = ["by", "diff", "lines", "callers"])]
+    pub callees: Option<String>,
 
     /// List the source lines of this function
     #[arg(long, value_name = "FUNCTION", conflicts_with_all = ["by", "diff"])]
@@ -104,6 +112,8 @@ pub enum Format {
     Folded,
     /// A flame graph that zooms and searches (*.svg)
     Svg,
+    /// That flame graph as a web page (*.html)
+    Html,
     /// For `go tool pprof` (*.pb.gz, *.pprof)
     Pprof,
     /// A timeline for each thread, for speedscope (*.json)
@@ -117,6 +127,8 @@ impl Format {
         let name = path.file_name()?.to_string_lossy().to_lowercase();
         let endings = [
             (".svg", Self::Svg),
+            (".html", Self::Html),
+            (".htm", Self::Html),
             (".folded", Self::Folded),
             (".collapsed", Self::Folded),
             (".pb.gz", Self::Pprof),

@@ -8,12 +8,12 @@
 use foldhash::HashSet;
 
 use super::sheet::{Sheet, share};
-use super::top::{By, Rows, Tally, amount, amount_heading};
-use crate::profile::{Profile, Side, Unit};
+use super::top::{By, Rows, Sort, Tally, amount, amount_heading, totals};
+use crate::profile::{Profile, Side};
 use crate::text::percent;
 
 fn binaries(profile: &Profile, side: Side) -> HashSet<String> {
-    let tallies = super::top::tally(profile, side, profile.functions.len(), |stack| {
+    let tallies = totals(profile, side, profile.functions.len(), |stack| {
         profile.lines_of(stack).map(|line| line.function)
     });
     let used = (0..).zip(tallies).filter(|(_, tally)| tally.total > 0);
@@ -21,7 +21,7 @@ fn binaries(profile: &Profile, side: Side) -> HashSet<String> {
         .collect()
 }
 
-pub fn table(profile: &Profile, by: By) -> Sheet {
+pub fn table(profile: &Profile, by: By, sort: Sort) -> Sheet {
     // A binary that only one side has may be the other side's under a new name.
     let (old, new) = (binaries(profile, Side::Base), binaries(profile, Side::Main));
     let only_new: Vec<_> = new.difference(&old).collect();
@@ -42,20 +42,12 @@ pub fn table(profile: &Profile, by: By) -> Sheet {
         .tally(profile, Side::Base)
         .into_iter()
         .zip(rows.tally(profile, Side::Main));
-    let weights =
-        |(before, after): (Tally, Tally)| ([before.own, after.own], [before.total, after.total]);
-    let mut changes: Vec<_> = tallies.map(weights).zip(rows.cells.iter()).collect();
-    // As in the plain table, waits go by their totals.
-    let (first, second) = if unit == Unit::WaitTime {
-        ("total", "self")
-    } else {
-        ("self", "total")
+    let weights = |(before, after): (Tally, Tally)| {
+        sort.order([before.own, after.own], [before.total, after.total])
     };
-    if unit == Unit::WaitTime {
-        changes
-            .iter_mut()
-            .for_each(|((own, total), _)| std::mem::swap(own, total));
-    }
+    let cells = rows.rows.iter().map(|it| &it.cells);
+    let mut changes: Vec<_> = tallies.map(weights).zip(cells).collect();
+    let (first, second) = sort.order("self", "total");
     let size = |weights| (change(weights).abs() * 1e6).round() as u64;
     changes.sort_by_key(|&((a, b), cells)| {
         (std::cmp::Reverse((size(a), size(b), a[1])), cells.last())

@@ -10,7 +10,7 @@ const [details, matched, reset, search] = ["details", "matched", "reset", "searc
 );
 
 const lines = (id) => document.getElementById(id).textContent.split("\n").slice(0, -1);
-const names = lines("names");
+const names = lines("names").map((line) => line.split("\t"));
 
 const drawn = Array.from(document.querySelectorAll(".frame"), (element) => {
   const start = Number(element.dataset.start);
@@ -19,14 +19,15 @@ const drawn = Array.from(document.querySelectorAll(".frame"), (element) => {
     start,
     end: start + Number(element.dataset.samples),
     y: Number(element.getAttribute("y")),
-    name: element.querySelector("text").textContent,
+    name: element.querySelector("desc, text").textContent,
   };
 });
 // These get an element once they are wide enough.
 const listed = lines("listed").map((line) => {
   const [number, y, start, weight, fill, figures] = line.split("|");
   const end = Number(start) + Number(weight);
-  return { start: Number(start), end, y: Number(y), name: names[number], fill, figures };
+  const [name, label] = names[number];
+  return { start: Number(start), end, y: Number(y), name, label, fill, figures };
 });
 // In the order of their start, each before those that it calls.
 const frames = [...drawn, ...listed].sort((a, b) => a.start - b.start || a.y - b.y);
@@ -43,7 +44,7 @@ function draw(frame) {
   const element = root.element.cloneNode(true);
   element.setAttribute("y", frame.y);
   element.querySelector("title").textContent = `${frame.name} ${frame.figures}`;
-  element.querySelector("text").textContent = frame.name;
+  element.querySelector("text").textContent = frame.label || frame.name;
   element.querySelector("rect").setAttribute("fill", frame.fill);
   element.classList.toggle("match", frame.matches === true);
   root.element.parentNode.append(element);

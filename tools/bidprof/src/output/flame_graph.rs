@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A flame graph in one SVG file. Names appear only as escaped text, never in script.
+//! A flame graph in one SVG or HTML file. Names appear only as escaped text, never in script.
 //!
 //! The root is at the top, where a browser opens the page. Boxes that are too narrow to see are
 //! only listed, and the script draws them when they are zoomed into.
@@ -9,6 +9,7 @@ use std::cmp::Reverse;
 use std::fmt::Write as _;
 use std::io::{self, Write};
 
+use bidprof_format::ObjectKind;
 use foldhash::HashMap;
 
 use super::paths::{Paths, Role, Weights};
@@ -118,25 +119,44 @@ struct Painter<'a> {
     /// The change in share that gets the strongest colour.
     greatest_change: f64,
     /// A build ID would fill its box, so code with no name shows its binary's name instead.
-    short_names: HashMap<&'a str, String>,
+    shown_names: HashMap<&'a str, String>,
+    /// What a box shows of a name whose start says little.
+    labels: HashMap<&'a str, &'a str>,
 }
 
-fn short_names(profile: &Profile) -> HashMap<&str, String> {
-    let unnamed = profile.locations.iter().filter(|it| it.gap.is_some());
-    let shorten = |function: u32| {
-        let name = &profile.functions[function].name;
-        let (_, offset) = name.rsplit_once('+')?;
-        Some((
-            &name[..],
-            format!("{}+{offset}", profile.binary_of(function)),
-        ))
-    };
-    unnamed
-        .filter_map(|it| shorten(it.lines[0].function))
-        .collect()
+/// `Cart.total(int)` of `long com.shop.Cart.total(int)`, as Java and .NET name methods.
+fn method_label(name: &str) -> Option<&str> {
+    let (head, _) = name.split_once('(')?;
+    let (result, method) = head.rsplit_once(' ')?;
+    if result.contains(':') {
+        return None;
+    }
+    // A lambda's class ends in a dot and an address.
+    let (class, _) = method.split_once("$$").or(method.rsplit_once('.'))?;
+    let package = class.rfind('.').map_or(0, |dot| dot + 1);
+    Some(&name[result.len() + 1 + package..])
 }
 
-impl Painter<'_> {
+impl<'a> Painter<'a> {
+    fn new(profile: &'a Profile, totals: Weights) -> Self {
+        let (mut shown_names, mut labels) = (HashMap::default(), HashMap::default());
+        for (index, function) in (0..).zip(profile.functions.iter()) {
+            let name = &function.name[..];
+            if function.is_placeholder {
+                shown_names.insert(name, profile.shown_name(index));
+            } else if profile.objects[function.object as usize].kind == ObjectKind::Anonymous {
+                labels.extend(method_label(name).map(|label| (name, label)));
+            }
+        }
+        Self {
+            profile,
+            totals,
+            greatest_change: 0.0,
+            shown_names,
+            labels,
+        }
+    }
+
     /// In percent of the whole.
     fn change(&self, weights: Weights) -> f64 {
         percent(weights.main, self.totals.main) - percent(weights.base, self.totals.base)
@@ -155,16 +175,22 @@ impl Painter<'_> {
         )
     }
 
-    fn label(&self, name: &str) -> String {
+    /// What a tooltip starts with, and a search looks in.
+    fn title(&self, name: &str) -> String {
         escape(
-            self.short_names.get(name).map_or(name, String::as_str),
+            self.shown_names.get(name).map_or(name, String::as_str),
             LONGEST_NAME,
         )
     }
 
-    /// What a tooltip has after the label.
+    /// What a box shows, if that is not its title.
+    fn label(&self, name: &str) -> Option<String> {
+        self.labels.get(name).map(|it| escape(it, LONGEST_NAME))
+    }
+
+    /// What a tooltip has after the title.
     fn details(&self, name: &str, weights: Weights) -> String {
-        match self.short_names.get(name).filter(|&short| short != name) {
+        match self.shown_names.get(name).filter(|&short| short != name) {
             Some(_) => format!("{} {}", self.figures(weights), escape(name, LONGEST_NAME)),
             None => self.figures(weights),
         }
@@ -188,8 +214,13 @@ impl Painter<'_> {
             0 => 100.0,
             _ => percent(block.weights.main, self.totals.main),
         };
+        let title = self.title(name);
+        let (label, description) = match self.label(name) {
+            Some(label) => (label, format!("<desc>{title}</desc>")),
+            None => (title.clone(), String::new()),
+        };
         format!(
-            r#"<svg class="frame{}" x="{:.3}%" y="{}" width="{width:.3}%" height="{}" data-start="{}" data-samples="{}"><title>{name} {}</title><rect width="100%" height="100%" fill="{}"/><text x="3" y="12">{name}</text></svg>"#,
+            r#"<svg class="frame{}" x="{:.3}%" y="{}" width="{width:.3}%" height="{}" data-start="{}" data-samples="{}"><title>{title} {}</title>{description}<rect width="100%" height="100%" fill="{}"/><text x="3" y="12">{label}</text></svg>"#,
             if width < NARROWEST_LABEL_PERCENT {
                 " narrow"
             } else {
@@ -202,7 +233,6 @@ impl Painter<'_> {
             block.weights.main,
             self.details(name, block.weights),
             self.fill(name, role, block.weights),
-            name = self.label(name),
         ) + "\n"
     }
 }
@@ -226,19 +256,29 @@ fn note_rows(notes: &[String]) -> Vec<String> {
     rows
 }
 
-pub fn write(profile: &Profile, summary: &Summary, out: &mut impl Write) -> io::Result<()> {
+pub fn write_svg(profile: &Profile, summary: &Summary, out: &mut impl Write) -> io::Result<()> {
+    writeln!(out, r#"<?xml version="1.0" encoding="UTF-8"?>"#)?;
+    write_graph(profile, summary, out)
+}
+
+pub fn write_html(profile: &Profile, summary: &Summary, out: &mut impl Write) -> io::Result<()> {
+    writeln!(
+        out,
+        r#"<!DOCTYPE html><html><head><meta charset="utf-8"><title>{}</title></head><body style="margin: 0">"#,
+        escape(&profile.about.subject, LONGEST_NAME)
+    )?;
+    write_graph(profile, summary, out)?;
+    writeln!(out, "</body></html>")
+}
+
+fn write_graph(profile: &Profile, summary: &Summary, out: &mut impl Write) -> io::Result<()> {
     let totals = Weights {
         main: profile.total_weight(Side::Main),
         base: profile.total_weight(Side::Base),
     };
     let paths = Paths::new(profile, str::to_owned);
     let Layout { blocks, gone } = lay_out(&paths, totals.main)?;
-    let mut painter = Painter {
-        profile,
-        totals,
-        greatest_change: 0.0,
-        short_names: short_names(profile),
-    };
+    let mut painter = Painter::new(profile, totals);
     let changes = blocks.iter().map(|it| painter.change(it.weights).abs());
     painter.greatest_change = changes.fold(1.0, f64::max);
 
@@ -266,7 +306,8 @@ pub fn write(profile: &Profile, summary: &Summary, out: &mut impl Write) -> io::
         let known = numbers.len();
         let number = numbers.add(block.name);
         if numbers.len() > known {
-            names += &(painter.label(name) + "\n");
+            let label = painter.label(name).unwrap_or_default();
+            let _ = writeln!(names, "{}\t{label}", painter.title(name));
         }
         let Block {
             depth,
@@ -316,4 +357,31 @@ pub fn write(profile: &Profile, summary: &Summary, out: &mut impl Write) -> io::
         listed = listed,
         script = include_str!("flame_graph.js"),
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_method_is_labelled_by_its_class() {
+        for (name, label) in [
+            (
+                "long Shop.price(int, java.lang.String)",
+                Some("Shop.price(int, java.lang.String)"),
+            ),
+            (
+                "java.util.List a.b.Cart$Item.<init>()",
+                Some("Cart$Item.<init>()"),
+            ),
+            (
+                "void a.Cart$$Lambda.0x7f00.run()",
+                Some("Cart$$Lambda.0x7f00.run()"),
+            ),
+            ("StubRoutines (1)", None),
+            ("JS:*work /srv/app.v2(old)/main.js:1", None),
+        ] {
+            assert_eq!(method_label(name), label);
+        }
+    }
 }

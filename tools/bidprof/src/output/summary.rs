@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use bidprof_format::{Object, ObjectKind};
 
 use super::wholeness::{Wholeness, user_frames};
-use crate::profile::{Profile, Side, Unit, short_name};
+use crate::profile::{Profile, Side, Stack, Unit, short_name};
 use crate::symbolize::Gap;
 use crate::text::{self, percent, say};
 
@@ -27,15 +27,36 @@ pub struct Summary {
     remarks: Vec<String>,
     warnings: Vec<String>,
     lacks: Vec<Lack>,
+    lacks_java_names: bool,
 }
 
 #[derive(Default)]
 struct Tally {
+    /// Weights: of the stacks that are named, and of those that could be.
     named: u64,
+    nameable: u64,
     user_frames: f64,
     raw_frames: f64,
     /// By object, the samples with an unnamed frame in it, and the gravest cause.
     gaps: Vec<(u64, Option<Gap>)>,
+}
+
+/// `None` if a gap stands where the frame that decides would be.
+fn is_named(profile: &Profile, stack: &Stack) -> Option<bool> {
+    let goes_by_user_frame = matches!(profile.unit, Unit::Hits | Unit::WaitTime);
+    if goes_by_user_frame && profile.innermost_user_frame(stack).is_none() {
+        if !user_frames(profile, stack).is_empty() {
+            return None;
+        }
+        // A kernel thread can hit a probe, but only user threads' waits are recorded.
+        if profile.unit == Unit::WaitTime {
+            return Some(false);
+        }
+    }
+    match profile.self_frame(stack) {
+        Some(frame) => Some(profile.locations[frame as usize].gap.is_none()),
+        None => profile.frames_of(stack).is_empty().then_some(false),
+    }
 }
 
 impl Tally {
@@ -60,9 +81,10 @@ impl Tally {
                 }
             }
             if profile.owner(stack).side == Side::Main {
-                let leaf = profile.frames_of(stack).first();
-                let is_named = leaf.is_some_and(|&it| profile.locations[it as usize].gap.is_none());
-                tally.named += if is_named { samples } else { 0 };
+                if let Some(is_named) = is_named(profile, stack) {
+                    tally.nameable += profile.weight(stack);
+                    tally.named += if is_named { profile.weight(stack) } else { 0 };
+                }
                 let frames = user_frames(profile, stack);
                 let raw = frames.iter().filter(|&&it| profile.frames[it].raw).count();
                 tally.user_frames += samples as f64 * frames.len() as f64;
@@ -140,11 +162,16 @@ impl Summary {
         let (tally, wholeness, about) =
             (Tally::new(profile), Wholeness::new(profile), &profile.about);
         let headline = format!(
-            "{}; {} lost, {:.1}% raw frames, {:.1}% of samples named{}",
+            "{}; {} lost, {:.1}% raw frames, {:.1}% of samples named{}{}",
             profile.totals(),
             about.lost_samples,
             100.0 * tally.raw_frames / tally.user_frames.max(1.0),
-            percent(tally.named, profile.total(Side::Main).samples),
+            percent(tally.named, tally.nameable),
+            if profile.unit.is_time() {
+                " (by time)"
+            } else {
+                ""
+            },
             wholeness
                 .headline()
                 .map_or(String::new(), |it| format!(", {it}")),
@@ -174,8 +201,13 @@ impl Summary {
             .collect();
         lacks.sort_by_key(|it| Reverse(it.samples));
         let warnings = at_most(&about.warnings).chain(wholeness.warnings(profile));
+        let is_jvm = |it: &Object| text::file_name(&it.path).starts_with(b"libjvm.so");
+        let mut objects = profile.objects.iter().zip(&tally.gaps);
+        let lacks_java_names = profile.objects.iter().any(is_jvm)
+            && objects.any(|(it, (samples, _))| it.path == b"[jit]" && *samples > 0);
         Self {
             headline,
+            lacks_java_names,
             remarks: remarks(profile),
             warnings: warnings.chain(at_most(&about.problems)).collect(),
             lacks,
@@ -205,6 +237,11 @@ impl Summary {
         if !self.lacks.is_empty() {
             say!("symbols are missing for these; give --symbols DIR, or set DEBUGINFOD_URLS:");
             self.lacks.iter().for_each(|it| say!("  {}", it.line));
+        }
+        if self.lacks_java_names {
+            say!(
+                "to name Java code, run `jcmd PID Compiler.perfmap` just before the recording ends"
+            );
         }
     }
 }

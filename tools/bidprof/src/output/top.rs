@@ -26,8 +26,37 @@ pub enum By {
     Line,
     /// A thread's name
     Comm,
+    Thread,
     Process,
     Cgroup,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Sort {
+    /// What is spent in the row itself
+    #[value(name = "self")]
+    Own,
+    /// With all that it calls
+    Total,
+}
+
+impl Sort {
+    /// Waits that have no user frames all have their *self* in the scheduler.
+    pub fn default_for(profile: &Profile) -> Self {
+        let has_no_user_frame = |stack| profile.innermost_user_frame(stack).is_none();
+        if profile.unit == Unit::WaitTime && profile.stacks.iter().all(has_no_user_frame) {
+            return Self::Total;
+        }
+        Self::Own
+    }
+
+    /// The one that rows are sorted by, then the other.
+    pub fn order<T>(self, own: T, total: T) -> (T, T) {
+        match self {
+            Self::Own => (own, total),
+            Self::Total => (total, own),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -38,8 +67,8 @@ pub struct Tally {
     counted_in: usize,
 }
 
-/// Adds up each of `count` rows, given the rows of each stack from the innermost.
-pub fn tally<'a, R: IntoIterator<Item = u32>>(
+/// Adds up the total of each of `count` rows, given the rows of each stack.
+pub fn totals<'a, R: IntoIterator<Item = u32>>(
     profile: &'a Profile,
     side: Side,
     count: usize,
@@ -48,11 +77,8 @@ pub fn tally<'a, R: IntoIterator<Item = u32>>(
     let mut tallies = vec![Tally::default(); count];
     for (number, stack) in (1..).zip(profile.stacks_of(side)) {
         let weight = profile.weight(stack);
-        for (depth, row) in rows_of(stack).into_iter().enumerate() {
+        for row in rows_of(stack) {
             let tally = &mut tallies[row as usize];
-            if depth == 0 {
-                tally.own += weight;
-            }
             if std::mem::replace(&mut tally.counted_in, number) != number {
                 tally.total += weight;
             }
@@ -61,12 +87,18 @@ pub fn tally<'a, R: IntoIterator<Item = u32>>(
     tallies
 }
 
-/// The rows of a table, each as its cells of text.
+#[derive(PartialEq, Eq, Hash)]
+pub struct Row {
+    pub cells: Vec<String>,
+    /// For code with no name, its function. Two builds can show the same binary and offset.
+    placeholder: Option<u32>,
+}
+
 pub struct Rows {
     pub headings: &'static [&'static str],
-    pub cells: Table<Vec<String>>,
+    pub rows: Table<Row>,
     /// Each frame's rows, from the innermost; or each owner's one row.
-    rows: Vec<Vec<u32>>,
+    by_key: Vec<Vec<u32>>,
     is_by_owner: bool,
 }
 
@@ -77,50 +109,68 @@ fn place(profile: &Profile, line: &Line) -> String {
     }
 }
 
-/// By process, the last name of its main thread, or if that was not sampled, that of another.
-fn process_names(profile: &Profile) -> HashMap<u32, u32> {
-    let main_threads = profile.owners.iter().filter(|it| it.tid == it.pid);
-    profile
-        .owners
-        .iter()
-        .chain(main_threads)
-        .map(|it| (it.pid, it.thread))
+/// By process and thread, the thread's last name. Thread 0 stands for the process: its main thread,
+/// or if that was not sampled, another.
+fn thread_names(profile: &Profile) -> HashMap<(u32, u32), u32> {
+    let owners = profile.owners.iter();
+    let main_threads = owners.clone().filter(|it| it.tid == it.pid);
+    let processes = owners.clone().chain(main_threads);
+    owners
+        .map(|it| ((it.pid, it.tid), it.thread))
+        .chain(processes.map(|it| ((it.pid, 0), it.thread)))
         .collect()
 }
 
 impl Rows {
-    /// `binary` names a function's binary. Rows with equal cells are one.
+    /// `binary` names a function's binary. Equal rows are one.
     pub fn new(profile: &Profile, by: By, binary: impl Fn(u32) -> String) -> Self {
-        let name = |function| profile.functions[function].name.clone();
-        let string = |index| {
-            Some(&profile.strings[index][..])
-                .filter(|it| !it.is_empty())
-                .unwrap_or("?")
-                .to_owned()
+        let string = |index| match &profile.strings[index][..] {
+            "" => "?".to_owned(),
+            text => text.to_owned(),
         };
-        let mut cells = Table::default();
-        let is_by_owner = matches!(by, By::Comm | By::Process | By::Cgroup);
-        let rows = if is_by_owner {
-            let process_names = process_names(profile);
-            let row = |owner: &Owner| match by {
-                By::Process => vec![owner.pid.to_string(), string(process_names[&owner.pid])],
-                By::Cgroup => vec![string(owner.cgroup)],
-                _ => vec![string(owner.thread)],
+        let mut rows = Table::default();
+        let is_by_owner = matches!(by, By::Comm | By::Thread | By::Process | By::Cgroup);
+        let by_key = if is_by_owner {
+            let names = thread_names(profile);
+            let row = |&Owner {
+                           pid,
+                           tid,
+                           cgroup,
+                           thread,
+                           ..
+                       }: &Owner| Row {
+                cells: match by {
+                    By::Thread => {
+                        vec![pid.to_string(), tid.to_string(), string(names[&(pid, tid)])]
+                    }
+                    By::Process => vec![pid.to_string(), string(names[&(pid, 0)])],
+                    By::Cgroup => vec![string(cgroup)],
+                    _ => vec![string(thread)],
+                },
+                placeholder: None,
             };
             profile
                 .owners
                 .iter()
-                .map(|it| vec![cells.add(row(it))])
+                .map(|it| vec![rows.add(row(it))])
                 .collect()
         } else {
-            let row = |line: &Line| match by {
-                By::Binary => vec![binary(line.function)],
-                By::Line => vec![name(line.function), place(profile, line)],
-                _ => vec![binary(line.function), name(line.function)],
+            let row = |line: &Line| {
+                let function = line.function;
+                let cells = match by {
+                    By::Binary => vec![binary(function)],
+                    By::Line => vec![profile.shown_name(function), place(profile, line)],
+                    _ => vec![binary(function), profile.shown_name(function)],
+                };
+                let is_placeholder = by != By::Binary && profile.functions[function].is_placeholder;
+                Row {
+                    cells,
+                    placeholder: is_placeholder.then_some(function),
+                }
             };
             let locations = profile.locations.iter();
             locations
-                .map(|it| it.lines.iter().map(|line| cells.add(row(line))).collect())
+                .map(|it| it.lines.iter().map(|line| rows.add(row(line))).collect())
                 .collect()
         };
         let headings: &[_] = match by {
@@ -128,27 +178,40 @@ impl Rows {
             By::Binary => &["binary"],
             By::Line => &["function", "line"],
             By::Comm => &["comm"],
+            By::Thread => &["pid", "tid", "comm"],
             By::Process => &["pid", "comm"],
             By::Cgroup => &["cgroup"],
         };
         Self {
             headings,
-            cells,
             rows,
+            by_key,
             is_by_owner,
         }
     }
 
     pub fn tally(&self, profile: &Profile, side: Side) -> Vec<Tally> {
-        tally(profile, side, self.cells.len(), |stack| {
-            let keys = match self.is_by_owner {
-                true => std::slice::from_ref(&stack.owner),
-                false => profile.frames_of(stack),
+        let mut tallies = totals(profile, side, self.rows.len(), |stack| {
+            let keys = if self.is_by_owner {
+                std::slice::from_ref(&stack.owner)
+            } else {
+                profile.frames_of(stack)
             };
             keys.iter()
-                .flat_map(|&key| &self.rows[key as usize])
+                .flat_map(|&key| &self.by_key[key as usize])
                 .copied()
-        })
+        });
+        for stack in profile.stacks_of(side) {
+            let key = if self.is_by_owner {
+                Some(stack.owner)
+            } else {
+                profile.self_frame(stack)
+            };
+            if let Some(key) = key {
+                tallies[self.by_key[key as usize][0] as usize].own += profile.weight(stack);
+            }
+        }
+        tallies
     }
 }
 
@@ -164,47 +227,42 @@ pub fn amount(unit: Unit, weight: u64) -> String {
     }
 }
 
-fn sheet(profile: &Profile, headings: &[&str], cells: &[Vec<String>], tallies: &[Tally]) -> Sheet {
+fn sheet(profile: &Profile, rows: &Rows, tallies: &[Tally], sort: Sort) -> Sheet {
     let (unit, whole) = (profile.unit, profile.total_weight(Side::Main));
+    let mut sheet = Sheet::new(&["self", "total", amount_heading(unit)], rows.headings);
     let mut rows: Vec<_> = tallies
         .iter()
-        .zip(cells)
+        .zip(rows.rows.iter())
         .filter(|(it, _)| it.counted_in > 0)
         .collect();
-    // Every wait ends in the scheduler, so there it is the callers that tell waits apart.
-    let order = |it: &Tally| {
-        if unit == Unit::WaitTime {
-            (it.total, it.own)
-        } else {
-            (it.own, it.total)
-        }
-    };
-    rows.sort_by_key(|&(tally, cells)| (Reverse(order(tally)), cells.last()));
-    let mut sheet = Sheet::new(&["self", "total", amount_heading(unit)], headings);
-    for (tally, cells) in rows {
+    let order = |it: &Tally| sort.order(it.own, it.total);
+    rows.sort_by_key(|&(tally, row)| (Reverse(order(tally)), row.cells.last()));
+    for (tally, row) in rows {
         let figures = [
             share(tally.own, whole),
             share(tally.total, whole),
             amount(unit, order(tally).0),
         ];
-        sheet.push(figures.into_iter().chain(cells.iter().cloned()));
+        sheet.push(figures.into_iter().chain(row.cells.iter().cloned()));
     }
     sheet
 }
 
-pub fn table(profile: &Profile, by: By) -> Sheet {
+pub fn table(profile: &Profile, by: By, sort: Sort) -> Sheet {
     let rows = Rows::new(profile, by, |function| profile.binary_of(function));
-    sheet(
-        profile,
-        rows.headings,
-        &rows.cells,
-        &rows.tally(profile, Side::Main),
-    )
+    sheet(profile, &rows, &rows.tally(profile, Side::Main), sort)
 }
 
 /// For each function, whether it is the one meant: by its name, else by its name without its
 /// arguments, else by a part of its name.
 fn select(profile: &Profile, wanted: &str) -> Result<Vec<bool>> {
+    let functions = 0..profile.functions.len() as u32;
+    let is_shown_so: Vec<_> = functions
+        .map(|it| profile.shown_name(it) == wanted)
+        .collect();
+    if is_shown_so.contains(&true) {
+        return Ok(is_shown_so);
+    }
     let tests: [&dyn Fn(&str) -> bool; 3] = [
         &|name| name == wanted,
         &|name| {
@@ -234,27 +292,35 @@ fn select(profile: &Profile, wanted: &str) -> Result<Vec<bool>> {
     bail!("no sample has a function named {shown}")
 }
 
-/// Who calls `function`. Under recursion, a stack counts once for each distinct caller.
-pub fn callers(profile: &Profile, function: &str) -> Result<Sheet> {
+#[derive(Clone, Copy)]
+pub enum Relation {
+    Callers,
+    Callees,
+}
+
+/// Who calls `function`, or whom it calls. Under recursion, a stack counts once for each of them.
+pub fn related(profile: &Profile, function: &str, relation: Relation) -> Result<Sheet> {
     let is_meant = select(profile, function)?;
-    let is_meant = |line: &&Line| is_meant[line.function as usize];
+    let is_meant = |function: u32| is_meant[function as usize];
     let none = profile.functions.len() as u32;
-    let tallies = tally(profile, Side::Main, profile.functions.len() + 1, |stack| {
-        let outer = profile
-            .lines_of(stack)
-            .skip(1)
-            .map(|it| it.function)
-            .chain([none]);
-        profile
-            .lines_of(stack)
-            .zip(outer)
-            .filter(|(line, _)| is_meant(line))
-            .map(|(_, caller)| caller)
+    let tallies = totals(profile, Side::Main, profile.functions.len() + 1, |stack| {
+        let functions = || profile.lines_of(stack).map(|it| it.function);
+        let (inner, outer) = (
+            [none].into_iter().chain(functions()),
+            functions().chain([none]),
+        );
+        inner.zip(outer).filter_map(|(callee, caller)| {
+            let (own, other) = match relation {
+                Relation::Callers => (callee, caller),
+                Relation::Callees => (caller, callee),
+            };
+            (own != none && is_meant(own)).then_some(other)
+        })
     });
     let stacks = profile
         .stacks
         .iter()
-        .filter(|it| profile.lines_of(it).any(|line| is_meant(&line)));
+        .filter(|it| profile.lines_of(it).any(|line| is_meant(line.function)));
     let within: u64 = stacks.map(|it| profile.weight(it)).sum();
 
     let mut rows: Vec<_> = (0..)
@@ -262,15 +328,20 @@ pub fn callers(profile: &Profile, function: &str) -> Result<Sheet> {
         .filter(|(_, it)| it.counted_in > 0)
         .collect();
     rows.sort_by_key(|&(_, it)| Reverse(it.total));
+    let (heading, nobody) = match relation {
+        Relation::Callers => ("caller", "[the stack ends]"),
+        Relation::Callees => ("callee", "[self]"),
+    };
     let (unit, whole) = (profile.unit, profile.total_weight(Side::Main));
     let mut sheet = Sheet::new(
         &["share", "total", amount_heading(unit)],
-        &["binary", "caller"],
+        &["binary", heading],
     );
-    for (caller, Tally { total, .. }) in rows {
-        let (binary, name) = match profile.functions.get(caller as usize) {
-            Some(function) => (profile.binary_of(caller), function.name.clone()),
-            None => ("-".to_owned(), "[the stack ends]".to_owned()),
+    for (other, Tally { total, .. }) in rows {
+        let (binary, name) = if other == none {
+            ("-".to_owned(), nobody.to_owned())
+        } else {
+            (profile.binary_of(other), profile.shown_name(other))
         };
         sheet.push([
             share(total, within),
@@ -284,12 +355,12 @@ pub fn callers(profile: &Profile, function: &str) -> Result<Sheet> {
 }
 
 /// The source lines of `function`: in themselves, and with what they call.
-pub fn lines(profile: &Profile, function: &str) -> Result<Sheet> {
+pub fn lines(profile: &Profile, function: &str, sort: Sort) -> Result<Sheet> {
     let is_meant = select(profile, function)?;
     let rows = Rows::new(profile, By::Line, |_| String::new());
-    let mut is_kept = vec![false; rows.cells.len()];
+    let mut is_kept = vec![false; rows.rows.len()];
     let mut has_source = false;
-    for (location, rows) in profile.locations.iter().zip(&rows.rows) {
+    for (location, rows) in profile.locations.iter().zip(&rows.by_key) {
         for (line, &row) in location.lines.iter().zip(rows) {
             is_kept[row as usize] = is_meant[line.function as usize];
             has_source |= is_kept[row as usize] && line.file != 0;
@@ -302,12 +373,10 @@ pub fn lines(profile: &Profile, function: &str) -> Result<Sheet> {
         );
     }
     let mut tallies = rows.tally(profile, Side::Main);
-    for (tally, _) in tallies
-        .iter_mut()
-        .zip(is_kept)
-        .filter(|(_, is_kept)| !is_kept)
-    {
-        *tally = Tally::default();
+    for (tally, is_kept) in tallies.iter_mut().zip(is_kept) {
+        if !is_kept {
+            *tally = Tally::default();
+        }
     }
-    Ok(sheet(profile, rows.headings, &rows.cells, &tallies))
+    Ok(sheet(profile, &rows, &tallies, sort))
 }

@@ -39,6 +39,7 @@ pub enum Keep {
     Origins,
     /// Also by process, and by whether the thread is its main one.
     Processes,
+    Threads,
     /// By thread, and each sample with its time.
     Timeline,
 }
@@ -400,7 +401,7 @@ impl<'a> Merger<'a> {
                 .map_or(0, |it| string(&recording.strings[it as usize])),
             pid: from(Keep::Processes).map_or(0, |it| it.pid),
             tid: from(Keep::Processes)
-                .filter(|it| self.keep == Keep::Timeline || it.tid == it.pid)
+                .filter(|it| self.keep >= Keep::Threads || it.tid == it.pid)
                 .map_or(0, |it| it.tid),
             thread: string(&recording.strings[stack.thread as usize]),
             source: string(&recording.sources[stack.source as usize].name),

@@ -27,6 +27,8 @@ pub struct Function {
     pub name: String,
     /// The first object of its program. Copies of one program share their functions.
     pub object: u32,
+    /// The name is only an ID and an offset, or an address.
+    pub is_placeholder: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -197,6 +199,37 @@ impl Profile {
 
     pub fn binary_of(&self, function: u32) -> String {
         short_name(&self.objects[self.functions[function].object as usize])
+    }
+
+    /// For people, to whom a binary's name says more than its ID.
+    pub fn shown_name(&self, function: u32) -> String {
+        let Function {
+            name,
+            is_placeholder,
+            ..
+        } = &self.functions[function];
+        match name.rsplit_once('+') {
+            Some((_, offset)) if *is_placeholder => {
+                format!("{}+{offset}", self.binary_of(function))
+            }
+            _ => name.clone(),
+        }
+    }
+
+    pub fn innermost_user_frame(&self, stack: &Stack) -> Option<u32> {
+        let mut frames = self.frames_of(stack).iter().copied();
+        frames.find(|&it| !self.is_kernel(it) && !self.is_gap(it))
+    }
+
+    /// The frame whose *self* a stack counts in. All waits end in the scheduler, and all hits at
+    /// their probe, so for those it is the user code that led there.
+    pub fn self_frame(&self, stack: &Stack) -> Option<u32> {
+        let mut frames = self.frames_of(stack).iter().copied();
+        let innermost = frames.find(|&it| !self.is_gap(it));
+        match self.unit {
+            Unit::Samples | Unit::CpuTime => innermost,
+            Unit::Hits | Unit::WaitTime => self.innermost_user_frame(stack).or(innermost),
+        }
     }
 
     pub fn owner(&self, stack: &Stack) -> &Owner {

@@ -136,7 +136,11 @@ impl Profile {
 
     fn set_lines(&mut self, frame: u32, object: u32, symbols: Vec<Symbol>, gap: Option<Gap>) {
         let line = |Symbol { name, file, line }| Line {
-            function: self.functions.add(Function { name, object }),
+            function: self.functions.add(Function {
+                name,
+                object,
+                is_placeholder: gap.is_some(),
+            }),
             file: self.strings.add(file),
             line,
         };

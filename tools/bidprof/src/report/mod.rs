@@ -12,7 +12,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::cli::{self, Format};
 use crate::output::summary::Summary;
-use crate::output::top::By;
+use crate::output::top::{By, Relation, Sort};
 use crate::output::{Sheet, diff, flame_graph, folded, otlp, pprof, speedscope, top};
 use crate::private::Output;
 use crate::profile::{Filter, Keep, Merger, Profile, Side};
@@ -22,14 +22,45 @@ use inputs::Inputs;
 const BUFFER_SIZE: usize = 64 << 10;
 const ROWS_ON_A_TERMINAL: usize = 40;
 
+/// Names that promise what no format is.
+const FOREIGN_EXTENSIONS: [&str; 16] = [
+    "bid", "csv", "gif", "gz", "jpeg", "jpg", "pb", "pdf", "png", "svgz", "tsv", "webp", "xhtml",
+    "xlsx", "xml", "zip",
+];
+const TEXT_EXTENSIONS: [&str; 5] = ["log", "out", "text", "top", "txt"];
+
+fn format_by_name(path: &Path) -> Result<Format> {
+    if let Some(format) = Format::of_name(path) {
+        return Ok(format);
+    }
+    let Some(extension) = path.extension() else {
+        return Ok(Format::Top);
+    };
+    let (extension, name) = (extension.to_string_lossy().to_lowercase(), text::path(path));
+    ensure!(
+        !FOREIGN_EXTENSIONS.contains(&&extension[..]),
+        "no format fits the name {name}; end it in .txt, .svg, .html, .folded, .pb.gz, .json or \
+         .otlp, or give --format"
+    );
+    if !TEXT_EXTENSIONS.contains(&&extension[..]) {
+        say!("{name} gets a table of text; --format chooses another format");
+    }
+    Ok(Format::Top)
+}
+
 fn choose_format(options: &cli::Report) -> Result<Format> {
-    let by_name = options.output.as_deref().and_then(Format::of_name);
-    let format = options.format.or(by_name).unwrap_or(Format::Top);
+    let format = match (options.format, &options.output) {
+        (Some(format), _) => format,
+        (None, Some(path)) => format_by_name(path)?,
+        (None, None) => Format::Top,
+    };
     let (name, table) = (format!("{format:?}").to_lowercase(), &options.table);
     let table_flags = [
         ("--limit", table.limit.is_some()),
         ("--by", table.by.is_some()),
+        ("--sort", table.sort.is_some()),
         ("--callers", table.callers.is_some()),
+        ("--callees", table.callees.is_some()),
         ("--lines", table.lines.is_some()),
     ];
     if let Some((flag, _)) = table_flags
@@ -39,8 +70,12 @@ fn choose_format(options: &cli::Report) -> Result<Format> {
         bail!("{flag} shapes the top table, but the format is {name}");
     }
     ensure!(
-        options.diff.is_none() || matches!(format, Format::Top | Format::Folded | Format::Svg),
-        "--diff works with the formats top, folded and svg, not with {name}"
+        options.diff.is_none()
+            || matches!(
+                format,
+                Format::Top | Format::Folded | Format::Svg | Format::Html
+            ),
+        "--diff works with the formats top, folded, svg and html, not with {name}"
     );
     Ok(format)
 }
@@ -70,6 +105,7 @@ fn load(
     };
     let keep = match (format, options.table.by) {
         (Format::Speedscope, _) => Keep::Timeline,
+        (_, Some(By::Thread)) => Keep::Threads,
         (_, Some(By::Process | By::Cgroup)) => Keep::Processes,
         (Format::Pprof | Format::Otlp, _) => Keep::Origins,
         _ => Keep::Stacks,
@@ -102,11 +138,13 @@ fn load(
 
 fn table(profile: &Profile, options: &cli::Table) -> Result<Sheet> {
     let by = options.by.unwrap_or_default();
-    match (&options.callers, &options.lines) {
-        (Some(function), _) => top::callers(profile, function),
-        (_, Some(function)) => top::lines(profile, function),
-        _ if profile.has_base => Ok(diff::table(profile, by)),
-        _ => Ok(top::table(profile, by)),
+    let sort = options.sort.unwrap_or_else(|| Sort::default_for(profile));
+    match (&options.callers, &options.callees, &options.lines) {
+        (Some(function), _, _) => top::related(profile, function, Relation::Callers),
+        (_, Some(function), _) => top::related(profile, function, Relation::Callees),
+        (_, _, Some(function)) => top::lines(profile, function, sort),
+        _ if profile.has_base => Ok(diff::table(profile, by, sort)),
+        _ => Ok(top::table(profile, by, sort)),
     }
 }
 
@@ -121,7 +159,6 @@ pub fn write_to(
 }
 
 pub fn run(options: &cli::Report) -> Result<()> {
-    let format = choose_format(options)?;
     let main = Inputs::find(&options.files)?;
     let base = options
         .diff
@@ -133,6 +170,7 @@ pub fn run(options: &cli::Report) -> Result<()> {
         ![&main].into_iter().chain(&base).any(|it| it.contains(path)),
         "-o names the recording itself, which the report would overwrite"
     );
+    let format = choose_format(options)?;
     let unwritable = || match &options.output {
         Some(path) => format!("cannot write {}", text::path(path)),
         None => "cannot write the report".to_owned(),
@@ -160,7 +198,8 @@ pub fn run(options: &cli::Report) -> Result<()> {
     let written = write_to(output, |out| match format {
         Format::Top => sheet.into_iter().try_for_each(|it| it.write(limit, out)),
         Format::Folded => folded::write(&profile, out),
-        Format::Svg => flame_graph::write(&profile, &summary, out),
+        Format::Svg => flame_graph::write_svg(&profile, &summary, out),
+        Format::Html => flame_graph::write_html(&profile, &summary, out),
         Format::Pprof => pprof::write(&profile, out),
         Format::Speedscope => speedscope::write(&profile, out),
         Format::Otlp => out.write_all(&otlp::encode(&profile)),
