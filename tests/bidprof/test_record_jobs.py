@@ -90,6 +90,13 @@ def test_a_map_that_cannot_be_trusted_is_refused(guest):
     assert "secret" not in {frame.name for frame in guest.read("bad_maps").frames}
 
 
+def test_what_two_recorders_took_counts_once(guest):
+    inner = guest.out / "inner.bid"
+    assert samples(folded(inner, "--store", guest.out / "store")[0], ";main;write_") == 40
+    stacks, summary = guest.report("outer", inner)
+    assert samples(stacks, ";main;write_") == 2 * 40 and "inner.bid overlaps" in summary
+
+
 def test_rotation_loses_no_sample_and_each_file_stands_alone(guest):
     paths = rotated(guest, "rotated")
     stacks = [folded(path, "--store", guest.out / "store")[0] for path in paths]

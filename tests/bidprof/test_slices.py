@@ -114,6 +114,52 @@ def test_a_folder_is_one_long_recording():
     assert "no finished recording" in bidprof("report", "empty", status=1).stderr
 
 
+def test_a_copy_counts_once():
+    shutil.copy(TimedRecording().sample(["f"], 3).save("a.bid"), "b.bid")
+    TimedRecording(start=START + 10).sample(["g"], 3).save("c.bid")
+    stacks, summary = folded(".")
+    assert stacks == {"thread;f": 3, "thread;g": 3} and "b.bid is a copy of ./a.bid" in summary
+
+
+def test_a_copy_that_was_made_while_recording_or_packed_counts_once():
+    recording = TimedRecording(seconds=1).booted(50).sample(["f"], 3, at=2)
+    recording.save("a.bid")
+    recording.sample(["g"], 2, at=3).save("b.bid")
+    bidprof("pack", "b.bid", "-o", "c.bid")
+    for inputs in (["."], ["c.bid", "b.bid", "a.bid"]):
+        assert folded(*inputs)[0] == {"thread;f": 3, "thread;g": 2}
+
+
+def test_what_two_recorders_both_saw_counts_once():
+    TimedRecording().booted(50).sample(["early"], at=1).sample(["both"], 4, at=7).save("a.bid")
+    second = TimedRecording(start=START + 5).booted(55).sample(["both"], 4, at=2.1)
+    second.sample(["other_process"], at=2, pid=2).sample(["late"], at=6).save("b.bid")
+    stacks, summary = folded(".")
+    assert list(stacks.values()) == [4, 1, 1, 1] and stacks == folded("b.bid", "a.bid")[0]
+    assert "b.bid overlaps ./a.bid" in summary and "filters" not in summary
+    assert {row[0] for row in rows("b.bid", "--diff=b.bid")} == {"+0.00%"}
+
+
+def test_only_the_part_of_a_wait_that_no_other_recording_has_counts():
+    TimedRecording(WAITS, seconds=2).booted(53).sample(["f"], wait=2).save("a.bid")
+    TimedRecording(WAITS).booted(50).sample(["f"], at=1, wait=7).save("b.bid")
+    assert folded(".")[0] == folded("b.bid", "a.bid")[0] == {"thread;f": 7_000_000}
+
+
+@pytest.mark.parametrize(("uptime", "boot"), [(60, b"1"), (50, b"2")])
+def test_a_clock_that_was_set_back_or_a_host_of_the_same_name_is_no_overlap(uptime, boot):
+    TimedRecording().booted(50).sample(["f"]).save("a.bid")
+    TimedRecording().booted(uptime, boot).sample(["f"]).save("b.bid")
+    stacks, summary = folded(".")
+    assert stacks == {"thread;f": 2} and "overlap" not in summary
+
+
+def test_an_overlap_in_version_2_is_warned_of():
+    for name, start, host in [("a", 0, "box"), ("b", 5, "box"), ("c", 5, "other")]:
+        TimedRecording(start=START + start, host=host).sample(["f"]).save(f"{name}.bid")
+    assert re.findall(r"(\w).bid seems to overlap ./(\w)", folded(".")[1]) == [("b", "a")]
+
+
 def test_samples_at_different_rates_are_weighed_by_their_time():
     TimedRecording(rate=100).sample(["slow"], 3).save("slow.bid")
     TimedRecording(rate=1000).sample(["fast"], 10).save("fast.bid")

@@ -28,6 +28,7 @@ CLOCK, CYCLES, PROBE, WAITS = range(4)
 UNKNOWN, WHOLE, TOO_DEEP, TABLES_UNREAD, STOPPED = range(5)
 UNREAD, AMBIGUOUS, KNOWN = range(3)
 GAP = 4
+BOOT = 18
 # date -ud 2026-01-31T08:30:00 +%s
 START = 1_769_848_200
 
@@ -69,8 +70,16 @@ class TimedRecording(Recording):
         jit, string = self.once(OBJECT, ANONYMOUS, "", "[jit]", 0), self.once(STRING, name or "")
         return self.once(FRAME, jit, 0x1000 + string, 0, string + 1 if name else 0)
 
-    def gap(self):
+    def use_version_3(self):
         struct.pack_into("<I", self.data, 8, 3)
+
+    def booted(self, seconds_ago, boot=b"1"):
+        self.use_version_3()
+        self.add(BOOT, boot * 20, seconds_ago * 10**9)
+        return self
+
+    def gap(self):
+        self.use_version_3()
         gap = self.once(OBJECT, GAP, "", "[gap]", 0)
         return self.once(FRAME, gap, 0, 0, self.once(STRING, "[gap]") + 1)
 

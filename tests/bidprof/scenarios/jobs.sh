@@ -27,6 +27,12 @@ scenario_generated_code() {
 		bash -c "$plant /tmp/perf-\$\$.map; exec odd late_jit"; done'
 }
 
+scenario_two_recorders() {
+	local probe=(--probe tracepoint/syscalls/sys_enter_write)
+	record outer "${probe[@]}" -- bash -c 'spin 0 write; "$@"' bash \
+		bidprof record -q -o "$out/inner.bid" "${probe[@]}" -- spin 0 write
+}
+
 scenario_rotation() {
 	record rotated --rotate 0.1 --probe tracepoint/syscalls/sys_enter_write -- \
 		bash -c 'for i in {1..12}; do spin 0 write; sleep 0.04; done'

@@ -9,8 +9,9 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use bidprof_format::BuildId;
+use bidprof_format::{BuildId, Digest};
 use rustix::fs::{Mode, OFlags, ResolveFlags};
+use sha1::{Digest as _, Sha1};
 
 pub const VDSO: &[u8] = b"[vdso]";
 
@@ -194,6 +195,15 @@ pub fn family(pids: &[u32]) -> Vec<u32> {
 pub fn sysctl(name: &str) -> Option<u64> {
     let value = fs::read_to_string(Path::new("/proc/sys/kernel").join(name)).ok()?;
     value.trim().parse().ok()
+}
+
+/// Stands for this boot and this PID namespace, within which process IDs and times can be compared.
+pub fn boot_id() -> Option<Digest> {
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
+    let namespace = fs::read_link("/proc/self/ns/pid").unwrap_or_default();
+    Some(Digest(
+        Sha1::digest(format!("{boot}{}", namespace.display())).into(),
+    ))
 }
 
 /// A name for an open file that nobody can point elsewhere.

@@ -12,8 +12,8 @@ pub mod wire;
 mod writer;
 
 pub use model::{
-    BuildId, Digest, Ending, Fingerprint, Frame, Identity, Info, Object, ObjectKind, Progress,
-    Recording, Sample, Segment, Source, SourceKind, Stack, StackEnd, Task, Unit,
+    Boot, BuildId, Digest, Ending, Fingerprint, Frame, Identity, Info, Object, ObjectKind,
+    Progress, Recording, Sample, Segment, Source, SourceKind, Stack, StackEnd, Task, Unit,
 };
 pub use pack::copy_with_names;
 pub use reader::{ReadError, Reader, read};
@@ -55,7 +55,8 @@ mod tag {
     pub const NAME: u64 = 15;
     pub const WARNING: u64 = 16;
     pub const PACKED_NAMES: u64 = 17;
-    pub const LAST: u64 = PACKED_NAMES;
+    pub const BOOT: u64 = 18;
+    pub const LAST: u64 = BOOT;
 }
 
 mod frame_flag {

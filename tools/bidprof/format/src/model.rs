@@ -63,6 +63,15 @@ pub enum Identity {
     Known(Fingerprint),
 }
 
+/// Tells whether two recordings overlap, which the wall clock and the host's name cannot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Boot {
+    /// The same for all recordings of one boot and one PID namespace.
+    pub id: Digest,
+    /// When the recording began, in nanoseconds of the monotonic clock.
+    pub start: u64,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Info {
     /// Nanoseconds since 1970.
@@ -75,6 +84,8 @@ pub struct Info {
     pub host: Vec<u8>,
     /// Keys and values.
     pub labels: Vec<(Vec<u8>, Vec<u8>)>,
+    /// `None` before version 3.
+    pub boot: Option<Boot>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

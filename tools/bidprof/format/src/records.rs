@@ -3,8 +3,8 @@
 //! Decodes the records of a block, of any version.
 
 use crate::model::{
-    BuildId, Digest, Ending, Fingerprint, Frame, Identity, Object, ObjectKind, Progress, Recording,
-    Sample, Segment, Source, SourceKind, Stack, StackEnd, Task, Unit,
+    Boot, BuildId, Digest, Ending, Fingerprint, Frame, Identity, Object, ObjectKind, Progress,
+    Recording, Sample, Segment, Source, SourceKind, Stack, StackEnd, Task, Unit,
 };
 use crate::wire::{Fields, after_step};
 use crate::{MAX_DEPTH, MAX_SAMPLES, MAX_TABLE_BYTES, MAX_WEIGHT, TICK_NS, frame_flag, tag};
@@ -106,6 +106,10 @@ impl Decoder {
                 let label = (room.text(fields)?, room.text(fields)?);
                 room.push(&mut recording.info.labels, label)?;
             }
+            tag::BOOT => {
+                let (id, start) = (digest(fields)?, fields.number()?);
+                recording.info.boot = Some(Boot { id, start });
+            }
             tag::TASK => {
                 let task = Task {
                     pid: fields.number()?.try_into().ok()?,
@@ -175,7 +179,6 @@ impl Decoder {
     fn identity(&mut self, fields: &mut Fields<'_>) -> Option<()> {
         let object = fields.index(self.recording.objects.len())?;
         let object = &mut self.recording.objects[object as usize];
-        let digest = |fields: &mut Fields<'_>| fields.bytes()?.try_into().ok().map(Digest);
         object.identity = match fields.number()? {
             0 => Identity::Unread,
             1 => Identity::Ambiguous,
@@ -315,6 +318,10 @@ impl Decoder {
         self.samples.push(sample);
         Some(())
     }
+}
+
+fn digest(fields: &mut Fields<'_>) -> Option<Digest> {
+    fields.bytes()?.try_into().ok().map(Digest)
 }
 
 fn progress(fields: &mut Fields<'_>) -> Option<Progress> {

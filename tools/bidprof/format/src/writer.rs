@@ -66,6 +66,12 @@ impl<W: Write> Writer<W> {
             put_text(out, &info.kernel_release);
             put_text(out, &info.host);
         });
+        if let Some(boot) = info.boot {
+            writer.record(tag::BOOT, |out| {
+                put_bytes(out, &boot.id.0);
+                put_number(out, boot.start);
+            });
+        }
         for (key, value) in &info.labels {
             writer.record(tag::LABEL, |out| {
                 put_text(out, key);

@@ -73,6 +73,10 @@ fn random_object(random: &mut Random) -> Object {
 fn info() -> Info {
     Info {
         host: b"host".to_vec(),
+        boot: Some(bidprof_format::Boot {
+            id: Digest([7; 20]),
+            start: 5,
+        }),
         labels: vec![(b"key".to_vec(), b"value".to_vec())],
         ..Info::default()
     }

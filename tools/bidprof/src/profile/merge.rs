@@ -17,6 +17,7 @@ use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 
 use super::filter::{Filter, Misses};
+use super::overlap::Overlaps;
 use super::packed::{Packed, unpack};
 use super::table::Table;
 use super::{Amount, Event, Origin, Owner, Profile, Stack, Unit};
@@ -73,6 +74,7 @@ pub struct Merger<'a> {
     /// Where the side's first recording starts.
     start: Option<u64>,
     misses: Misses,
+    overlaps: Overlaps,
     /// The samples of this side: before the filter, and after it.
     offered: u64,
     taken: u64,
@@ -125,6 +127,7 @@ impl<'a> Merger<'a> {
             side: Side::Main,
             start: None,
             misses: Misses::default(),
+            overlaps: Overlaps::default(),
             offered: 0,
             taken: 0,
             span: None,
@@ -143,6 +146,7 @@ impl<'a> Merger<'a> {
         self.profile.has_base |= side == Side::Base;
         (self.side, self.start, self.span) = (side, start, None);
         (self.misses, self.offered, self.taken) = (Misses::default(), 0, 0);
+        self.overlaps = Overlaps::default();
     }
 
     /// Fails if the filter left nothing of this side's samples.
@@ -221,31 +225,35 @@ impl<'a> Merger<'a> {
     }
 
     fn count(&mut self, recording: &Recording, sample: &Sample, sums: &mut Sums) -> Result<()> {
-        self.offered = self.offered.saturating_add(sample.count);
-        let is_wanted = self.filter.takes_owner(recording, sample, &mut self.misses);
         let source = &recording.sources[recording.stacks[sample.stack as usize].source as usize];
-        let window = self.window(recording)?;
-        let mut time = recording
-            .info
-            .start_time
-            .saturating_add(sample.time.unwrap_or(0));
-        let mut is_in_time = !self.filter.needs_times() || window.contains(&time);
-        let nanoseconds = if Unit::of(source) == Unit::WaitTime {
-            // Only the part of the wait that lies in the window counts.
-            let end = time.saturating_add(sample.weight).min(window.end);
-            time = time.max(window.start);
-            is_in_time |= time < end;
-            end.saturating_sub(time)
+        let is_wait = Unit::of(source) == Unit::WaitTime;
+        let (origin, start) = (recording.info.start_time, sample.time.unwrap_or(0));
+        let length = if is_wait { sample.weight.max(1) } else { 1 };
+        let mut span = start..start.saturating_add(length);
+        if self.filter.needs_times() {
+            // Only the part of a wait that lies in the window counts.
+            let window = self.window(recording)?;
+            span.start = span.start.max(window.start.saturating_sub(origin));
+            span.end = span.end.min(window.end.saturating_sub(origin));
+        }
+        if !span.is_empty() {
+            self.misses.note_in_time();
+        }
+        if !self.filter.takes_owner(recording, sample, &mut self.misses) || span.is_empty() {
+            self.offered = self.offered.saturating_add(sample.count);
+            return Ok(());
+        }
+        let Some((start, length)) = self.overlaps.uncounted(recording, sample, span) else {
+            return Ok(());
+        };
+        self.offered = self.offered.saturating_add(sample.count);
+        let time = origin.saturating_add(start);
+        let nanoseconds = if is_wait {
+            length.min(sample.weight)
         } else {
             let period = 1_000_000_000u64.checked_div(source.frequency);
             period.unwrap_or(0).saturating_mul(sample.count)
         };
-        if is_in_time {
-            self.misses.note_in_time();
-        }
-        if !is_wanted || !is_in_time {
-            return Ok(());
-        }
 
         let amount = Amount {
             samples: sample.count,
@@ -320,7 +328,13 @@ impl<'a> Merger<'a> {
             .warnings
             .iter()
             .map(|it| format!("while recording: {}", text::printable(it)));
-        for warning in ending.into_iter().chain(lost).chain(recorded) {
+        let overlap = self.overlaps.finish(name, recording);
+        for warning in ending
+            .into_iter()
+            .chain(overlap)
+            .chain(lost)
+            .chain(recorded)
+        {
             about.warnings.add(warning);
         }
         if self.side == Side::Base {

@@ -7,6 +7,7 @@
 mod filter;
 mod merge;
 mod naming;
+mod overlap;
 mod packed;
 pub mod table;
 mod unit;

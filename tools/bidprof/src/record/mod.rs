@@ -25,7 +25,7 @@ use std::process::ExitCode;
 use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
-use bidprof_format::Info;
+use bidprof_format::{Boot, Info};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::capture::bpf::{Recorder, Trigger};
@@ -37,7 +37,7 @@ use crate::objects::kernel::{self, KernelSymbols};
 use crate::objects::store::Store;
 use crate::private::Output;
 use crate::warnings::Warnings;
-use crate::{cli, clock};
+use crate::{cli, clock, procfs};
 use collector::Collector;
 use rotation::Rotation;
 use series::{Place, Series};
@@ -158,5 +158,6 @@ fn info(options: &cli::Record, target: &Target) -> Info {
         kernel_release: system.release().to_bytes().to_vec(),
         host: system.nodename().to_bytes().to_vec(),
         labels,
+        boot: procfs::boot_id().map(|id| Boot { id, start: 0 }),
     }
 }

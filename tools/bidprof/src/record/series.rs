@@ -128,6 +128,9 @@ impl Series {
         self.info.start_time = wall
             .duration_since(SystemTime::UNIX_EPOCH)
             .map_or(0, clock::span);
+        if let Some(boot) = &mut self.info.boot {
+            boot.start = start;
+        }
         let sink = match &self.place {
             Place::File(file) => Sink::start(file.try_clone()?),
             Place::Folder(rotation) => Sink::start(rotation.file(wall)),

@@ -9,10 +9,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use bidprof_format::{Ending, ReadError, Reader};
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
 use crate::cli::Symbols;
 use crate::files::open_regular;
+use crate::objects::fingerprint::file_digest;
 use crate::objects::store::Store;
 use crate::profile::{Merger, Side};
 use crate::symbolize::Locator;
@@ -67,7 +68,7 @@ pub struct Inputs {
 }
 
 impl Inputs {
-    /// A file that is named twice counts once.
+    /// A file that is named twice, or copied, counts once.
     pub fn find(paths: &[PathBuf]) -> Result<Self> {
         let mut found = Self {
             inputs: Vec::new(),
@@ -96,6 +97,7 @@ impl Inputs {
             }
         }
         found.skip_empty();
+        found.skip_copies();
         Ok(found)
     }
 
@@ -113,6 +115,31 @@ impl Inputs {
                 );
             }
             !is_empty
+        });
+    }
+
+    /// Only files of equal size are hashed.
+    fn skip_copies(&mut self) {
+        let size = |input: &Input| fs::metadata(&input.path).map(|it| it.len()).ok();
+        let mut with_size: HashMap<_, usize> = HashMap::default();
+        for input in &self.inputs {
+            *with_size.entry(size(input)).or_default() += 1;
+        }
+        let mut originals = HashMap::default();
+        self.inputs.retain(|input| {
+            if with_size.get(&size(input)).is_none_or(|&files| files == 1) {
+                return true;
+            }
+            let Ok(digest) = open_regular(&input.path).and_then(|it| file_digest(&it)) else {
+                return true;
+            };
+            let name = text::path(&input.path);
+            if let Some(original) = originals.get(&digest) {
+                text::say!("warning: {name} is a copy of {original}, and left out");
+                return false;
+            }
+            originals.insert(digest, name);
+            true
         });
     }
 

@@ -1,0 +1,160 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Finds what two recordings both hold, so that it counts once.
+
+use std::ops::Range;
+
+use bidprof_format::{Boot, Recording, Sample, SourceKind};
+use foldhash::HashSet;
+
+/// The files of one recorder can seem to overlap by this many nanoseconds of the wall clock.
+const WALL_CLOCK_SLACK: u64 = 50_000_000;
+
+/// What one recording has counted.
+struct Coverage {
+    name: String,
+    boot: Option<Boot>,
+    host: Vec<u8>,
+    start_time: u64,
+    /// Nanoseconds.
+    length: u64,
+    subject: Vec<u8>,
+    pids: HashSet<u32>,
+    probes: Vec<Vec<u8>>,
+}
+
+impl Coverage {
+    fn new(name: &str, recording: &Recording, length: u64) -> Self {
+        let (info, sources) = (&recording.info, recording.sources.iter());
+        let probes = sources.filter(|it| it.kind == SourceKind::Probe);
+        Self {
+            name: name.to_owned(),
+            boot: info.boot,
+            host: info.host.clone(),
+            start_time: info.start_time,
+            length,
+            subject: info.subject.clone(),
+            pids: recording.tasks.iter().map(|it| it.pid).collect(),
+            probes: probes.map(|it| it.name.clone()).collect(),
+        }
+    }
+
+    /// Whether its recorder took this kind of sample, of this process.
+    fn includes(&self, recording: &Recording, sample: &Sample) -> bool {
+        let source = &recording.sources[recording.stacks[sample.stack as usize].source as usize];
+        if source.kind == SourceKind::Probe && !self.probes.contains(&source.name) {
+            return false;
+        }
+        let pid = sample.task.map(|it| recording.tasks[it as usize].pid);
+        self.subject == b"all processes"
+            || self.subject.starts_with(b"cgroup ") && self.subject == recording.info.subject
+            || pid.is_some_and(|pid| self.pids.contains(&pid))
+    }
+
+    /// For recordings that do not tell their boot. Two machines can have one name, and a wall clock
+    /// can be set back, so this is no reason to leave anything out.
+    fn seems_to_overlap(&self, other: &Self) -> bool {
+        let end = |it: &Self| it.start_time.saturating_add(it.length);
+        let shared = end(self).min(end(other));
+        let shared = shared.saturating_sub(self.start_time.max(other.start_time));
+        (self.boot.is_none() || other.boot.is_none())
+            && shared > WALL_CLOCK_SLACK
+            && self.host == other.host
+            && self.probes == other.probes
+            && (!self.pids.is_disjoint(&other.pids)
+                || self.pids.is_empty() && self.subject == other.subject)
+    }
+}
+
+/// An earlier recording of the same boot.
+struct Candidate {
+    index: usize,
+    /// In nanoseconds from the start of the present recording.
+    span: Range<u64>,
+    is_overlapped: bool,
+}
+
+#[derive(Default)]
+pub struct Overlaps {
+    earlier: Vec<Coverage>,
+    /// For the present recording, from its first sample on. In the order of their starts.
+    candidates: Option<Vec<Candidate>>,
+    /// The end of its last sample.
+    end: u64,
+}
+
+fn candidates(earlier: &[Coverage], own: Option<Boot>) -> Vec<Candidate> {
+    let candidate = |(index, coverage): (usize, &Coverage)| {
+        let (boot, own) = (coverage.boot?, own?);
+        let start = boot.start.saturating_sub(own.start);
+        let end = boot.start.saturating_add(coverage.length);
+        let span = start..end.saturating_sub(own.start);
+        (boot.id == own.id && !span.is_empty()).then_some(Candidate {
+            index,
+            span,
+            is_overlapped: false,
+        })
+    };
+    let mut candidates: Vec<_> = earlier.iter().enumerate().filter_map(candidate).collect();
+    candidates.sort_by_key(|it| it.span.start);
+    candidates
+}
+
+impl Overlaps {
+    /// The parts of `span` that no earlier recording has counted, by their first nanosecond and
+    /// their total length. `span` is the sample's, from the start of its recording, and not empty.
+    pub fn uncounted(
+        &mut self,
+        recording: &Recording,
+        sample: &Sample,
+        span: Range<u64>,
+    ) -> Option<(u64, u64)> {
+        self.end = self.end.max(span.end);
+        let candidates = self
+            .candidates
+            .get_or_insert_with(|| candidates(&self.earlier, recording.info.boot));
+        let (mut position, mut first, mut length) = (span.start, None, 0);
+        for it in candidates
+            .iter_mut()
+            .take_while(|it| it.span.start < span.end)
+        {
+            if it.span.end <= position || !self.earlier[it.index].includes(recording, sample) {
+                continue;
+            }
+            it.is_overlapped = true;
+            if position < it.span.start {
+                first.get_or_insert(position);
+                length += it.span.start - position;
+            }
+            position = it.span.end;
+        }
+        length += span.end.saturating_sub(position);
+        (length > 0).then_some((first.unwrap_or(position), length))
+    }
+
+    /// After a recording's last sample. Returns what to warn of.
+    pub fn finish(&mut self, name: &str, recording: &Recording) -> Option<String> {
+        let length = std::mem::take(&mut self.end).max(recording.progress.duration);
+        let own = Coverage::new(name, recording, length);
+        let mut candidates = self.candidates.take().into_iter().flatten();
+        let warning = match candidates.find(|it| it.is_overlapped) {
+            Some(it) => Some(format!(
+                "{name} overlaps {}; what both recorded counts once",
+                self.earlier[it.index].name
+            )),
+            None => self
+                .earlier
+                .iter()
+                .find(|it| it.seems_to_overlap(&own))
+                .map(|it| {
+                    format!(
+                        "{name} seems to overlap {}, and what both recorded counts twice; before \
+                     format version 3 that cannot be told for sure, so give only one of them",
+                        it.name
+                    )
+                }),
+        };
+        self.earlier.push(own);
+        warning
+    }
+}
