@@ -2,9 +2,14 @@
 """`bidprof record` as root among other users. See scenarios/safety.sh."""
 
 import re
+from pathlib import Path
 
 import pytest
-from guests import LIBRARIES, spinners
+from guests import LIBRARIES, samples, spinners
+from reading import records
+from recordings import block
+from support import folded
+from timed_recordings import IDENTITY
 
 
 def test_the_store_and_the_recording_are_private(guest):
@@ -58,3 +63,19 @@ def test_a_file_that_was_unmapped_keeps_no_mount_busy(guest):
 def test_standard_output_gets_the_recording_and_nothing_else(guest):
     assert spinners(guest.stacks("piped")) == {"first"}
     assert "noise" in guest.log("piped") and guest.text("piped_files") == ""
+
+
+def test_a_file_that_took_too_long_is_named_once_that_very_file_is_stored(guest):
+    guest.log("too_slow")
+    guest.log("stored_later")
+    data = (guest.out / "too_slow.bid").read_bytes()
+    kept = [
+        block(tag, fields.data)
+        for tag, fields in records(data)
+        if tag != IDENTITY or len(fields.data) < 20
+    ]
+    Path("unread.bid").write_bytes(data[:12] + b"".join(kept))
+    assert not spinners(folded("unread.bid")[0])
+    stacks, _ = folded("unread.bid", "--store", guest.out / "later_store")
+    assert samples(stacks, "^same;.*;hot_apple") > 20 and samples(stacks, ";hot_no_id") > 20
+    assert samples(stacks, "^replaced;") > 20 and samples(stacks, "^replaced;.*hot_") == 0

@@ -55,6 +55,16 @@ scenario_huge_files() {
 		bash -c './many_sections 30; ./no_id 30'
 }
 
+# The test takes the hashes out of the first recording, as if they had taken too long.
+scenario_stored_later() {
+	cp /tmp/bin/apple same
+	cp /tmp/bin/apple replaced
+	cp /tmp/bin/no_id .
+	record too_slow --no-store -- bash -c './same 30; ./replaced 30; ./no_id 30'
+	cp /tmp/bin/pear replaced
+	record stored_later --store "$out/later_store" -- bash -c './same 30; ./replaced 30; ./no_id 30'
+}
+
 scenario_few_descriptors() {
 	ulimit -n 100
 	record few_descriptors -- odd libraries /tmp/lib/many/*

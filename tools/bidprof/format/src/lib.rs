@@ -12,7 +12,7 @@ pub mod wire;
 mod writer;
 
 pub use model::{
-    Boot, BuildId, Digest, Ending, Fingerprint, Frame, Identity, Info, Object, ObjectKind,
+    Boot, BuildId, Digest, Ending, FileKey, Fingerprint, Frame, Identity, Info, Object, ObjectKind,
     Progress, Recording, Sample, Segment, Source, SourceKind, Stack, StackEnd, Task, Unit,
 };
 pub use pack::copy_with_names;
@@ -56,7 +56,8 @@ mod tag {
     pub const WARNING: u64 = 16;
     pub const PACKED_NAMES: u64 = 17;
     pub const BOOT: u64 = 18;
-    pub const LAST: u64 = BOOT;
+    pub const FILE_KEY: u64 = 19;
+    pub const LAST: u64 = FILE_KEY;
 }
 
 mod frame_flag {

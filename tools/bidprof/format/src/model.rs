@@ -3,7 +3,7 @@
 //! What a recording holds. A `u32` is an index into one of [`Recording`]'s tables.
 
 use std::fmt;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct BuildId(Box<[u8]>);
@@ -152,6 +152,15 @@ impl Segment {
     }
 }
 
+/// Finds the fingerprint of an unread file in a store, once a later recorder has read it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct FileKey {
+    /// Of its host, device, inode and path.
+    pub digest: Digest,
+    /// What is known of its ctime, in nanoseconds since 1970. With another, it has changed since.
+    pub ctime: RangeInclusive<u64>,
+}
+
 /// Something that holds code.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Object {
@@ -166,6 +175,7 @@ pub struct Object {
     /// The whole ELF image of a vDSO, else empty.
     pub image: Vec<u8>,
     pub identity: Identity,
+    pub key: Option<FileKey>,
 }
 
 impl Object {
@@ -178,6 +188,7 @@ impl Object {
             segments: Vec::new(),
             image: Vec::new(),
             identity: Identity::Unstated,
+            key: None,
         }
     }
 }

@@ -3,8 +3,8 @@
 //! Decodes the records of a block, of any version.
 
 use crate::model::{
-    Boot, BuildId, Digest, Ending, Fingerprint, Frame, Identity, Object, ObjectKind, Progress,
-    Recording, Sample, Segment, Source, SourceKind, Stack, StackEnd, Task, Unit,
+    Boot, BuildId, Digest, Ending, FileKey, Fingerprint, Frame, Identity, Object, ObjectKind,
+    Progress, Recording, Sample, Segment, Source, SourceKind, Stack, StackEnd, Task, Unit,
 };
 use crate::wire::{Fields, after_step};
 use crate::{MAX_DEPTH, MAX_SAMPLES, MAX_TABLE_BYTES, MAX_WEIGHT, TICK_NS, frame_flag, tag};
@@ -109,6 +109,13 @@ impl Decoder {
             tag::BOOT => {
                 let (id, start) = (digest(fields)?, fields.number()?);
                 recording.info.boot = Some(Boot { id, start });
+            }
+            tag::FILE_KEY => {
+                let object = fields.index(recording.objects.len())?;
+                recording.objects[object as usize].key = Some(FileKey {
+                    digest: digest(fields)?,
+                    ctime: fields.number()?..=fields.number()?,
+                });
             }
             tag::TASK => {
                 let task = Task {

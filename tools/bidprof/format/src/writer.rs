@@ -104,6 +104,14 @@ impl<W: Write> Writer<W> {
         });
         self.segments(index, &object.segments);
         self.identity(index, object.identity);
+        if let Some(key) = &object.key {
+            self.record(tag::FILE_KEY, |out| {
+                put_number(out, index.into());
+                put_bytes(out, &key.digest.0);
+                put_number(out, *key.ctime.start());
+                put_number(out, *key.ctime.end());
+            });
+        }
         if (1..=MAX_FIELD).contains(&object.image.len()) {
             self.record(tag::IMAGE, |out| {
                 put_number(out, index.into());

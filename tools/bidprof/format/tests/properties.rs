@@ -56,6 +56,10 @@ fn random_object(random: &mut Random) -> Object {
         size: random.number(),
     });
     let mut digest = || Digest(random.bytes(20).try_into().unwrap());
+    object.key = (length % 5 < 2).then(|| bidprof_format::FileKey {
+        digest: digest(),
+        ctime: 3..=length as u64,
+    });
     let known = Identity::Known(Fingerprint {
         file: digest(),
         code: digest(),

@@ -11,8 +11,9 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
+use std::time::UNIX_EPOCH;
 
-use bidprof_format::{BuildId, Fingerprint};
+use bidprof_format::{BuildId, FileKey, Fingerprint};
 use foldhash::HashMap;
 
 use super::elf::Elf;
@@ -21,7 +22,7 @@ use super::mapped_file::{Mapped, Version, generation, generations_agree};
 use super::open_files::{Lease, OpenFiles};
 use super::shelves::Shelves;
 use super::store::Store;
-use crate::clock::Time;
+use crate::clock::{self, Time};
 use crate::pool::{Pool, lock};
 use crate::warnings::Warnings;
 use crate::{procfs, text};
@@ -65,6 +66,21 @@ impl Search {
         self.binary()
             .map_or(&self.mapped.mapping.id, |binary| &binary.elf.id)
             .as_ref()
+    }
+
+    pub fn file_key(&self) -> FileKey {
+        let ctime = match self.binary() {
+            Some(binary) => binary.version.ctime()..=binary.version.ctime(),
+            // A file that has not changed since it was mapped is the one that ran.
+            None => {
+                let mapped = clock::wall(self.mapped.time).duration_since(UNIX_EPOCH);
+                0..=mapped.map_or(0, clock::span)
+            }
+        };
+        FileKey {
+            digest: self.mapped.key_digest(),
+            ctime,
+        }
     }
 }
 

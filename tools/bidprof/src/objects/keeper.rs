@@ -16,6 +16,7 @@ use sha1::{Digest as _, Sha1};
 
 use super::elf::{Elf, MAX_HEADERS};
 use super::fingerprint::{check_size, fingerprint};
+use super::hash_cache;
 use super::mapped_file::{Mapped, Version, handle};
 use super::shelves::Shelves;
 use crate::files::{self, HANDLE};
@@ -32,13 +33,13 @@ pub struct Original<'a> {
 }
 
 impl Original<'_> {
-    /// What the store remembers its fingerprint by.
-    fn key(&self) -> Digest {
-        let facts = format!(
-            "{:?} {:?} {:?}",
-            self.version, self.elf.id, self.mapped.mapping.path
-        );
-        Digest(Sha1::digest(facts).into())
+    fn version_digest(&self) -> Digest {
+        Digest(Sha1::digest(format!("{:?} {:?}", self.version, self.elf.id)).into())
+    }
+
+    fn cached_fingerprint(&self, shelves: &Shelves) -> Option<Fingerprint> {
+        let entry = shelves.cached_hash(self.mapped.key_digest())?;
+        (entry.version == self.version_digest()).then_some(entry.fingerprint)
     }
 
     fn id(&self, fingerprint: &Fingerprint) -> BuildId {
@@ -111,7 +112,7 @@ impl Keeper {
         }
         let stored = match &self.shelves {
             Some(shelves) => act_as(shelves.owner, || {
-                let found = known.or_else(|| shelves.recall(original.key()));
+                let found = known.or_else(|| original.cached_fingerprint(shelves));
                 Ok(found.filter(|it| shelves.touch(&original.id(it), it)))
             }),
             None => Ok(known),
@@ -213,6 +214,13 @@ fn store(shelves: &Shelves, original: &Original<'_>, file: &File) -> io::Result<
     let fingerprint = shelves.add(original.elf.id.as_ref(), file, |copy| {
         original.fingerprint(file, copy)
     })?;
-    shelves.remember(original.key(), &fingerprint);
+    let entry = hash_cache::Entry {
+        version: original.version_digest(),
+        ctime: original.version.ctime(),
+        id: original.elf.id.clone(),
+        fingerprint,
+    };
+    // A failure costs only another hash.
+    let _ = shelves.cache_hash(original.mapped.key_digest(), &entry);
     Ok(fingerprint)
 }

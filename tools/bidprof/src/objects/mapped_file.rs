@@ -11,9 +11,11 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::time::SystemTime;
 
+use bidprof_format::Digest;
 use rustix::fs::Mode;
+use sha1::{Digest as _, Sha1};
 
-use crate::clock::{self, Time};
+use crate::clock::{self, SECOND, Time};
 use crate::files::{self, HANDLE};
 use crate::procfs::{Mapping, handle_in_root};
 
@@ -36,6 +38,14 @@ impl Version {
             modified: (metadata.mtime(), metadata.mtime_nsec()),
             changed: (metadata.ctime(), metadata.ctime_nsec()),
         }
+    }
+
+    /// In nanoseconds since 1970.
+    pub fn ctime(self) -> u64 {
+        let (seconds, nanoseconds) = self.changed;
+        (seconds as u64)
+            .saturating_mul(SECOND)
+            .saturating_add(nanoseconds as u64)
     }
 
     /// Unlike `==`, this allows for a rename, an unlink or a new mode.
@@ -83,6 +93,18 @@ fn renumbers(handle: &File) -> bool {
 }
 
 impl Mapped {
+    /// Stands for the file, by what is known of it without a look at its file system.
+    pub fn key_digest(&self) -> Digest {
+        let (host, Mapping { inode, path, .. }) = (rustix::system::uname(), &self.mapping);
+        let facts = format!("{:?} {} {} ", host.nodename(), inode.device, inode.number);
+        Digest(
+            Sha1::new_with_prefix(facts)
+                .chain_update(path)
+                .finalize()
+                .into(),
+        )
+    }
+
     /// If the process has gone, tries the namespaces of its parent and of bidprof.
     pub fn open(&self) -> io::Result<(File, Metadata)> {
         let Self {

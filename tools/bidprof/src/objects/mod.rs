@@ -5,6 +5,7 @@
 pub mod binaries;
 pub mod elf;
 pub mod fingerprint;
+pub mod hash_cache;
 mod keeper;
 pub mod kernel;
 pub mod mapped_file;

@@ -15,15 +15,14 @@ use rustix::io::Errno;
 
 use super::elf::Elf;
 use super::fingerprint::check_size;
+use super::hash_cache;
 use super::store::{Store, TREE};
 use crate::pool::lock;
 use crate::private::{Draft, Folder, PRIVATE};
 use crate::sudo::{self, Invoker};
 use crate::{procfs, text};
 
-/// Has the fingerprint of each version of a file, so that it is hashed only once.
-const SEEN: &str = "seen";
-const MAX_SEEN: usize = 1 << 14;
+const MAX_CACHED_HASHES: usize = 1 << 14;
 /// The store leaves this much of its file system free, or a twentieth if that is less.
 const RESERVE: u64 = 1 << 30;
 /// Without a limit, the store is searched for leftovers only this often.
@@ -84,34 +83,18 @@ impl Shelves {
         })
     }
 
-    pub fn recall(&self, key: Digest) -> Option<Fingerprint> {
-        let mut file = self
-            .tree
-            .private_child(SEEN)
-            .ok()?
-            .read(&key.to_string())
-            .ok()?;
-        let (mut whole, mut code, mut size) = ([0; 20], [0; 20], [0; 8]);
-        [&mut whole[..], &mut code, &mut size]
-            .into_iter()
-            .try_for_each(|part| file.read_exact(part))
-            .ok()?;
-        Some(Fingerprint {
-            file: Digest(whole),
-            code: Digest(code),
-            size: u64::from_le_bytes(size),
-        })
+    pub fn cached_hash(&self, key: Digest) -> Option<hash_cache::Entry> {
+        let folder = self.tree.private_child(hash_cache::FOLDER).ok()?;
+        hash_cache::Entry::read(folder.read(&key.to_string()).ok()?)
     }
 
-    /// A failure costs only another hash.
-    pub fn remember(&self, key: Digest, it: &Fingerprint) {
-        let file = self
-            .tree
-            .private_child(SEEN)
-            .and_then(|seen| seen.create(&key.to_string()));
-        let _ = file.and_then(|mut file| {
-            file.write_all(&[&it.file.0[..], &it.code.0, &it.size.to_le_bytes()].concat())
-        });
+    pub fn cache_hash(&self, key: Digest, entry: &hash_cache::Entry) -> io::Result<()> {
+        let (folder, name) = (
+            self.tree.private_child(hash_cache::FOLDER)?,
+            key.to_string(),
+        );
+        let _ = folder.remove(&name);
+        folder.create(&name)?.write_all(&entry.encode())
     }
 
     /// Returns whether the store has this file, and marks it as just used.
@@ -231,7 +214,7 @@ impl Shelves {
 
     /// Removes what killed recorders left, makes an older store private, and keeps to the limit.
     pub fn tidy(&self) -> io::Result<()> {
-        let seen = self.tree.private_child(SEEN)?;
+        let seen = self.tree.private_child(hash_cache::FOLDER)?;
         let stamp = seen.read("tidied").and_then(|it| it.metadata()?.modified());
         let is_recent = stamp.is_ok_and(|it| it.elapsed().is_ok_and(|age| age < TIDY_INTERVAL));
         sweep(&self.tree, self.tree.list());
@@ -250,11 +233,11 @@ impl Shelves {
         for (name, _) in self.tree.list().into_iter().filter(|(_, it)| it.is_dir()) {
             let folder = self.tree.private_child(&name)?;
             let mut entries = sweep(&folder, folder.list());
-            if name == SEEN {
+            if name == hash_cache::FOLDER {
                 entries.sort_by_key(|(_, it)| -it.mtime());
                 entries
                     .iter()
-                    .skip(MAX_SEEN)
+                    .skip(MAX_CACHED_HASHES)
                     .for_each(|(name, _)| _ = folder.remove(name));
                 continue;
             }
@@ -270,8 +253,14 @@ impl Shelves {
         let mut files: Vec<_> = files.into_values().collect();
         files.sort();
         let mut used: u64 = files.iter().map(|(_, size, _)| size).sum();
+        // Some room is left, or a full store would be searched again for every new file.
+        let target = if used > limit {
+            limit - limit / 10
+        } else {
+            limit
+        };
         for (_, size, names) in files {
-            if used <= limit {
+            if used <= target {
                 break;
             }
             names.iter().for_each(|name| _ = self.tree.remove(name));

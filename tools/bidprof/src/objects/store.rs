@@ -7,6 +7,8 @@
 //! | `REST.SHA1` | a binary with the ID `XXREST`, named by its content |
 //! | `REST.SHA1.debug`, `REST.SHA1.dwp` | debug files that lay beside it |
 //! | `REST` | the first binary that had this ID, for other tools and for bidprof 1.0 |
+//!
+//! `.build-id/seen/` is the [cache of hashes](super::hash_cache).
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};

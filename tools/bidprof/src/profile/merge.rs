@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, bail, ensure};
 use bidprof_format::{
-    BuildId, Ending, Frame, Identity, Object, ObjectKind, Reader, Recording, Sample,
+    BuildId, Ending, FileKey, Frame, Identity, Object, ObjectKind, Reader, Recording, Sample,
 };
 use bidprof_format::{MAX_WEIGHT, ReadError};
 use foldhash::HashMap;
@@ -54,7 +54,16 @@ pub enum Side {
 }
 
 /// Objects with equal keys are one file. The path counts only where there is no ID.
-type ObjectKey = (u8, Option<BuildId>, Identity, Vec<[u64; 3]>, Vec<u8>);
+#[derive(PartialEq, Eq, Hash)]
+struct ObjectKey {
+    kind: u8,
+    id: Option<BuildId>,
+    identity: Identity,
+    segments: Vec<[u64; 3]>,
+    path: Vec<u8>,
+    /// Only of an unread file.
+    file_key: Option<FileKey>,
+}
 
 /// The samples of one recording that passed the filter, in that recording's numbers.
 #[derive(Default)]
@@ -105,13 +114,15 @@ fn key_of(object: &Object) -> ObjectKey {
     } else {
         &object.path
     };
-    (
-        object.kind as u8,
-        object.id.clone(),
-        object.identity,
-        segments.collect(),
-        path.to_vec(),
-    )
+    let is_unread = object.identity == Identity::Unread;
+    ObjectKey {
+        kind: object.kind as u8,
+        id: object.id.clone(),
+        identity: object.identity,
+        segments: segments.collect(),
+        path: path.to_vec(),
+        file_key: if is_unread { object.key.clone() } else { None },
+    }
 }
 
 impl<'a> Merger<'a> {

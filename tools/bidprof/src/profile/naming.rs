@@ -54,6 +54,7 @@ impl Profile {
         mut packed: HashMap<u32, Packed>,
         locator: &Locator,
     ) -> Result<()> {
+        self.objects.iter_mut().for_each(|it| locator.identify(it));
         let programs = programs(&self.objects);
         let mut unnamed = vec![Vec::new(); self.objects.len()];
         self.locations = vec![Location::default(); self.frames.len()];

@@ -6,7 +6,8 @@ use std::rc::Rc;
 use std::sync::{Arc, LazyLock};
 
 use bidprof_format::{
-    BuildId, Frame, Identity, Info, Object, ObjectKind, Progress, Source, StackEnd, Task, Writer,
+    BuildId, Digest, Frame, Identity, Info, Object, ObjectKind, Progress, Source, StackEnd, Task,
+    Writer,
 };
 use foldhash::HashMap;
 
@@ -24,8 +25,8 @@ const GAP: &[u8] = b"[gap]";
 pub enum ObjectKey {
     /// The binaries, by serial, of which it is one.
     Binaries(Vec<u64>),
-    /// A file that could not be read: its ID and path.
-    Unread(Option<BuildId>, Vec<u8>),
+    /// A file that could not be read: its ID, and the digest of its key.
+    Unread(Option<BuildId>, Option<Digest>),
     Kernel,
     Module(String),
     Generated,

@@ -244,7 +244,8 @@ fn find(key: Key, scene: &SampleContext<'_>, by_id: &ById, recording: &mut Recor
 fn unread_object(id: Option<BuildId>, search: Option<&Search>, recording: &mut Recording) -> u32 {
     let mapping = search.map(|it| &it.mapped.mapping);
     let mut object = Object::new(ObjectKind::File, id, mapping.map_or(&[], |it| &it.path));
-    let key = ObjectKey::Unread(object.id.clone(), object.path.clone());
+    object.key = search.map(Search::file_key);
+    let key = ObjectKey::Unread(object.id.clone(), object.key.as_ref().map(|it| it.digest));
     recording.find_object(&key).unwrap_or_else(|| {
         object.mapped_offset = mapping.map(|it| it.offset);
         object.identity = Identity::Unread;
@@ -282,6 +283,7 @@ fn file_object(files: &[Arc<Search>], scene: &SampleContext<'_>, recording: &mut
         object.identity = if files.len() > 1 {
             Identity::Ambiguous
         } else {
+            object.key = Some(files[0].file_key());
             Identity::Unread
         };
         let all: Option<Vec<_>> = files

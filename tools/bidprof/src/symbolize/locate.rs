@@ -20,7 +20,8 @@ use super::debuginfod::{Artifact, Debuginfod};
 use super::index::{Index, is_package};
 use crate::files::open_regular;
 use crate::objects::elf::{self, Elf};
-use crate::objects::store::{self, tree_path};
+use crate::objects::hash_cache;
+use crate::objects::store::{self, TREE, tree_path};
 use crate::text::{self, say};
 
 const SYSTEM_DEBUG_DIRECTORY: &str = "/usr/lib/debug";
@@ -132,6 +133,27 @@ impl Locator {
         let metadata = candidate.file.metadata();
         candidate.path == tree_path(root, id).with_extension(it.file.to_string())
             && metadata.is_ok_and(|metadata| metadata.len() == it.size)
+    }
+
+    /// Gives an unread object its fingerprint, if a later recorder has stored that very file.
+    pub fn identify(&self, object: &mut Object) {
+        let (Identity::Unread, Some(key), Some(root)) = (object.identity, &object.key, &self.store)
+        else {
+            return;
+        };
+        let folder = root.join(TREE).join(hash_cache::FOLDER);
+        let file = open_regular(&folder.join(key.digest.to_string()));
+        let Some(entry) = file.ok().and_then(hash_cache::Entry::read) else {
+            return;
+        };
+        if !key.ctime.contains(&entry.ctime) || object.id.is_some() && object.id != entry.id {
+            return;
+        }
+        if entry.id.is_none() {
+            object.kind = ObjectKind::HashedFile;
+        }
+        object.id = entry.id.or(BuildId::new(&entry.fingerprint.file.0));
+        object.identity = Identity::Known(entry.fingerprint);
     }
 
     fn in_other_trees(&self, id: &BuildId) -> Vec<PathBuf> {
