@@ -7,7 +7,7 @@ BIDPROF_CARGO := $(TOOL) python3 -m harness.bidprof cargo
 BIDPROF_FUZZ_SECONDS ?= 300
 
 .PHONY: bidprof bidprof-deb bidprof-demo test-bidprof test-bidprof-install \
-	test-bidprof-speedscope test-bidprof-slow test-bidprof-jcmd \
+	test-bidprof-speedscope test-bidprof-slow test-bidprof-jcmd test-bidprof-collector \
 	bench-bidprof fuzz-bidprof
 
 bidprof: ## Build the profiler as out/bidprof
@@ -25,7 +25,10 @@ test-bidprof: ## Test the profiler: alone, in a browser and in a guest
 	@PACKAGES='browser debug-data' $(TOOL) pytest -q tests/bidprof
 
 test-bidprof-slow: ## Record node, kernel modules and a storm of forks, and push
-	@PACKAGES=node $(TOOL) pytest -q tests/bidprof/slow/test_record_slow.py
+	@PACKAGES=node $(TOOL) pytest -q tests/bidprof/slow/test_record_slow.py tests/bidprof/slow/test_push_slow.py
+
+test-bidprof-collector: ## Push to the OpenTelemetry Collector's receiver, built from Debian sid
+	@PACKAGES=collector $(TOOL) pytest -q tests/bidprof/collector/check_collector.py
 
 test-bidprof-jcmd: ## Name Java's methods by maps from jcmd and from its exit
 	@PACKAGES=java $(TOOL) pytest -q tests/bidprof/slow/test_jcmd.py

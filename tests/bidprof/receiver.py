@@ -4,11 +4,12 @@
 import gzip
 import threading
 import time
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from otlp import Request
 
 HANG_UP = (None, {}, b"")
+OK = (200, {}, b"")
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -16,12 +17,12 @@ class Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         request = Request(gzip.decompress(body))
         request.path, request.headers, request.time = self.path, self.headers, time.monotonic()
-        status, headers, answer = (
-            self.server.script.pop(0) if self.server.script else (200, {}, b"")
-        )
+        step = self.server.script.pop(0) if self.server.script else self.server.default
         with self.server.arrival:
             self.server.requests.append(request)
             self.server.arrival.notify_all()
+        status, headers, answer = step(request) if callable(step) else step
+        request.status = status
         if status:
             self.send_response(status)
             for key, value in {"Content-Length": len(answer), **headers}.items():
@@ -33,7 +34,7 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
-class Receiver(HTTPServer):
+class Receiver(ThreadingHTTPServer):
     """It holds its port from the start, and refuses connections until `start`."""
 
     def __init__(self):
@@ -43,9 +44,12 @@ class Receiver(HTTPServer):
         self.requests, self.script, self.arrival = [], [], threading.Condition()
         self.thread = threading.Thread(target=self.serve_forever, args=[0.02])
 
-    def start(self, *script):
-        """`script` has a status, headers and a body for each of the first requests."""
-        self.script = list(script)
+    def start(self, *script, default=OK):
+        """`script` answers the first requests, and `default` the rest.
+
+        An answer is a status, headers and a body, or a function from the request to those.
+        """
+        self.script, self.default = list(script), default
         self.server_activate()
         self.thread.start()
 
@@ -55,6 +59,9 @@ class Receiver(HTTPServer):
 
     def stacks(self):
         return [stack for it in self.requests for stack in it.stacks(it.profiles[0])]
+
+    def accepted(self):
+        return [it for it in self.requests if it.status == 200]
 
     def __exit__(self, *_):
         if self.thread.is_alive():

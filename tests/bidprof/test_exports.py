@@ -32,7 +32,7 @@ def test_otlp_has_names_build_ids_and_labels():
     assert profile.period == 10**7 and len(profile.profile_id) == 16
     assert request.stacks(profile) == {"outer;middle;innermost;vfs_read": 4}
     [sample] = profile.samples
-    assert request.attributes(sample) == {"thread.name": "web", "process.linux.cgroup": "/shop"}
+    assert request.attributes(sample) == {"thread.name": "web", "process.linux.cgroup": "0::/shop"}
 
     # Pyroscope takes the address as the ELF file's, and Parca converts it through the mapping.
     location = request.locations(sample)[1]
@@ -43,8 +43,8 @@ def test_otlp_has_names_build_ids_and_labels():
     assert request.attributes(mapping) == {"process.executable.build_id.gnu": build_id(binary)}
 
     tables = request.tables
-    assert tables.string_table[0] == "" and not any(tables.link_table[0].trace_id)
-    for name in ("mapping", "location", "function", "attribute", "stack"):
+    assert tables.string_table[0] == ""
+    for name in ("mapping", "location", "function", "attribute", "stack", "link"):
         table = [it.SerializeToString() for it in getattr(tables, f"{name}_table")]
         assert table[0] == b"" and len(set(table)) == len(table)
 
@@ -63,6 +63,8 @@ def test_otlp_has_the_types_that_pyroscope_tells_profiles_by(kind, types, value)
     [profile] = request.profiles
     assert f"{request.kind(profile.sample_type)}:{request.kind(profile.period_type)}" == types
     assert request.stacks(profile) == {"f": value}
+    # Parca refuses a profile without it.
+    assert profile.HasField("period_type")
 
 
 def test_otlp_keeps_hosts_apart_and_takes_version_1():

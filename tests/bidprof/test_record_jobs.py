@@ -15,6 +15,10 @@ def rotated(guest, name):
     return sorted((guest.out / f"{name}.bid").iterdir())
 
 
+def files_written(log):
+    return int(re.search(r"in (\d+) files", log)[1])
+
+
 def test_a_wait_weighs_as_much_as_it_lasts(guest):
     waits = [it for it in guest.read("waits").samples if "nanosleep" in str(it.frames)]
     long, *short = sorted((it.weight for it in waits), reverse=True)
@@ -108,7 +112,23 @@ def test_rotation_loses_no_sample_and_each_file_stands_alone(guest):
 
 def test_files_and_store_are_pruned(guest):
     sizes = [path.stat().st_size for path in rotated(guest, "pruned")]
-    assert 0 < sum(sizes) <= 1024 or len(sizes) == 1
+    assert 4 << 10 < sum(sizes) <= 8 << 10 and len(sizes) < files_written(guest.log("pruned"))
     kept = list(guest.out.glob("small_store/.build-id/??/*.*"))
     assert 50 << 10 < sum(path.stat().st_size for path in kept) <= 100 << 10
     assert guest.sha1_of("pear") in str(kept) and guest.sha1_of("first") not in str(kept)
+
+
+def test_a_restart_on_a_full_disk_makes_room_and_counts_what_was_not_pushed(guest):
+    assert "No space left" in guest.log("disk_filled", status=1)
+    log = guest.log("full_disk", status=1)
+    stacks, summary = guest.report("full_disk", status=1)
+    assert "the disk is full" in log and "cut off" not in log + summary
+    assert samples(stacks, ";main;write_") == 40
+    left = list((guest.out / "full_disk.bid").glob("*.bid*"))
+    removed = int(guest.text("files_before_restart")) + files_written(log) - len(left)
+    assert f"error: {removed} recordings removed unsent" in log
+    assert log.count("before it was pushed") == removed
+
+
+def test_a_second_recorder_on_a_folder_is_refused(guest):
+    assert "another bidprof is recording" in guest.log("first_recorder")

@@ -36,6 +36,25 @@ scenario_two_recorders() {
 scenario_rotation() {
 	record rotated --rotate 0.1 --probe tracepoint/syscalls/sys_enter_write -- \
 		bash -c 'for i in {1..12}; do spin 0 write; sleep 0.04; done'
-	record pruned --rotate 0.1 --max-size 1K --store "$out/small_store" --max-store 100K -- \
+	record pruned --rotate 0.1 --max-size 8K --store "$out/small_store" --max-store 100K -- \
 		bash -c 'for name in first third old new host cold apple pear; do $name 20; sleep 0.1; done'
+}
+
+# Each file takes a page, so the disk has room for eight.
+scenario_full_disk() {
+	local rotate=(--rotate 0.1 --probe tracepoint/syscalls/sys_enter_write)
+	mkdir disk
+	mount -t tmpfs -o size=32k none disk
+	capture disk_filled bidprof record -o disk "${rotate[@]}" -d 3 -- sleep 999
+	: >disk/.pushed
+	find disk -name '*.bid*' -size +0 | wc -l >"$out/files_before_restart"
+	capture full_disk bidprof record -o disk "${rotate[@]}" --max-size 1G -- \
+		bash -c 'sleep 1.2; spin 0 write'
+	cp -r disk "$out/full_disk.bid"
+	umount disk
+}
+
+scenario_two_recorders() {
+	record first_recorder --rotate 1 -- \
+		bash -c '! bidprof record -o "$0" --rotate 1 -- true' "$out/first_recorder.bid"
 }

@@ -21,7 +21,10 @@ slow_node() {
 		outerLoop();'
 }
 
-# The server starts only after a file could not be sent, and the writes go on meanwhile.
+has_warned_twice() { (($(grep -c "wait on disk" "$out/pushed.log") == 2)); }
+
+# The server starts only after a file could not be sent and the pusher was killed. The writes go on
+# meanwhile.
 real_time_push() {
 	mkdir "$out/requests"
 	record pushed --rotate 2 --label service.name=shop --push http://127.0.0.1:4318 \
@@ -31,6 +34,8 @@ real_time_push() {
 		spin 0 write' "$out/pushed.log" &
 	local recorder=$!
 	await test -e was_away
+	kill -KILL "$(grep -lsa '[-]-follow' /proc/[0-9]*/cmdline | cut -d/ -f3)"
+	await has_warned_twice
 	python3 "$REPO/tests/bidprof/programs/keep_requests.py" 4318 "$out/requests" serving &
 	wait $recorder
 	stop $!

@@ -77,5 +77,10 @@ def test_recording_goes_on_while_the_server_is_away_and_all_of_it_arrives(real_t
     assert {it.resources[0]["service.name"] for it in requests} == {"shop"}
 
 
+def test_a_pusher_that_dies_is_restarted_and_not_taken_for_the_command(real_time):
+    assert "SIGKILL), and is started again" in real_time.log("pushed")
+    assert not samples(real_time.stacks("pushed"), "^(bidprof|curl);")
+
+
 def test_no_step_of_a_scenario_failed(guest, real_time):
     assert guest.text("errors") == real_time.text("errors") == ""

@@ -65,13 +65,17 @@ static __always_inline void follow(struct task_struct *task)
 		__sync_fetch_and_add(&counters.unfollowed, 1);
 }
 
-/* Follows bidprof's command from its exec, not while it is still a copy of bidprof. */
+/*
+ * Follows bidprof's command from its exec, not while it is still a copy of bidprof.
+ * The main thread starts it. Another thread restarts `bidprof push`.
+ */
 SEC("raw_tp/sched_process_exec")
 int on_exec(void *ctx)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
+	struct task_struct *parent = task->real_parent;
 
-	if (pid_of(task->real_parent) == settings.own_pid)
+	if (pid_of(parent) == settings.own_pid && parent->pid == parent->tgid)
 		follow(task);
 	return 0;
 }

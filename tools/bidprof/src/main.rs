@@ -20,6 +20,7 @@ mod process;
 mod procfs;
 mod profile;
 mod push;
+mod push_log;
 mod record;
 mod report;
 mod sudo;
@@ -31,7 +32,7 @@ mod whole_share;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser};
 
 use cli::{Cli, Command};
@@ -40,7 +41,10 @@ fn run(command: Command) -> Result<ExitCode> {
     let mut page = Vec::new();
     match command {
         Command::Record(options) => {
-            let _follower = push::Follower::start(&options)?;
+            // What is wrong with the set-up is said before anything is recorded.
+            if let Some(endpoint) = &options.push {
+                push::check_setup(endpoint).context("--push")?;
+            }
             return record::run(&options);
         }
         Command::Id(options) => return id::run(&options),

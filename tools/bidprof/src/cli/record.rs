@@ -73,7 +73,7 @@ pub struct Record {
     #[arg(long, value_name = "SECONDS", value_parser = period)]
     pub rotate: Option<Duration>,
 
-    /// Remove the oldest files, to keep the folder within SIZE, such as 500M
+    /// Remove the oldest files, pushed ones first, to keep the folder within SIZE, such as 500M
     #[arg(long, value_name = "SIZE", value_parser = size, requires = "rotate")]
     pub max_size: Option<u64>,
 

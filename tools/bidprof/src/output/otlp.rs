@@ -3,14 +3,15 @@
 //! OpenTelemetry's `ExportProfilesServiceRequest`, as opentelemetry-proto 1.10 defines it in
 //! `profiles/v1development`. That schema is still alpha.
 
+use std::collections::BTreeMap;
+
 use bidprof_format::{ObjectKind, Segment};
 use foldhash::HashMap;
-
 use sha1::{Digest, Sha1};
 
 use super::protobuf::{Message, new, signed};
 use crate::profile::table::Table;
-use crate::profile::{self, Origin, Owner, Profile, Unit};
+use crate::profile::{self, Origin, Owner, Profile, Stack, Unit};
 use crate::text;
 
 /// The numbers of each message's fields.
@@ -85,10 +86,6 @@ mod field {
         pub const NAME: u64 = 1;
         pub const FILENAME: u64 = 3;
     }
-    pub mod link {
-        pub const TRACE_ID: u64 = 1;
-        pub const SPAN_ID: u64 = 2;
-    }
     /// Both `KeyValue` and `KeyValueAndUnit`.
     pub mod attribute {
         pub const KEY: u64 = 1;
@@ -139,7 +136,7 @@ impl Dictionary {
         })
     }
 
-    fn value_type(&mut self, kind: &str, unit: &str) -> Message {
+    fn value_type(&mut self, (kind, unit): (&str, &str)) -> Message {
         use field::value_type::{TYPE, UNIT};
         new()
             .number(TYPE, self.string(kind))
@@ -216,51 +213,49 @@ impl Dictionary {
         } else {
             0
         };
+        // As in /proc/PID/cgroup.
+        let cgroup = match &profile.strings[owner.cgroup][..] {
+            "" => String::new(),
+            path => format!("0::{path}"),
+        };
         [
-            ("thread.name", owner.thread),
-            ("process.linux.cgroup", owner.cgroup),
-            ("bidprof.probe", probe),
+            ("thread.name", &profile.strings[owner.thread]),
+            ("process.linux.cgroup", &cgroup),
+            ("bidprof.probe", &profile.strings[probe]),
         ]
         .into_iter()
-        .filter_map(|(key, value)| self.attribute(key, &profile.strings[value]))
+        .filter_map(|(key, value)| self.attribute(key, value))
         .collect()
     }
 
     /// Pyroscope knows a profile's kind by these very types.
-    fn header(&mut self, profile: &Profile) -> Message {
+    fn header(&mut self, profile: &Profile, delay: u64) -> Message {
         use field::profile::{DURATION, PERIOD, PERIOD_TYPE, SAMPLE_TYPE, TIME};
         let about = &profile.about;
-        let (sample, period) = match profile.unit {
-            Unit::Samples => (
-                ("samples", "count"),
-                Some(("cpu", "nanoseconds", about.period())),
-            ),
-            Unit::CpuTime => (("samples", "count"), Some(("cpu", "nanoseconds", 1))),
-            Unit::Hits => (("events", "count"), Some(("probe", "count", 1))),
-            Unit::WaitTime => (("off_cpu", "nanoseconds"), None),
+        let (sample_type, period_type, period) = match profile.unit {
+            Unit::Samples => (("samples", "count"), ("cpu", "nanoseconds"), about.period()),
+            Unit::CpuTime => (("samples", "count"), ("cpu", "nanoseconds"), 1),
+            Unit::Hits => (("events", "count"), ("probe", "count"), 1),
+            // Parca needs a period type, and Pyroscope knows waits by its being empty.
+            Unit::WaitTime => (("off_cpu", "nanoseconds"), ("", ""), 0),
         };
-        let header = new()
-            .message(SAMPLE_TYPE, &self.value_type(sample.0, sample.1))
-            .fixed(TIME, about.span.start)
-            .number(DURATION, about.span.end - about.span.start);
-        match period {
-            Some((kind, unit, period)) => header
-                .message(PERIOD_TYPE, &self.value_type(kind, unit))
-                .number(PERIOD, period),
-            None => header,
-        }
+        let start = about.span.start.saturating_add(delay);
+        new()
+            .message(SAMPLE_TYPE, &self.value_type(sample_type))
+            .fixed(TIME, start)
+            .number(DURATION, about.span.end - about.span.start)
+            .message(PERIOD_TYPE, &self.value_type(period_type))
+            .number(PERIOD, period)
     }
 
     fn encode(&self) -> Message {
         use field::dictionary::*;
-        let no_link = new()
-            .bytes(field::link::TRACE_ID, &[0; 16])
-            .bytes(field::link::SPAN_ID, &[0; 8]);
         let tables = new()
             .messages(MAPPINGS, self.mappings.iter())
             .messages(LOCATIONS, self.locations.iter())
             .messages(FUNCTIONS, self.functions.iter())
-            .message(LINKS, &no_link)
+            // The schema also allows IDs of all zeros here, but Parca refuses those.
+            .message(LINKS, &new())
             .messages(ATTRIBUTES, self.attributes.iter())
             .messages(STACKS, self.stacks.iter());
         self.strings
@@ -272,10 +267,7 @@ impl Dictionary {
 /// A label takes the place of the default with its key.
 fn resource(origin: &Origin) -> Message {
     use field::attribute::{KEY, VALUE};
-    let mut attributes = std::collections::BTreeMap::from([
-        ("service.name", "bidprof"),
-        ("host.name", &origin.host),
-    ]);
+    let mut attributes = BTreeMap::from([("service.name", "bidprof"), ("host.name", &origin.host)]);
     attributes.extend(
         origin
             .labels
@@ -296,56 +288,72 @@ fn resource(origin: &Origin) -> Message {
 }
 
 /// Pairs of a stack and its attributes, and a value for each pair.
-type Samples<'a> = (Table<(u32, &'a [u32])>, Vec<u64>);
+type Samples = (Table<(u32, Vec<u32>)>, Vec<u64>);
 
-/// One resource for each host and set of labels.
+pub struct EncodedPart {
+    pub bytes: Vec<u8>,
+    /// About what it takes as pprof, where each sample has its own stack and labels.
+    pub pprof_size: usize,
+}
+
 pub fn encode(profile: &Profile) -> Vec<u8> {
+    encode_part(profile, &profile.stacks, 0).bytes
+}
+
+/// Some of the profile's stacks, dated `delay` nanoseconds later. There is one resource for each
+/// host and set of labels.
+pub fn encode_part(profile: &Profile, stacks: &[Stack], delay: u64) -> EncodedPart {
     use field::{request, resource_profiles, sample, scope, scope_profiles, stack};
+    const PPROF_LABEL_SIZE: usize = 10;
     let mut dictionary = Dictionary::new();
-    let frames = 0..profile.frames.len() as u32;
-    let locations: Vec<_> = frames.map(|it| dictionary.location(profile, it)).collect();
-    let attributes: Vec<_> = profile
-        .owners
-        .iter()
-        .map(|it| dictionary.sample_attributes(profile, it))
-        .collect();
+    let mut locations = vec![None; profile.frames.len()];
+    let mut owners = HashMap::default();
+    let mut pprof_extra = 0;
 
     // Stacks that differ only in what OTLP does not hold become one sample.
-    let mut samples: HashMap<u32, Samples<'_>> = HashMap::default();
-    for it in &profile.stacks {
-        let frames = profile
-            .frames_of(it)
-            .iter()
-            .map(|&frame| locations[frame as usize]);
-        let stack = dictionary
-            .stacks
-            .add(new().packed(stack::LOCATIONS, frames));
-        let (keys, values) = samples.entry(profile.owner(it).origin).or_default();
-        let index = keys.add((stack, &attributes[it.owner as usize])) as usize;
+    let mut samples: BTreeMap<u32, Samples> = BTreeMap::new();
+    for it in stacks {
+        let frames = profile.frames_of(it).iter().map(|&frame| {
+            *locations[frame as usize].get_or_insert_with(|| dictionary.location(profile, frame))
+        });
+        let encoded = new().packed(stack::LOCATIONS, frames);
+        let (size, known) = (encoded.0.len(), dictionary.stacks.len());
+        let stack = dictionary.stacks.add(encoded);
+        let owner = profile.owner(it);
+        let attributes = owners
+            .entry(it.owner)
+            .or_insert_with(|| dictionary.sample_attributes(profile, owner));
+        let is_repeat = (stack as usize) < known;
+        pprof_extra += PPROF_LABEL_SIZE * attributes.len() + if is_repeat { size } else { 0 };
+
+        let (keys, values) = samples.entry(owner.origin).or_default();
+        let index = keys.add((stack, attributes.clone())) as usize;
         values.resize(keys.len(), 0);
         values[index] += profile.weight(it);
     }
 
+    let header = dictionary.header(profile, delay);
+    let dictionary = dictionary.encode();
+    let dictionary_digest = Sha1::new_with_prefix(&dictionary.0);
     let scope = new()
         .bytes(scope::NAME, b"bidprof")
         .bytes(scope::VERSION, env!("CARGO_PKG_VERSION").as_bytes());
     let mut message = new();
-    for (index, origin) in (0..).zip(profile.origins.iter()) {
-        let Some((keys, values)) = samples.remove(&index) else {
-            continue;
-        };
-        let mut body = dictionary.header(profile);
-        for (&(stack, attributes), value) in keys.iter().zip(values) {
+    for (origin, (keys, values)) in samples {
+        let mut body = header.clone();
+        for ((stack, attributes), value) in keys.iter().zip(values) {
             let sample = new()
-                .number(sample::STACK, stack)
+                .number(sample::STACK, *stack)
                 .packed(sample::ATTRIBUTES, attributes.iter().copied())
                 .packed(sample::VALUES, [signed(value)]);
             body = body.message(field::profile::SAMPLES, &sample);
         }
         // The same each time that it is sent, so that a server can drop a repeat.
-        let resource = resource(origin);
-        let mut digest = Sha1::new_with_prefix(&resource.0);
-        digest.update(&body.0);
+        let resource = resource(&profile.origins[origin]);
+        let digest = dictionary_digest
+            .clone()
+            .chain_update(&resource.0)
+            .chain_update(&body.0);
         let body = body.bytes(field::profile::ID, &digest.finalize()[..16]);
         let scoped = new()
             .message(scope_profiles::SCOPE, &scope)
@@ -355,5 +363,9 @@ pub fn encode(profile: &Profile) -> Vec<u8> {
             .message(resource_profiles::SCOPE_PROFILES, &scoped);
         message = message.message(request::RESOURCE_PROFILES, &part);
     }
-    message.message(request::DICTIONARY, &dictionary.encode()).0
+    let bytes = message.message(request::DICTIONARY, &dictionary).0;
+    EncodedPart {
+        pprof_size: bytes.len() + pprof_extra,
+        bytes,
+    }
 }

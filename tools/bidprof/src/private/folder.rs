@@ -3,7 +3,7 @@
 //! A folder that is held open, so that nobody can put another in its place.
 
 use std::fs::{File, Metadata};
-use std::io;
+use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
@@ -17,6 +17,8 @@ use crate::procfs;
 use crate::sudo::Invoker;
 
 pub const PRIVATE: Mode = Mode::RUSR.union(Mode::WUSR);
+
+const MAX_TEXT: u64 = 256 << 20;
 
 pub struct Folder(pub OwnedFd);
 
@@ -83,6 +85,54 @@ impl Folder {
         )?)
     }
 
+    pub fn has(&self, name: &str) -> bool {
+        fs::statat(&self.0, name, AtFlags::SYMLINK_NOFOLLOW).is_ok()
+    }
+
+    /// Empty if there is no such file.
+    pub fn read_text(&self, name: &str) -> io::Result<String> {
+        let mut bytes = Vec::new();
+        match self.read(name) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            file => drop(file?.take(MAX_TEXT).read_to_end(&mut bytes)?),
+        }
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    /// Readers, and a crash, find the old text or the new. There must be only one writer.
+    pub fn replace(&self, name: &str, text: &str) -> io::Result<()> {
+        if self.read_text(name).is_ok_and(|old| old == text) {
+            return Ok(());
+        }
+        let temporary = format!("{name}.new");
+        let _ = self.remove(&temporary);
+        let mut file = self.create(&temporary)?;
+        give_to_invoker(&file);
+        file.write_all(text.as_bytes())?;
+        file.sync_data()?;
+        self.rename(&temporary, name)
+    }
+
+    /// Leaves no empty file.
+    pub fn replace_or_remove(&self, name: &str, text: &str) -> io::Result<()> {
+        if text.is_empty() && self.has(name) {
+            return self.remove(name);
+        }
+        self.replace(name, text)
+    }
+
+    /// For locking, not for writing: the file may be a hard link that another user made.
+    pub fn open_or_create(&self, name: &str) -> io::Result<File> {
+        match self.create(name) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+            created => return created.inspect(give_to_invoker),
+        }
+        // NFS locks a file exclusively only if it is open for writing.
+        let file = self.read(name)?;
+        let flags = OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        Ok(fs::open(procfs::path_of(&file), flags, Mode::empty()).map_or(file, File::from))
+    }
+
     /// The file is locked while it is open: see `is_abandoned`.
     pub fn create(&self, name: &str) -> io::Result<File> {
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
@@ -136,6 +186,11 @@ impl Draft {
             Err(error) => Err(error.into()),
         }
     }
+}
+
+/// If not, `file` has the lock until it is closed. Some file systems have no locks.
+pub fn is_locked_by_another(file: &File) -> bool {
+    fs::flock(file, FlockOperation::NonBlockingLockExclusive) == Err(Errno::WOULDBLOCK)
 }
 
 /// Under sudo, gives a new file to the user who ran it.

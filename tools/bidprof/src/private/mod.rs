@@ -6,5 +6,5 @@ mod folder;
 mod output;
 mod place;
 
-pub use folder::{Draft, Folder, PRIVATE, give_to_invoker};
+pub use folder::{Draft, Folder, PRIVATE, give_to_invoker, is_locked_by_another};
 pub use output::Output;

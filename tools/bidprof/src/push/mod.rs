@@ -2,220 +2,348 @@
 
 //! `bidprof push`: sends the finished recordings of a folder to an OTLP server.
 
-mod follower;
+mod headers;
 mod http;
-mod ledger;
+mod queue;
+mod requests;
+mod response;
+mod timing;
 
-use std::hash::{BuildHasher, RandomState};
-use std::io::{self, BufReader};
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use bidprof_format::ReadError;
+use rustix::fs::{FlockOperation, flock};
 
 use crate::cli;
+use crate::endpoint::Endpoint;
 use crate::files::open_regular;
-use crate::output::otlp;
-use crate::profile::{Filter, Keep, Merger};
+use crate::push_log::{self, PushEntry, PushState};
 use crate::report::inputs;
 use crate::symbolize::Locator;
 use crate::text::{self, say};
-pub use follower::Follower;
-use http::{Answer, Body, Client};
-use ledger::Ledger;
+use http::Client;
+use queue::{Queue, QueueLock};
+use requests::Requests;
+use response::{ResultKind, SendResult};
+use timing::{Mode, Retries};
 
-const LOOK_EVERY: Duration = Duration::from_secs(1);
-const FIRST_DELAY: Duration = Duration::from_secs(1);
-const LONGEST_DELAY: Duration = Duration::from_secs(60);
-/// Whatever the server asks for.
-const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
-/// Without `--follow`, how long one recording is tried again.
-const PATIENCE: Duration = Duration::from_secs(10);
-/// Once the recorder has ended, no further recording is begun after this long.
-const LAST_CALL: Duration = Duration::from_secs(10);
+const SCAN_INTERVAL: Duration = Duration::from_secs(1);
+const LOCK_INTERVAL: Duration = Duration::from_millis(100);
+/// With `--follow`, how long a wrong address or token stops the push. The fault may be on the
+/// server, and nobody restarts a recorder when that is fixed.
+const MISCONFIGURED_PAUSE: Duration = Duration::from_secs(300);
+/// Doubled after each timeout. Otherwise a slow server would get the same request for ever.
+const FIRST_RESPONSE_TIMEOUT: Duration = Duration::from_secs(120);
+const MAX_RESPONSE_TIMEOUT: Duration = Duration::from_secs(3600);
 
-/// Grows with each failure. The jitter keeps a fleet from coming back all at once.
-fn backoff(failures: u32) -> Duration {
-    let chance = RandomState::new().hash_one(failures) as f64 / u64::MAX as f64;
-    let delay = FIRST_DELAY.saturating_mul(2u32.saturating_pow(failures));
-    delay.min(LONGEST_DELAY).mul_f64(0.5 + chance)
+/// What comes after one try at a recording.
+enum Step {
+    NextRequest,
+    /// With the delay that the server asks for, if any.
+    Retry(Option<Duration>),
+    NextRecording,
+    /// After a server error.
+    NextRecordingAfterDelay,
+    Stop,
 }
 
-/// Returns whether standard input was closed within `length`.
-fn wait_for_close(length: Duration) -> bool {
-    let (stdin, end) = (io::stdin(), Instant::now() + length);
-    loop {
-        let left = Timespec::try_from(end.saturating_duration_since(Instant::now()));
-        match poll(
-            &mut [PollFd::new(&stdin, PollFlags::IN)],
-            left.ok().as_ref(),
-        ) {
-            Ok(0) => return false,
-            Ok(_) if rustix::io::read(&stdin, &mut [0; 256]).unwrap_or(0) == 0 => return true,
-            _ if Instant::now() >= end => return false,
-            _ => {}
-        }
-    }
-}
-
-/// `None` if it has no samples.
-fn encode(path: &Path, locator: &Locator) -> Result<Option<Body>> {
-    let filter = Filter::default();
-    let mut merger = Merger::new(&filter, Keep::Origins);
-    merger.add("it", BufReader::new(open_regular(path)?))?;
-    merger.end()?;
-    let profile = merger.finish(locator)?;
-    (!profile.stacks.is_empty())
-        .then(|| Body::new(&otlp::encode(&profile)))
-        .transpose()
-}
-
-struct Sender<'a> {
+struct Pusher<'a> {
     options: &'a cli::Push,
     client: Client,
     locator: Locator,
-    ledger: Ledger,
-    /// With `--follow`, when standard input was closed.
-    closed: Option<Instant>,
-    /// The last warning that the server is away. It is not repeated.
-    trouble: Option<String>,
-    sent: u64,
+    queue: Queue,
+    mode: Mode,
+    response_timeout: Duration,
+    /// Recordings that are waiting, but that this run must not send again.
+    skipped: BTreeSet<PathBuf>,
+    /// Set by the first warning about an outage, so that there is only one.
+    is_unavailable: bool,
+    /// Since the last request that was accepted.
+    server_failures: u32,
+    pushed: u64,
     refused: u64,
+    deleted: u64,
 }
 
-impl Sender<'_> {
-    fn is_following(&self) -> bool {
-        self.options.follow && self.closed.is_none()
+impl Pusher<'_> {
+    fn refuse(&mut self, lock: &QueueLock, path: &Path, mut entry: PushEntry, cause: &str) -> Step {
+        say!(
+            "warning: {} is refused, and will not be tried again: {cause}",
+            text::path(path)
+        );
+        self.refused += 1;
+        entry.state = PushState::Refused;
+        self.queue.set(lock, path, entry);
+        Step::NextRecording
     }
 
-    /// Ends early if standard input is closed while that is watched.
-    fn pause(&mut self, length: Duration) {
-        if !self.options.follow {
-            std::thread::sleep(length);
-        } else if self.closed.is_none() && wait_for_close(length) {
-            self.closed = Some(Instant::now());
+    fn skip(&mut self, path: &Path, cause: &str) {
+        say!(
+            "warning: {} waits for the next `bidprof push`: {cause}",
+            text::path(path)
+        );
+        self.skipped.insert(path.to_owned());
+    }
+
+    fn finish(&mut self, lock: &QueueLock, path: &Path, mut entry: PushEntry) -> Step {
+        self.pushed += 1;
+        entry.state = PushState::Pushed;
+        self.queue.set(lock, path, entry);
+        Step::NextRecording
+    }
+
+    fn note_unavailable(&mut self, cause: &str) {
+        if !std::mem::replace(&mut self.is_unavailable, true) {
+            let url = &self.options.url;
+            say!("warning: cannot push to {url}: {cause}; recordings wait on disk");
         }
     }
 
-    /// Tries until there is a final answer. `None` if the recording is left waiting, or is gone.
-    fn deliver(&mut self, path: &Path, body: &mut Body) -> Result<Option<Answer>> {
-        let began = Instant::now();
-        for failures in 0.. {
-            let (cause, asked) = match self.client.send(body)? {
-                Answer::Later(cause, asked) => (cause, asked),
-                last => return Ok(Some(last)),
-            };
-            if self.trouble.is_none() {
+    fn note_accepted(&mut self, path: &Path, warning: &str) {
+        self.server_failures = 0;
+        if std::mem::take(&mut self.is_unavailable) {
+            say!("{} is back", self.options.url);
+        }
+        if !warning.is_empty() {
+            say!(
+                "warning: of {}, the server says: {warning}",
+                text::path(path)
+            );
+        }
+    }
+
+    /// Sends the first request that the server has not accepted yet.
+    fn send(
+        &mut self,
+        lock: &QueueLock,
+        path: &Path,
+        mut entry: PushEntry,
+        requests: &mut Requests,
+    ) -> Result<Step> {
+        if requests.is_done(entry.accepted) {
+            return Ok(self.finish(lock, path, entry));
+        }
+        let request = match requests.next(entry.accepted) {
+            Ok(request) => request,
+            Err(error) => return Ok(self.refuse(lock, path, entry, &error.to_string())),
+        };
+        let SendResult { kind, message } =
+            self.client.send(&request.bytes, self.response_timeout)?;
+        Ok(match kind {
+            ResultKind::Accepted => {
+                self.note_accepted(path, &message);
+                entry.accepted.stacks += request.stacks;
+                entry.accepted.requests = entry.accepted.requests.saturating_add(1);
+                if requests.is_done(entry.accepted) {
+                    return Ok(self.finish(lock, path, entry));
+                }
+                self.queue.set(lock, path, entry);
+                Step::NextRequest
+            }
+            ResultKind::Retryable(asked) => {
+                self.note_unavailable(&message);
+                Step::Retry(asked)
+            }
+            ResultKind::TimedOut => {
+                self.note_unavailable(&message);
+                self.response_timeout = (2 * self.response_timeout).min(MAX_RESPONSE_TIMEOUT);
+                Step::Retry(None)
+            }
+            ResultKind::TooLarge if requests.shrink_below(&request) => Step::NextRequest,
+            ResultKind::TooLarge | ResultKind::Refused => self.refuse(lock, path, entry, &message),
+            ResultKind::Failed => {
+                self.skip(path, &message);
+                Step::NextRecordingAfterDelay
+            }
+            ResultKind::Misconfigured => {
+                self.is_unavailable = true;
+                self.skipped.insert(path.to_owned());
                 say!(
-                    "warning: cannot push to {}: {cause}; recordings wait on disk",
+                    "warning: cannot push to {}: {message}; check the URL and \
+                     OTEL_EXPORTER_OTLP_HEADERS, then push again; recordings wait on disk",
                     self.options.url
                 );
+                Step::Stop
             }
-            self.trouble = Some(cause);
-            let delay = asked
-                .filter(|it| !it.is_zero())
-                .map_or_else(|| backoff(failures), |it| it.min(LONGEST_RETRY_AFTER));
-            if self.closed.is_some() || !self.options.follow && began.elapsed() + delay > PATIENCE {
-                break;
+        })
+    }
+
+    /// `requests` keeps the recording between tries, since naming its frames takes long.
+    fn try_once(
+        &mut self,
+        lock: QueueLock,
+        path: &Path,
+        requests: &mut Option<Requests>,
+    ) -> Result<Step> {
+        let entry = self.queue.get(&lock, path)?;
+        if entry.state != PushState::Waiting {
+            return Ok(Step::NextRecording);
+        }
+        if inputs::is_empty_recording(path) {
+            return Ok(self.finish(&lock, path, entry));
+        }
+        let file = match open_regular(path) {
+            Ok(file) => file,
+            Err(_) if !path.exists() => {
+                say!(
+                    "warning: {} was deleted before it could be pushed",
+                    text::path(path)
+                );
+                self.deleted += 1;
+                return Ok(Step::NextRecording);
             }
-            self.pause(delay);
-            // A last try must not come sooner than the server asked.
-            if self.closed.is_some() && asked.is_some() || !path.exists() {
-                break;
+            Err(error) => {
+                self.skip(path, &error.to_string());
+                return Ok(Step::NextRecording);
+            }
+        };
+        // The recorder removes no locked file, so one that is being sent is not counted as lost.
+        let _ = flock(&file, FlockOperation::NonBlockingLockShared);
+        let read = requests
+            .take()
+            .map_or_else(|| Requests::read(&file, &self.locator), Ok);
+        match read {
+            Ok(read) => self.send(&lock, path, entry, requests.insert(read)),
+            Err(error) => {
+                let cause = format!("{error:#}");
+                if let Some(ReadError::Foreign | ReadError::PerfData) = error.downcast_ref() {
+                    return Ok(self.refuse(&lock, path, entry, &cause));
+                }
+                self.skip(path, &cause);
+                Ok(Step::NextRecording)
             }
         }
-        Ok(None)
     }
 
     /// Returns whether to go on with the next recording.
     fn push(&mut self, path: &Path) -> Result<bool> {
-        let answer = match encode(path, &self.locator) {
-            Ok(Some(mut body)) => self.deliver(path, &mut body)?,
-            Ok(None) => Some(Answer::Accepted(None)),
-            Err(_) if !path.exists() => None,
-            Err(error) => Some(Answer::Refused(format!("{error:#}"))),
-        };
-        let name = text::path(path);
-        match answer {
-            Some(Answer::Accepted(remark)) => {
-                self.sent += 1;
-                if self.trouble.take().is_some() {
-                    say!("{} is back", self.options.url);
+        let (mut requests, mut retries) = (None, Retries::new());
+        while !self.mode.is_time_up() {
+            let Some(lock) = self.queue.try_lock() else {
+                self.mode.sleep(LOCK_INTERVAL);
+                continue;
+            };
+            match self.try_once(lock, path, &mut requests)? {
+                Step::NextRequest => retries = Retries::new(),
+                Step::Retry(asked) => {
+                    if !self.mode.wait_to_retry(&mut retries, asked) {
+                        break;
+                    }
                 }
-                remark.inspect(|it| say!("warning: of {name}, the server says: {it}"));
-            }
-            Some(Answer::Refused(cause)) => {
-                self.refused += 1;
-                say!("warning: {name} is not pushed, and will not be tried again: {cause}");
-            }
-            _ if path.exists() => return Ok(false),
-            _ => {
-                say!("warning: {name} was deleted before it could be pushed");
-                return Ok(true);
+                Step::NextRecording => return Ok(true),
+                Step::NextRecordingAfterDelay => {
+                    // Otherwise a short outage would leave the whole backlog to the next run.
+                    if self.mode.is_following() {
+                        self.mode.sleep(timing::backoff(self.server_failures));
+                    }
+                    self.server_failures = self.server_failures.saturating_add(1);
+                    return Ok(true);
+                }
+                Step::Stop => {
+                    if self.mode.is_following() {
+                        self.mode.sleep(MISCONFIGURED_PAUSE);
+                    }
+                    return Ok(self.mode.is_following());
+                }
             }
         }
-        if let Err(error) = self.ledger.mark(path) {
-            say!("warning: {error:#}; after a restart, {name} is pushed again");
-        }
-        Ok(true)
+        Ok(false)
     }
 
     fn push_all(&mut self) -> Result<()> {
         loop {
-            let is_last_look = !self.is_following();
-            for path in self.ledger.waiting()? {
-                self.pause(Duration::ZERO);
-                if self.closed.is_some_and(|it| it.elapsed() > LAST_CALL) || !self.push(&path)? {
+            let is_last_scan = !self.mode.is_following();
+            if self.queue.has_unsaved() {
+                if let Some(lock) = self.queue.try_lock() {
+                    let _ = self.queue.save(&lock);
+                }
+            }
+            let waiting = self.queue.list(PushState::Waiting)?;
+            self.skipped.retain(|it| waiting.binary_search(it).is_ok());
+            for path in waiting {
+                if !self.skipped.contains(&path) && !self.push(&path)? {
                     return Ok(());
                 }
             }
-            if is_last_look {
+            if is_last_scan {
                 return Ok(());
             }
-            self.pause(LOOK_EVERY);
+            if self.mode.is_following() {
+                self.mode.sleep(SCAN_INTERVAL);
+            }
         }
+    }
+
+    fn summarize(&self) -> Result<ExitCode> {
+        let cli::Push {
+            folder, url, quiet, ..
+        } = self.options;
+        let waiting = self.queue.list(PushState::Waiting)?.len();
+        let is_complete = waiting == 0 && self.refused == 0 && self.deleted == 0;
+        if !is_complete || !quiet {
+            say!(
+                "{}: {} pushed to {url}, {} refused, {waiting} waiting",
+                text::path(folder),
+                text::count(self.pushed, "recording"),
+                self.refused
+            );
+            if let refused @ 1.. = self.queue.list(PushState::Refused)?.len() {
+                say!(
+                    "{} lists {}; delete it to try again",
+                    text::path(&folder.join(push_log::REFUSED)),
+                    text::count(refused as u64, "refused recording")
+                );
+            }
+        }
+        Ok(if is_complete {
+            ExitCode::SUCCESS
+        } else {
+            ExitCode::FAILURE
+        })
     }
 }
 
-pub fn run(options: &cli::Push) -> Result<ExitCode> {
-    let folder = text::path(&options.folder);
+/// Fails if the headers are malformed or curl is missing.
+pub fn check_setup(endpoint: &Endpoint) -> Result<()> {
+    Client::new(endpoint).map(drop)
+}
 
+pub fn run(options: &cli::Push) -> Result<ExitCode> {
+    let mut mode = if options.follow {
+        Mode::Following
+    } else {
+        Mode::Once
+    };
     // A recorder makes the folder only once it knows that it can record.
-    while options.follow && !options.folder.is_dir() {
-        if wait_for_close(LOOK_EVERY) && !options.folder.is_dir() {
-            return Ok(ExitCode::FAILURE);
-        }
+    while mode.is_following() && !options.folder.is_dir() {
+        mode.sleep(SCAN_INTERVAL);
+    }
+    if options.follow && !options.folder.is_dir() {
+        return Ok(ExitCode::FAILURE);
     }
     ensure!(
         options.folder.is_dir(),
-        "{folder} is not a folder of recordings"
+        "{} is not a folder of recordings",
+        text::path(&options.folder)
     );
-    let mut sender = Sender {
+    let mut pusher = Pusher {
         options,
         client: Client::new(&options.url)?,
         locator: inputs::locator(&options.symbols)?,
-        ledger: Ledger::open(&options.folder)?,
-        closed: None,
-        trouble: None,
-        sent: 0,
+        queue: Queue::open(&options.folder)?,
+        mode,
+        response_timeout: FIRST_RESPONSE_TIMEOUT,
+        skipped: BTreeSet::new(),
+        is_unavailable: false,
+        server_failures: 0,
+        pushed: 0,
         refused: 0,
+        deleted: 0,
     };
-    sender.push_all()?;
-    let waiting = sender.ledger.waiting()?.len();
-    let is_complete = waiting == 0 && sender.refused == 0;
-    if !is_complete || !options.quiet {
-        let sent = text::count(sender.sent, "recording");
-        say!(
-            "{folder}: {sent} pushed to {}, {} refused, {waiting} waiting",
-            options.url,
-            sender.refused
-        );
-    }
-    Ok(if is_complete {
-        ExitCode::SUCCESS
-    } else {
-        ExitCode::FAILURE
-    })
+    pusher.push_all()?;
+    pusher.summarize()
 }

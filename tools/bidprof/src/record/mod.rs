@@ -8,7 +8,9 @@
 
 mod collector;
 mod kernel_frames;
+mod push_process;
 mod recording;
+mod retention;
 mod rotation;
 mod series;
 mod session;
@@ -36,9 +38,11 @@ use crate::objects::binaries::Binaries;
 use crate::objects::kernel::{self, KernelSymbols};
 use crate::objects::store::Store;
 use crate::private::Output;
+use crate::text::say;
 use crate::warnings::Warnings;
 use crate::{cli, clock, procfs};
 use collector::Collector;
+use push_process::PushProcess;
 use rotation::Rotation;
 use series::{Place, Series};
 use session::Session;
@@ -47,6 +51,26 @@ use status::Status;
 use target::Target;
 
 pub fn run(options: &cli::Record) -> Result<ExitCode> {
+    let pusher = PushProcess::start(options)?;
+    let mut rotation = None;
+    let recorded = record(options, &mut rotation);
+    pusher.map(PushProcess::finish).transpose()?;
+    let Some(Err(loss)) = rotation.map(Rotation::finish) else {
+        return recorded;
+    };
+    say!("error: {loss}");
+    // The command's own failure comes first.
+    recorded.map(|code| {
+        if code == ExitCode::SUCCESS {
+            ExitCode::FAILURE
+        } else {
+            code
+        }
+    })
+}
+
+/// Sets `rotation` once it has opened a folder.
+fn record(options: &cli::Record, rotation: &mut Option<Rotation>) -> Result<ExitCode> {
     let warnings = Warnings::default();
     let probes = Probes::parse(&options.bpf, &options.probe)?;
     let mut target = Target::new(options, &warnings)?;
@@ -59,7 +83,7 @@ pub fn run(options: &cli::Record) -> Result<ExitCode> {
     };
     requirements::check(matches!(trigger, Trigger::Ticks { .. }).then_some(options.frequency))?;
     let store = store(options)?;
-    let (mut output, place) = open_output(options)?;
+    let (mut output, place) = open_output(options, rotation)?;
     let signals = Signals::catch()?;
     let open_files = getrlimit(Resource::Nofile);
     setrlimit(
@@ -117,16 +141,17 @@ pub fn run(options: &cli::Record) -> Result<ExitCode> {
     session.run(options, attached, target)
 }
 
-fn open_output(options: &cli::Record) -> Result<(Option<Output>, Place)> {
+fn open_output(
+    options: &cli::Record,
+    rotation: &mut Option<Rotation>,
+) -> Result<(Option<Output>, Place)> {
     if options.rotate.is_some() {
         ensure!(
             options.output != Path::new("-"),
             "with --rotate, -o is a folder, and cannot be standard output"
         );
-        return Ok((
-            None,
-            Place::Folder(Rotation::open(&options.output, options.max_size)?),
-        ));
+        let opened = Rotation::open(&options.output, options.max_size, options.push.is_some())?;
+        return Ok((None, Place::Folder(rotation.insert(opened).clone())));
     }
     let output = Output::open(&options.output)?;
     let file = output.file()?;

@@ -1,0 +1,182 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `--max-size`: which files of the folder are removed, and what that loses.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use foldhash::HashSet;
+
+use super::rotation::{UNFINISHED, is_own_name};
+use crate::private::{Folder, is_locked_by_another};
+use crate::push_log::{PushLog, PushState};
+use crate::text::say;
+
+/// The names from the oldest to the newest, for the next run. It exists only while that is not
+/// their alphabetical order, which is after the clock has stepped back.
+const ORDER: &str = ".order";
+/// On a full disk a tenth of the files' size is freed, so that the lists of `push` find room too.
+const FULL_DISK_DIVISOR: u64 = 10;
+
+/// When a file was begun, whatever the clock showed.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Age {
+    /// From an earlier run, with its line in `ORDER`.
+    Listed(usize),
+    /// From an earlier run, and not in `ORDER`. These are sorted by name.
+    Unlisted,
+    /// With its serial number.
+    ThisRun(u64),
+}
+
+struct FinishedFile {
+    name: String,
+    size: u64,
+}
+
+pub struct Retention {
+    folder: Arc<Folder>,
+    /// For the total size of the finished files.
+    limit: u64,
+    /// `--push` was given.
+    is_pushing: bool,
+    ages: BTreeMap<String, Age>,
+    /// The most that the folder has held when the disk was full.
+    size_when_full: u64,
+    pub removed_unpushed: u64,
+}
+
+impl Retention {
+    pub fn new(folder: Arc<Folder>, limit: u64, is_pushing: bool) -> Self {
+        let order = folder.read_text(ORDER).unwrap_or_default();
+        let lines = order.lines().enumerate();
+        Self {
+            ages: lines
+                .map(|(line, name)| (name.to_owned(), Age::Listed(line)))
+                .collect(),
+            folder,
+            limit,
+            is_pushing,
+            size_when_full: 0,
+            removed_unpushed: 0,
+        }
+    }
+
+    /// For a file that has just been created.
+    pub fn add(&mut self, name: &str, serial: u64) {
+        self.ages.insert(name.to_owned(), Age::ThisRun(serial));
+    }
+
+    /// Removes files until the rest is within the limit.
+    pub fn prune(&mut self) {
+        let files = self.scan();
+        let total = total_size(&files);
+        self.remove(files, total.saturating_sub(self.limit));
+        self.save_order();
+    }
+
+    /// For a full disk. Returns whether a file was removed.
+    pub fn make_room(&mut self) -> bool {
+        // If a snapshot keeps the room, or another program takes it, removing more does not help.
+        let size = self.size_with_unfinished();
+        self.size_when_full = self.size_when_full.max(size);
+        if size <= self.size_when_full / 2 {
+            return false;
+        }
+        let files = self.scan();
+        let wanted = total_size(&files) / FULL_DISK_DIVISOR + 1;
+        let has_removed = self.remove(files, wanted) > 0;
+        if has_removed {
+            say!(
+                "warning: the disk is full, so old recordings were removed before --max-size was reached"
+            );
+        }
+        has_removed
+    }
+
+    fn size_with_unfinished(&self) -> u64 {
+        let entries = self.folder.list().into_iter();
+        entries
+            .filter(|(name, _)| is_own_name(name.trim_end_matches(UNFINISHED)))
+            .fold(0, |sum, (_, metadata)| sum.saturating_add(metadata.len()))
+    }
+
+    /// The oldest first. Nothing with another kind of name is among them.
+    fn scan(&mut self) -> Vec<FinishedFile> {
+        let (mut files, mut present) = (Vec::new(), HashSet::default());
+        for (name, metadata) in self.folder.list() {
+            present.insert(name.trim_end_matches(UNFINISHED).to_owned());
+            if is_own_name(&name) && metadata.is_file() {
+                self.ages.entry(name.clone()).or_insert(Age::Unlisted);
+                files.push(FinishedFile {
+                    name,
+                    size: metadata.len(),
+                });
+            }
+        }
+        self.ages.retain(|name, _| present.contains(name));
+        files.sort_by(|a, b| (self.ages[&a.name], &a.name).cmp(&(self.ages[&b.name], &b.name)));
+        files
+    }
+
+    /// `None` if nobody pushes this folder.
+    fn log(&self) -> Option<PushLog> {
+        let is_pushed = self.is_pushing || PushLog::exists_in(&self.folder);
+        is_pushed.then(|| PushLog::read(&self.folder).unwrap_or_default())
+    }
+
+    /// Frees `wanted` bytes: pushed files first, and never the newest. Returns how many files went.
+    fn remove(&mut self, mut files: Vec<FinishedFile>, wanted: u64) -> usize {
+        if wanted == 0 {
+            return 0;
+        }
+        files.pop();
+        let before = self.log();
+        if let Some(log) = &before {
+            files.sort_by_key(|it| log.get(&it.name).state);
+        }
+        let (mut freed, mut removed) = (0u64, Vec::new());
+        for FinishedFile { name, size } in files {
+            // A pusher locks the file that it is sending.
+            let file = self.folder.read(&name);
+            if file.as_ref().is_ok_and(is_locked_by_another) || self.folder.remove(&name).is_err() {
+                continue;
+            }
+            self.ages.remove(&name);
+            removed.push(name);
+            freed = freed.saturating_add(size);
+            if freed >= wanted {
+                break;
+            }
+        }
+
+        // One may have been pushed meanwhile.
+        if let Some(logs) = before.zip(self.log()).map(<[PushLog; 2]>::from) {
+            for name in &removed {
+                if logs
+                    .iter()
+                    .all(|it| it.get(name).state != PushState::Pushed)
+                {
+                    self.removed_unpushed += 1;
+                    say!("warning: {name} was removed to make room, before it was pushed");
+                }
+            }
+        }
+        removed.len()
+    }
+
+    fn save_order(&self) {
+        let mut lines = String::new();
+        if !self.ages.values().is_sorted() {
+            let mut order: Vec<_> = self.ages.iter().map(|(name, age)| (age, name)).collect();
+            order.sort();
+            lines = order.iter().flat_map(|(_, name)| [name, "\n"]).collect();
+        }
+        // This run does without it, and writes it again with the next file.
+        let _ = self.folder.replace_or_remove(ORDER, &lines);
+    }
+}
+
+fn total_size(files: &[FinishedFile]) -> u64 {
+    files.iter().fold(0, |sum, it| sum.saturating_add(it.size))
+}
