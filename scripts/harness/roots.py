@@ -9,7 +9,7 @@ from pathlib import Path
 from .process import holds, locked, need, need_space, run
 from .settings import REPO, Settings
 
-STABLE, TESTING = "trixie", "forky"
+STABLE, TESTING, UNSTABLE = "trixie", "forky", "sid"
 
 
 def mirror() -> str:
