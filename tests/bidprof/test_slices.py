@@ -53,6 +53,10 @@ def test_filters(flags, expected, monkeypatch):
     assert leaves(system(), *flags.split()) == expected
 
 
+def test_a_time_as_git_prints_it():
+    assert leaves(system(), "--from", "2026-01-31 09:30:02 +0100") == "edit query serve"
+
+
 def test_shares_are_of_the_slice():
     result = bidprof("report", system(), "--from=1", "--to=3")
     assert re.search(r"66.67% +66.67% +2 .* serve", result.stdout)
@@ -69,6 +73,9 @@ def test_shares_are_of_the_slice():
         ("--from 60", 1, "starts at 2026-01-31T08:30:00Z and lasts 10.0 s"),
         ("--from 3 --to 2", 1, "--to must be later than --from"),
         ("--from 1,5", 2, "expected seconds from the start"),
+        ("--from 2026-02-30T09:30", 2, "expected seconds from the start"),
+        ("--from 1969-01-31T09:30Z", 2, "expected seconds from the start"),
+        ("--from 2026-01-31T09:30[Europe/Paris]", 2, "expected seconds from the start"),
         ("--from -1", 2, "expected seconds from the start"),
         ("--pid web", 2, "--pid"),
         ("--limit 3 -f svg", 1, "--limit shapes the top table, but the format is svg"),

@@ -3,7 +3,6 @@
 //! A profiler that records by build ID and symbolizes later, anywhere.
 
 mod allocator;
-mod calendar;
 mod capture;
 mod cli;
 mod clock;

@@ -8,8 +8,10 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use bidprof_format::{Recording, Sample};
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, civil};
 
-use crate::{calendar, text};
+use crate::text;
 
 /// The kernel keeps this much of a thread's name.
 const COMM_LENGTH: usize = 15;
@@ -23,6 +25,22 @@ pub enum Moment {
     Since1970(u64),
 }
 
+/// Such as `2026-01-31 09:30` or `2026-01-31T09:30:00.5+01:00`. With no offset it is local time.
+fn parse_time(text: &str) -> Option<u64> {
+    // git prints a space before the offset.
+    let text = text.replace(" +", "+").replace(" -", "-");
+    let local = || {
+        let time = text.parse::<civil::DateTime>().ok()?;
+        TimeZone::system().to_timestamp(time).ok()
+    };
+    let time = text.parse::<Timestamp>().ok().or_else(local)?;
+    // A zone's name, in brackets, would be ignored.
+    if text.contains('[') {
+        return None;
+    }
+    time.as_nanosecond().try_into().ok()
+}
+
 impl FromStr for Moment {
     type Err = &'static str;
 
@@ -34,7 +52,7 @@ impl FromStr for Moment {
         let relative = seconds.and_then(|it| it.as_nanos().try_into().ok());
         relative
             .map(Self::SinceStart)
-            .or_else(|| calendar::parse_iso(text).map(Self::Since1970))
+            .or_else(|| parse_time(text).map(Self::Since1970))
             .ok_or("expected seconds from the start, such as 2.5, or a time, such as 2026-01-31T09:30:00")
     }
 }
@@ -167,7 +185,7 @@ impl Filter {
         }
         format!(
             "no sample lies between --from and --to; the recording starts at {} and lasts {:.1} s",
-            calendar::format_iso(span.start),
+            Timestamp::from_second((span.start / 1_000_000_000) as i64).unwrap_or_default(),
             (span.end - span.start) as f64 / 1e9
         )
     }
