@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Writes protocol buffers. The libraries that do are not under a licence that bidprof can link.
+//! Writes protocol buffers.
+//!
+//! A protobuf library generates its code from `.proto` files. Those of pprof and OTLP are under
+//! Apache-2.0 alone, which does not fit bidprof's licence. Without them, a library would give
+//! little more than varints, and the recording format has those already.
 
 use bidprof_format::wire::{put_bytes, put_number};
 
