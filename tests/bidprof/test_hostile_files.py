@@ -69,7 +69,7 @@ def test_a_debug_link_to_a_special_file(kind):
                 path.mkdir()
     found, summary = names_in(binary, offsets(binary, "f"))
     assert found == [["f"]]
-    assert kind == "folder" or "prog.debug: not a regular file" in summary
+    assert ("prog.debug: not a regular file" in summary) == (kind != "folder")
 
 
 def test_split_dwarf_that_is_a_fifo():
@@ -93,13 +93,21 @@ def test_a_sparse_section_table(program):
     assert "prog: its sections: it has 30000000 sections" in names_in_200_mb(recording)[1]
 
 
-@pytest.mark.parametrize("section", [".symtab", ".debug_info", ".debug_line", ".eh_frame"])
-def test_a_sparse_section(program, section):
+@pytest.mark.parametrize(
+    ("section", "expected"),
+    [
+        (".symtab", r"\w+\+0x\w+"),
+        (".debug_info", "outer"),
+        (".debug_line", "outer"),
+        (".eh_frame", "innermost"),
+    ],
+)
+def test_a_sparse_section(program, section, expected):
     binary, recording = program
     replace_section(binary, section, b"", size=3 * GIB)
     name, summary = names_in_200_mb(recording)
     assert "over the limit" in summary
-    assert section == ".symtab" or name in ("outer", "innermost")
+    assert re.fullmatch(expected, name)
 
 
 @pytest.mark.parametrize("claimed", [GIB, 1000])
