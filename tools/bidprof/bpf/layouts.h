@@ -7,10 +7,7 @@
 enum limit {
 	/* The kernel's default for a walk of its own stack, or by frame pointers. */
 	MAX_WALKED_FRAMES = 127,
-	MAX_UNWOUND_FRAMES = 512,
 	SPARE_RINGS = 3,
-	/* Covers struct sample with the most frames. */
-	MAX_SAMPLE_BYTES = 18 << 10,
 };
 
 struct settings {
@@ -20,6 +17,10 @@ struct settings {
 	__u32 rings, rings_per_cpu;
 	/* A power of two. */
 	__u32 ring_bytes;
+	/* At least MAX_WALKED_FRAMES. */
+	__u32 max_unwound_frames;
+	/* Of struct sample with the most frames. */
+	__u32 max_sample_bytes;
 	__u8 follow_all;
 	__u8 has_cgroups;
 	/* Only tasks under chosen_cgroup are recorded. */
@@ -37,17 +38,50 @@ enum sample_kind {
 	SAMPLE_TAKEN,
 	/* The thread leaves the CPU to wait. */
 	SAMPLE_BLOCKED,
-	/* It is back. Only time and tid are set. */
+	/* It is back. Only time, tid and count are set. */
 	SAMPLE_RESUMED,
 };
 
-/* The first four are bpf_unwind_user_stack()'s. */
+enum frame_layout {
+	LAYOUT_ADDRESS,
+	/* struct bpf_stack_build_id */
+	LAYOUT_BUILD_ID,
+	/* struct user_frame */
+	LAYOUT_UNWOUND,
+};
+
+/* From here to END_NO_REGISTERS, this is the interface of bpf_unwind_user_stack(). */
+#define UNWIND_F_FRAMES	(1ULL << 32)
+
+struct user_frame {
+	__u64 ip, sp, offset;
+	__u8 build_id[20];
+	__u16 method, flags;
+};
+
+enum frame_method {
+	METHOD_GUESS = 4,
+};
+
+enum frame_flag {
+	FRAME_HAS_BUILD_ID = 1,
+	FRAME_EXACT_IP = 2,
+	FRAME_TABLES_UNREAD = 8,
+};
+
 enum stack_end {
 	END_WHOLE,
-	END_TOO_DEEP,
-	END_TABLES_UNREAD,
+	END_NO_ROOM,
+	END_NOT_RESIDENT,
 	END_STOPPED,
-	END_UNKNOWN,
+	END_GAP,
+	END_BUSY,
+	END_NO_RULE,
+	END_BAD_TABLES,
+	END_UNREADABLE,
+	END_NO_REGISTERS,
+	/* The stack was not unwound. */
+	END_UNKNOWN = 0xffff,
 };
 
 struct sample {
@@ -56,12 +90,13 @@ struct sample {
 	__u32 pid, tid;
 	__u16 source;
 	__u16 kernel_bytes;
-	__u16 user_bytes;
 	__u8 kind;
-	/* If 0, the user frames are plain addresses. */
-	__u8 looked_up;
+	/* Of the user frames. */
+	__u8 layout;
+	__u16 end;
 	__u8 thread[16];
-	__u32 end;
+	/* How many samples it stands for. */
+	__u32 count;
 	/* With the frames. */
 	__u32 length;
 	/* Kernel addresses, then at once the user frames. */
@@ -84,8 +119,17 @@ struct ring {
 	__u32 before_tail[7];
 	__u64 tail;
 	__u64 after_tail[7];
-	/* ring_bytes, and MAX_SAMPLE_BYTES more. */
+	/* ring_bytes, and max_sample_bytes more. */
 	__u8 data[];
+};
+
+/* Times are those of CLOCK_MONOTONIC. */
+struct pace {
+	/* When the next sample is due if the CPU goes on working, or 0 before its first interrupt. */
+	__u64 due;
+	__u64 idle_since;
+	/* Keeps two CPUs' times out of one cache line. */
+	__u64 padding[14];
 };
 
 struct module_name {

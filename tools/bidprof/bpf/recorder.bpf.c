@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The recorder's BPF object, and its programs for timers and probes. */
 #include "follow.h"
+#include "pacing.h"
 #include "stacks.h"
 #include "symbols.h"
 #include "waits.h"
@@ -12,13 +13,18 @@
 char LICENSE[] SEC("license") = "GPL";
 
 /* The skeleton has only the types that a global uses. */
+enum frame_flag a_frame_flag;
+enum frame_layout a_frame_layout;
+enum frame_method a_frame_method;
 enum limit a_limit;
 enum sample_kind a_sample_kind;
 enum stack_end a_stack_end;
+struct pace *a_pace;
 struct ring *a_ring;
 struct sample *a_sample;
+struct user_frame *a_user_frame;
 
-static __always_inline int record(void *ctx, bool is_probe, bool in_user_mode)
+static __always_inline int record(void *ctx, bool is_probe, __u32 count, bool in_user_mode)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 	__u32 pid = pid_of(task);
@@ -26,7 +32,7 @@ static __always_inline int record(void *ctx, bool is_probe, bool in_user_mode)
 	/* A probe on bidprof's own work would feed itself. */
 	if (!pid || (is_probe && pid == settings.own_pid) || !is_recorded(task))
 		return 0;
-	send_stack(ctx, task, pid, SAMPLE_TAKEN, is_probe ? bpf_get_attach_cookie(ctx) : 0,
+	send_stack(ctx, task, pid, SAMPLE_TAKEN, is_probe ? bpf_get_attach_cookie(ctx) : 0, count,
 		   in_user_mode);
 	return 0;
 }
@@ -41,20 +47,24 @@ static __always_inline bool interrupted_user_mode(void *ctx)
 #endif
 }
 
+/* The cookie of a counter of cycles is the CPU time that a sample stands for. A timer has none. */
 SEC("perf_event")
 int on_tick(void *ctx)
 {
-	return record(ctx, false, interrupted_user_mode(ctx));
+	__u64 period = bpf_get_attach_cookie(ctx);
+	__u32 count = period ? take_due_samples(bpf_get_current_task_btf(), period) : 1;
+
+	return count ? record(ctx, false, count, interrupted_user_mode(ctx)) : 0;
 }
 
 SEC("kprobe")
 int on_probe(void *ctx)
 {
-	return record(ctx, true, false);
+	return record(ctx, true, 1, false);
 }
 
 SEC("tracepoint")
 int on_tracepoint(void *ctx)
 {
-	return record(ctx, true, false);
+	return record(ctx, true, 1, false);
 }

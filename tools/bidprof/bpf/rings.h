@@ -19,8 +19,8 @@ struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);
 } doorbell SEC(".maps");
 
-/* Returns a ring with that many bytes free, or counts a lost sample. */
-static __always_inline struct ring *claim_ring(__u32 room)
+/* Returns a ring with that many bytes free, or counts that many samples as lost. */
+static __always_inline struct ring *claim_ring(__u32 room, __u32 samples)
 {
 	__u32 cpu = bpf_get_smp_processor_id();
 
@@ -35,7 +35,7 @@ static __always_inline struct ring *claim_ring(__u32 room)
 		ring->busy = 0;
 		break;
 	}
-	__sync_fetch_and_add(&counters.lost_samples, 1);
+	__sync_fetch_and_add(&counters.lost_samples, samples);
 	return NULL;
 }
 

@@ -9,10 +9,7 @@
 #define ADDRESS_BYTES		sizeof(__u64)
 #define FRAME_BYTES		sizeof(struct bpf_stack_build_id)
 #define SPARE_BYTES		256
-#define PATIENCE		32
-
-_Static_assert(sizeof(struct sample) + MAX_WALKED_FRAMES * ADDRESS_BYTES +
-	       MAX_UNWOUND_FRAMES * FRAME_BYTES <= MAX_SAMPLE_BYTES, "a sample must fit");
+#define MAX_FRUITLESS		32
 
 int bpf_unwind_user_stack(void *buf, __u32 buf__sz, __u64 flags, __u32 *end) __ksym __weak;
 
@@ -52,23 +49,6 @@ static __always_inline __u64 walk(void *ctx, void *frames, __u32 *room, __u64 fl
 	return size;
 }
 
-static __always_inline __u64 unwind_or_walk(void *ctx, struct sample *sample, void *frames,
-					    __u32 *room, __u64 flags)
-{
-	__s64 size;
-
-	if (bpf_ksym_exists(bpf_unwind_user_stack) && !settings.frame_pointers_only) {
-		size = bpf_unwind_user_stack(frames, MAX_UNWOUND_FRAMES * frame_size(flags), flags,
-					     &sample->end);
-		if (size > 0)
-			return size;
-		sample->end = END_UNKNOWN;
-		if (size == -EFAULT)
-			return 0;
-	}
-	return walk(ctx, frames, room, BPF_F_USER_STACK | flags);
-}
-
 static __always_inline bool has_id(const struct bpf_stack_build_id *frames, __u64 size)
 {
 	for (__u32 i = 0; i < 8 && i * FRAME_BYTES < size; i++) {
@@ -80,33 +60,68 @@ static __always_inline bool has_id(const struct bpf_stack_build_id *frames, __u6
 
 /*
  * Some processes never get an ID, as Go programs on a stock kernel, and a lookup
- * that fails costs the most. After PATIENCE samples in a row whose inner frames
- * have none, only one in PATIENCE tries. The others are plain addresses.
+ * that fails costs the most. After MAX_FRUITLESS samples in a row whose inner
+ * frames have none, only one in that many tries. The others are plain addresses.
  */
-static __always_inline __u64 get_user_stack(void *ctx, struct ring *ring, struct sample *sample,
-					    void *frames)
+static __always_inline __u64 walk_user_stack(void *ctx, struct ring *ring, struct sample *sample,
+					     void *frames)
 {
 	__u32 fruitless = ring->pid == sample->pid ? ring->fruitless : 0;
 	__u64 size;
 
 	ring->pid = sample->pid;
 	ring->fruitless = fruitless + 1;
-	sample->looked_up = fruitless < PATIENCE || fruitless % PATIENCE == 0;
-	if (!sample->looked_up)
-		return unwind_or_walk(ctx, sample, frames, &ring->address_room, 0);
+	if (fruitless >= MAX_FRUITLESS && fruitless % MAX_FRUITLESS) {
+		sample->layout = LAYOUT_ADDRESS;
+		return walk(ctx, frames, &ring->address_room, BPF_F_USER_STACK);
+	}
 
-	size = unwind_or_walk(ctx, sample, frames, &ring->frame_room, BPF_F_USER_BUILD_ID);
+	sample->layout = LAYOUT_BUILD_ID;
+	size = walk(ctx, frames, &ring->frame_room, BPF_F_USER_STACK | BPF_F_USER_BUILD_ID);
 	if (has_id(frames, size))
 		ring->fruitless = 0;
 	return size;
 }
 
+/* Returns the size, which may be 0, or an error. */
+static __always_inline int unwind_user_stack(struct sample *sample, void *frames)
+{
+	__u32 most = settings.max_unwound_frames, end = 0;
+	int size;
+
+	sample->layout = LAYOUT_UNWOUND;
+	size = bpf_unwind_user_stack(frames, most * sizeof(struct user_frame), UNWIND_F_FRAMES, &end);
+	/* The first kernels with the unwinder lack that flag. */
+	if (size == -EINVAL) {
+		sample->layout = LAYOUT_BUILD_ID;
+		size = bpf_unwind_user_stack(frames, most * FRAME_BYTES, BPF_F_USER_BUILD_ID, &end);
+	}
+	if (size >= 0)
+		sample->end = end;
+	return size;
+}
+
+static __always_inline __u64 get_user_stack(void *ctx, struct ring *ring, struct sample *sample,
+					    void *frames)
+{
+	if (bpf_ksym_exists(bpf_unwind_user_stack) && !settings.frame_pointers_only) {
+		int size = unwind_user_stack(sample, frames);
+
+		if (size >= 0)
+			return size;
+		if (size == -EFAULT)
+			return 0;
+	}
+	return walk_user_stack(ctx, ring, sample, frames);
+}
+
 /* Returns false if the sample is lost. task is the current one. */
 static __always_inline bool send_stack(void *ctx, struct task_struct *task, __u32 pid,
-				       enum sample_kind kind, __u16 source, bool in_user_mode)
+				       enum sample_kind kind, __u16 source, __u32 count,
+				       bool in_user_mode)
 {
 	/* Half of this is left for the ends of waits, whose loss would prolong them. */
-	struct ring *ring = claim_ring(2 * MAX_SAMPLE_BYTES);
+	struct ring *ring = claim_ring(2 * settings.max_sample_bytes, count);
 	__u64 kernel = 0, user = 0;
 	struct sample *sample;
 
@@ -118,6 +133,7 @@ static __always_inline bool send_stack(void *ctx, struct task_struct *task, __u3
 	sample->tid = tid_of(task);
 	sample->cgroup = settings.has_cgroups ? bpf_get_current_cgroup_id() : 0;
 	sample->source = source;
+	sample->count = count;
 	sample->end = END_UNKNOWN;
 	bpf_get_current_comm(sample->thread, sizeof(sample->thread));
 	if (!in_user_mode)
@@ -126,7 +142,6 @@ static __always_inline bool send_stack(void *ctx, struct task_struct *task, __u3
 		user = get_user_stack(ctx, ring, sample, sample->frames + kernel);
 
 	sample->kernel_bytes = kernel;
-	sample->user_bytes = user;
 	send_and_release(ring, sample, kernel + user);
 	return true;
 }

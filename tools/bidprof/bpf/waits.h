@@ -25,12 +25,13 @@ static __always_inline void send_resumed(struct task_struct *task)
 	if (!bpf_map_lookup_elem(&waiting, &tid))
 		return;
 	bpf_map_delete_elem(&waiting, &tid);
-	ring = claim_ring(sizeof(*sample));
+	ring = claim_ring(sizeof(*sample), 1);
 	if (!ring)
 		return;
 	sample = next_sample(ring);
 	sample->kind = SAMPLE_RESUMED;
 	sample->tid = tid;
+	sample->count = 1;
 	send_and_release(ring, sample, 0);
 }
 
@@ -52,7 +53,7 @@ int on_switch(__u64 *ctx)
 	tid = tid_of(task);
 	if (bpf_map_update_elem(&waiting, &tid, &yes, BPF_ANY))
 		__sync_fetch_and_add(&counters.lost_samples, 1);
-	else if (!send_stack(ctx, task, pid, SAMPLE_BLOCKED, 0, false))
+	else if (!send_stack(ctx, task, pid, SAMPLE_BLOCKED, 0, 1, false))
 		bpf_map_delete_elem(&waiting, &tid);
 	return 0;
 }

@@ -12,14 +12,15 @@ use anyhow::{Context, Result, bail};
 use bidprof_format::{Source, SourceKind};
 use foldhash::HashMap;
 use libbpf_rs::skel::{OpenSkel, SkelBuilder};
-use libbpf_rs::{Link, MapCore, MapFlags, ProgramMut};
+use libbpf_rs::{Link, MapCore, MapFlags, PerfEventOpts, ProgramMut};
 
 use super::libbpf::explained;
 use super::perf;
 use super::probe_point::ProgramKind;
 use super::sample_rings::Layout;
 use super::skeleton::{OpenRecorderSkel, RecorderSkel, RecorderSkelBuilder, types};
-use crate::clock::Time;
+use crate::clock::{SECOND, Time};
+use crate::procfs;
 
 const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
 const MAX_WAITING_THREADS: u32 = 1 << 16;
@@ -79,6 +80,8 @@ fn configure(
         rings: rings.count,
         rings_per_cpu: rings.per_cpu,
         ring_bytes: rings.bytes,
+        max_unwound_frames: rings.max_unwound_frames,
+        max_sample_bytes: rings.max_sample_bytes,
         follow_all: matches!(scope, Scope::All).into(),
         has_cgroups: Path::new("/proc/self/cgroup").exists().into(),
         one_cgroup: matches!(scope, Scope::Cgroup(_)).into(),
@@ -86,6 +89,8 @@ fn configure(
     };
     maps.rings.set_max_entries(rings.count)?;
     maps.rings.set_value_size(rings.stride())?;
+    maps.paces
+        .set_max_entries(libbpf_rs::num_possible_cpus()? as u32)?;
     maps.doorbell
         .set_max_entries(rustix::param::page_size() as u32)?;
     maps.chosen_cgroup
@@ -106,6 +111,7 @@ impl Recorder {
                 Trigger::Ticks { frequency } => Some(*frequency),
                 Trigger::Probes(_) | Trigger::Waits => None,
             },
+            procfs::sysctl("perf_event_max_stack").unwrap_or(0),
         );
         configure(&mut open, scope, &rings, frame_pointers_only)?;
 
@@ -123,6 +129,9 @@ impl Recorder {
         programs
             .on_tick
             .set_autoload(matches!(trigger, Trigger::Ticks { .. }));
+        programs
+            .on_idle_switch
+            .set_autoload(programs.on_tick.autoload());
         programs.on_probe.set_autoload(probes(ProgramKind::Probe));
         programs
             .on_tracepoint
@@ -256,6 +265,10 @@ impl Recorder {
                 frequency: frequency.into(),
                 name: name.into(),
             });
+            if kind == SourceKind::Cycles {
+                let pacer = &self.skeleton.progs.on_idle_switch;
+                attached.links.push(explained(|| pacer.attach())?);
+            }
             cpus.iter()
                 .try_for_each(|&cpu| self.tick_on(cpu, &mut attached))?;
             Ok(attached)
@@ -284,12 +297,14 @@ impl Recorder {
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => bail!("{error}; lower -F"),
             event => event?,
         };
-        let link = explained(|| {
-            self.skeleton
-                .progs
-                .on_tick
-                .attach_perf_event(event.as_raw_fd())
-        })?;
+        let mut options = PerfEventOpts::default();
+        if source.kind == SourceKind::Cycles {
+            options.cookie = SECOND / source.frequency;
+            let (paces, zeros) = (&self.skeleton.maps.paces, [0; size_of::<types::pace>()]);
+            explained(|| paces.update(&cpu.to_ne_bytes(), &zeros, MapFlags::ANY))?;
+        }
+        let program = &self.skeleton.progs.on_tick;
+        let link = explained(|| program.attach_perf_event_with_opts(event.as_raw_fd(), options))?;
         attached.ticks.insert(cpu, link);
         // The link closes the event.
         let _ = event.into_raw_fd();

@@ -8,13 +8,13 @@ use bidprof_format::{BuildId, StackEnd};
 use libbpf_sys as sys;
 
 use super::skeleton::types::{self, sample_kind, stack_end};
+use super::user_stack::{FrameLayout, UserStack};
 use crate::procfs::{Inode, Mapping};
 
 /// A build ID as BPF gives it: filled up with zeros, and without its length.
 pub type PaddedId = [u8; 20];
 
-pub const LOOKED_UP_SIZE: usize = size_of::<sys::bpf_stack_build_id>();
-pub const ADDRESS_SIZE: usize = 8;
+const ADDRESS_SIZE: usize = 8;
 const TASK_RECORD_SIZE: usize = 40;
 
 pub enum Event<'a> {
@@ -69,8 +69,10 @@ pub struct Head {
     /// Filled up with zeros.
     pub thread: [u8; 16],
     pub end: StackEnd,
+    /// The unwinder got to the start of the thread, perhaps across a gap.
+    pub reaches_start: bool,
     pub kernel_bytes: u16,
-    pub looked_up: bool,
+    pub layout: FrameLayout,
 }
 
 #[derive(Clone)]
@@ -80,53 +82,9 @@ pub struct Sample<'a> {
     pub frames: Cow<'a, [u8]>,
 }
 
-#[derive(Clone, Copy)]
-pub enum UserStack<'a> {
-    /// Each frame is a `struct bpf_stack_build_id`.
-    LookedUp(&'a [u8]),
-    Addresses(&'a [u8]),
-}
-
-/// In words, which are quick to compare.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct UserFrame {
-    status_and_id: (u64, u64, u64),
-    /// In the file if there is an ID, and otherwise the address.
-    pub offset: u64,
-}
-
 #[inline]
 fn word(bytes: &[u8]) -> u64 {
     Fields(bytes).u64().unwrap_or(0)
-}
-
-impl UserFrame {
-    #[inline]
-    pub fn looked_up(bytes: &[u8]) -> Self {
-        Self {
-            status_and_id: (word(bytes), word(&bytes[8..]), word(&bytes[16..])),
-            offset: word(&bytes[24..]),
-        }
-    }
-
-    #[inline]
-    pub fn address(bytes: &[u8]) -> Self {
-        Self {
-            offset: word(bytes),
-            ..Self::default()
-        }
-    }
-
-    #[inline]
-    pub fn is_raw(&self) -> bool {
-        Fields(&self.status_and_id.0.to_ne_bytes()).u32() != Some(sys::BPF_STACK_BUILD_ID_VALID)
-    }
-
-    pub fn id(&self) -> Option<PaddedId> {
-        let bytes = <[u64; 3]>::from(self.status_and_id).map(u64::to_ne_bytes);
-        let id = bytes.as_flattened().last_chunk().copied();
-        id.filter(|_| !self.is_raw())
-    }
 }
 
 impl Sample<'_> {
@@ -144,10 +102,7 @@ impl Sample<'_> {
 
     pub fn user(&self) -> UserStack<'_> {
         let bytes = &self.frames[self.head.kernel_bytes.into()..];
-        match self.head.looked_up {
-            true => UserStack::LookedUp(bytes),
-            false => UserStack::Addresses(bytes),
-        }
+        UserStack::new(self.head.layout, bytes)
     }
 
     pub fn into_owned(self) -> Sample<'static> {
@@ -155,24 +110,6 @@ impl Sample<'_> {
             head: self.head,
             frames: self.frames.into_owned().into(),
         }
-    }
-}
-
-impl UserStack<'_> {
-    pub fn len(self) -> usize {
-        match self {
-            Self::LookedUp(bytes) => bytes.len() / LOOKED_UP_SIZE,
-            Self::Addresses(bytes) => bytes.len() / ADDRESS_SIZE,
-        }
-    }
-
-    /// Of the frames that have no ID.
-    pub fn addresses(self) -> impl Iterator<Item = u64> {
-        let frames = (0..self.len()).map(move |depth| match self {
-            Self::LookedUp(bytes) => UserFrame::looked_up(&bytes[depth * LOOKED_UP_SIZE..]),
-            Self::Addresses(bytes) => UserFrame::address(&bytes[depth * ADDRESS_SIZE..]),
-        });
-        frames.filter(UserFrame::is_raw).map(|frame| frame.offset)
     }
 }
 
@@ -252,6 +189,7 @@ pub(super) fn sample<'a>(record: &types::sample, frames: &'a [u8]) -> Event<'a> 
     if kind == sample_kind::SAMPLE_RESUMED {
         return Event::Resumed { tid: record.tid };
     }
+    let end = stack_end(record.end.into());
     let mut sample = Sample {
         head: Head {
             pid: record.pid,
@@ -260,18 +198,13 @@ pub(super) fn sample<'a>(record: &types::sample, frames: &'a [u8]) -> Event<'a> 
             source: record.source,
             thread: record.thread,
             end: StackEnd::Unknown,
+            reaches_start: matches!(end, stack_end::END_WHOLE | stack_end::END_GAP),
             kernel_bytes: record.kernel_bytes,
-            looked_up: record.looked_up != 0,
+            layout: FrameLayout::new(record.layout),
         },
         frames: frames.into(),
     };
-    sample.head.end = match stack_end(record.end) {
-        stack_end::END_WHOLE => StackEnd::Whole,
-        stack_end::END_TOO_DEEP => StackEnd::TooDeep,
-        stack_end::END_TABLES_UNREAD => StackEnd::TablesUnread,
-        stack_end::END_STOPPED => StackEnd::Stopped,
-        _ => StackEnd::Unknown,
-    };
+    sample.head.end = sample.user().end(end);
     match kind {
         sample_kind::SAMPLE_BLOCKED => Event::Blocked(sample),
         _ => Event::Sample(sample),

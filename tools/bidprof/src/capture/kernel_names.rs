@@ -2,6 +2,7 @@
 
 //! Asks the kernel for the name of one of its addresses: see `bpf/symbols.h`.
 
+use libbpf_rs::query::{ProgInfoIter, ProgInfoQueryOptions};
 use libbpf_rs::{MapCore, MapFlags, ProgramInput};
 
 use super::bpf::Recorder;
@@ -34,7 +35,32 @@ fn parse(text: &str) -> Option<KernelName> {
     })
 }
 
+/// A function of a BPF program.
+pub struct BpfFunction {
+    pub address: u64,
+    pub size: u32,
+    pub name: String,
+}
+
 impl Recorder {
+    /// Those that are loaded now. Listing them needs CAP_SYS_ADMIN.
+    pub fn bpf_functions(&self) -> impl Iterator<Item = BpfFunction> {
+        let options = ProgInfoQueryOptions::default()
+            .include_jited_ksyms(true)
+            .include_jited_func_lens(true);
+        let programs = ProgInfoIter::with_query_opts(options);
+        let functions = programs.flat_map(|it| it.jited_ksyms.into_iter().zip(it.jited_func_lens));
+        functions.filter_map(|(address, size)| {
+            let address = address as u64;
+            let name = self.kernel_name(address)?.function;
+            Some(BpfFunction {
+                address,
+                size,
+                name,
+            })
+        })
+    }
+
     pub fn kernel_name(&self, address: u64) -> Option<KernelName> {
         let mut arguments = address.to_ne_bytes();
         let input = ProgramInput {

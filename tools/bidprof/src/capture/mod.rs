@@ -15,3 +15,4 @@ mod sample_rings;
 mod sidebands;
 mod skeleton;
 mod uprobe_target;
+pub mod user_stack;

@@ -129,11 +129,11 @@ impl Rings {
         }
     }
 
-    fn take_oldest(&mut self, which: Which, handle: impl FnOnce(Event<'_>)) {
+    fn take_oldest(&mut self, which: Which, mut handle: impl FnMut(Event<'_>)) {
         match which {
             Which::Sideband(index) => self.sidebands[index].take_oldest(handle),
             Which::Samples(index) => self.samples.take_oldest(index, |head, frames| {
-                handle(events::sample(head, frames));
+                (0..head.count).for_each(|_| handle(events::sample(head, frames)));
             }),
         }
     }

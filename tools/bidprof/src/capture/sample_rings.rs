@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::{ptr, slice};
 
 use anyhow::Result;
+use bidprof_format::MAX_DEPTH;
 use libbpf_rs::{MapMut, RingBuffer, RingBufferBuilder};
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 
@@ -20,18 +21,32 @@ const MEMORY_GOAL: u32 = 64 << 20;
 /// A sampling ring holds this many bytes for each sample in a second.
 const BYTES_PER_HERTZ: u32 = 4 << 10;
 const SPARE_RINGS: u32 = limit::SPARE_RINGS.0;
+const MAX_WALKED_FRAMES: u32 = limit::MAX_WALKED_FRAMES.0;
+/// `kernel.perf_event_max_stack` is followed up to this.
+const MAX_UNWOUND_FRAMES: u32 = 8192;
+/// A ring has room for at least this many of the largest samples.
+const MIN_SAMPLES: u32 = 4;
+
+// Each frame may have a gap after it.
+const _: () = assert!(MAX_WALKED_FRAMES + 2 * MAX_UNWOUND_FRAMES <= MAX_DEPTH as u32);
 
 /// The rings that a recording needs. Any CPU may use any ring, so CPU numbers may have gaps.
 pub struct Layout {
     pub count: u32,
     pub per_cpu: u32,
     pub bytes: u32,
+    pub max_unwound_frames: u32,
+    pub max_sample_bytes: u32,
 }
 
 impl Layout {
     /// A probe's program may be preempted or interrupted in a ring, so with no `frequency` each
     /// CPU gets spares. Otherwise there is one, for a CPU that comes online.
-    pub fn new(cpus: u32, frequency: Option<u32>) -> Self {
+    pub fn new(cpus: u32, frequency: Option<u32>, max_stack: u64) -> Self {
+        let frames = max_stack.clamp(MAX_WALKED_FRAMES.into(), MAX_UNWOUND_FRAMES.into()) as u32;
+        let max_sample_bytes = size_of::<types::sample>() as u32
+            + MAX_WALKED_FRAMES * size_of::<u64>() as u32
+            + frames * size_of::<types::user_frame>() as u32;
         let (per_cpu, count) = match frequency {
             None => (1 + SPARE_RINGS, cpus * (1 + SPARE_RINGS)),
             Some(_) => (1, cpus + 1),
@@ -43,12 +58,16 @@ impl Layout {
         Self {
             count,
             per_cpu,
-            bytes: 1 << share.ilog2(),
+            bytes: (MIN_SAMPLES * max_sample_bytes)
+                .next_power_of_two()
+                .max(1 << share.ilog2()),
+            max_unwound_frames: frames,
+            max_sample_bytes,
         }
     }
 
     pub fn stride(&self) -> u32 {
-        size_of::<types::ring>() as u32 + self.bytes + limit::MAX_SAMPLE_BYTES.0
+        size_of::<types::ring>() as u32 + self.bytes + self.max_sample_bytes
     }
 }
 
@@ -172,7 +191,7 @@ mod tests {
     #[test]
     fn rings_shrink_with_many_cpus() {
         let sizes = |cpus, frequency| {
-            let layout = Layout::new(cpus, frequency);
+            let layout = Layout::new(cpus, frequency, 127);
             (layout.count, layout.bytes >> 10)
         };
         assert_eq!(sizes(2, Some(999)), (3, 2048));
@@ -181,5 +200,17 @@ mod tests {
         assert_eq!(sizes(64, Some(999)), (65, 512));
         assert_eq!(sizes(256, Some(999)), (257, 128));
         assert_eq!(sizes(256, None), (1024, 128));
+    }
+
+    #[test]
+    fn rings_grow_only_for_deep_stacks() {
+        let sizes = |max_stack| {
+            let layout = Layout::new(256, Some(999), max_stack);
+            (layout.max_unwound_frames, layout.bytes >> 10)
+        };
+        assert_eq!(sizes(0), (127, 128));
+        assert_eq!(sizes(512), (512, 128));
+        assert_eq!(sizes(2000), (2000, 512));
+        assert_eq!(sizes(u64::MAX), (8192, 2048));
     }
 }

@@ -2,7 +2,8 @@
 
 //! The code in one process's memory, by address and by build ID.
 
-use std::cell::OnceCell;
+use std::borrow::Cow;
+use std::cell::{Cell, OnceCell};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -23,14 +24,23 @@ pub struct Memory {
     /// `None` is code that no file holds, such as a JIT's.
     pub space: AddressSpace<Option<Arc<Search>>>,
     pub has_generated_code: bool,
-    /// Set once every search has ended.
+    is_resolved: Cell<bool>,
+    /// Set at its first use once every search has ended.
     by_id: OnceCell<ById>,
+}
+
+/// Some runtimes put their code in a memfd, but one can also hold a program.
+pub fn is_generated(mapping: &Option<Arc<Search>>) -> bool {
+    mapping.as_ref().is_none_or(|it| {
+        it.mapped.mapping.path.starts_with(b"/memfd:") && it.binary().is_none() && it.id().is_none()
+    })
 }
 
 impl Memory {
     pub fn map(&mut self, addresses: Range<u64>, offset: u64, search: Option<Arc<Search>>) {
         self.by_id.take();
-        self.has_generated_code |= search.is_none();
+        self.is_resolved.set(false);
+        self.has_generated_code |= is_generated(&search);
         // Generated code leaves room for files.
         let room = if search.is_some() {
             MAX_MAPPINGS
@@ -49,15 +59,23 @@ impl Memory {
             .filter_map(|(_, search)| search.as_ref())
     }
 
-    /// `None` while some mapping's file is still being looked for.
-    pub fn by_id(&self) -> Option<&ById> {
-        if self.by_id.get().is_none() && self.searches().any(|it| it.found.get().is_none()) {
-            return None;
+    /// False while some mapping's file is still being looked for.
+    pub fn is_resolved(&self) -> bool {
+        if !self.is_resolved.get() {
+            self.is_resolved
+                .set(self.searches().all(|it| it.found.get().is_some()));
         }
-        Some(self.by_id.get_or_init(|| self.by_id_so_far()))
+        self.is_resolved.get()
     }
 
-    pub fn by_id_so_far(&self) -> ById {
+    pub fn by_id(&self) -> Cow<'_, ById> {
+        if !self.is_resolved() {
+            return Cow::Owned(self.by_id_so_far());
+        }
+        Cow::Borrowed(self.by_id.get_or_init(|| self.by_id_so_far()))
+    }
+
+    fn by_id_so_far(&self) -> ById {
         let mut by_id = ById::default();
         for search in self.searches() {
             let (id, mut padded) = (search.id().map(|id| id.as_bytes()), PaddedId::default());

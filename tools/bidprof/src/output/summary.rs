@@ -87,7 +87,8 @@ impl Tally {
                 }
                 let frames = user_frames(profile, stack);
                 let raw = frames.iter().filter(|&&it| profile.frames[it].raw).count();
-                tally.user_frames += samples as f64 * frames.len() as f64;
+                tally.user_frames += samples as f64
+                    * frames.iter().filter(|&&it| !profile.is_gap(it)).count() as f64;
                 tally.raw_frames += samples as f64 * raw as f64;
             }
         }

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use super::kernel_frames;
 use super::series::{Series, Taken};
 use super::waits::Waits;
 use crate::capture::events::{Event, Sample};
@@ -17,7 +18,7 @@ use crate::clock::{self, MILLISECOND, SECOND, Time};
 use crate::objects::binaries::{Binaries, Search};
 use crate::objects::kernel::KernelSymbols;
 use crate::objects::mapped_file::Mapped;
-use crate::objects::memory::Memory;
+use crate::objects::memory::{Memory, is_generated};
 use crate::process::cgroups::Cgroups;
 use crate::process::jit::Jit;
 use crate::process::table::Table;
@@ -25,7 +26,7 @@ use crate::procfs::{self, Inode, Mapping};
 use crate::warnings::Warnings;
 
 /// After this long, or with this much set aside, a sample is written with what is known.
-const PATIENCE: Time = 5 * SECOND;
+const MAX_ASIDE_TIME: Time = 5 * SECOND;
 const MAX_ASIDE_BYTES: usize = 32 << 20;
 /// What a mapping costs in a copy of a process's memory.
 const MAPPING_BYTES: usize = 64;
@@ -66,7 +67,7 @@ pub struct Collector {
 }
 
 fn is_ready(taken: &Taken<'_>) -> bool {
-    (taken.sample.user().len() == 0 || taken.memory.by_id().is_some())
+    (taken.sample.user().len() == 0 || taken.memory.is_resolved())
         && taken
             .jit
             .as_ref()
@@ -188,7 +189,7 @@ impl Collector {
             mapping,
         });
         // Now, since the process may be gone by its first sample.
-        if search.is_none() && process.jit.is_none() {
+        if is_generated(&search) && process.jit.is_none() {
             let jit = process.jit.insert(Rc::new(Jit::new(pid, tid)));
             jit.attach(&self.binaries.searchers);
         }
@@ -207,9 +208,14 @@ impl Collector {
             }
         };
         let memory = process.memory.clone();
-        let is_generated = |address| matches!(memory.space.find(address), Some((None, _)));
+        let in_generated = |address| {
+            memory
+                .space
+                .find(address)
+                .is_some_and(|(it, _)| is_generated(it))
+        };
         let jit =
-            (memory.has_generated_code && sample.user().addresses().any(is_generated)).then(|| {
+            (memory.has_generated_code && sample.user().addresses().any(in_generated)).then(|| {
                 let jit = process
                     .jit
                     .get_or_insert_with(|| Rc::new(Jit::new(head.pid, head.tid)));
@@ -233,6 +239,7 @@ impl Collector {
             jit,
             cgroup,
             channel: None,
+            kernel_places: Vec::new(),
         }
     }
 
@@ -248,12 +255,13 @@ impl Collector {
         if is_ready(&taken) || self.aside_bytes > MAX_ASIDE_BYTES {
             return self.write(&taken);
         }
-        // Now, since a module may be gone later.
-        for (depth, address) in taken.sample.kernel_frames().enumerate() {
-            self.kernel
-                .place(address.wrapping_sub((depth > 0).into()), taken.time);
-        }
-        let mut bytes = size_of::<Aside>() + taken.sample.frames.len();
+        self.set_aside(taken);
+    }
+
+    fn set_aside(&mut self, mut taken: Taken<'_>) {
+        taken.kernel_places = kernel_frames::places(&taken, &mut self.kernel);
+        let mut bytes =
+            size_of::<Aside>() + taken.sample.frames.len() + size_of_val(&taken.kernel_places[..]);
         if self.last_aside.as_ptr() != Rc::as_ptr(&taken.memory) {
             self.last_aside = Rc::downgrade(&taken.memory);
             bytes += taken.memory.space.len() * MAPPING_BYTES;
@@ -276,7 +284,7 @@ impl Collector {
     /// Writes the samples that have what they need, and sets the workers going. All events up
     /// to `now` must have been handled. Returns when to call it again, if soon.
     pub fn settle(&mut self, now: Time) -> Option<Time> {
-        self.write_aside(|aside| is_ready(&aside.taken) || aside.since + PATIENCE < now);
+        self.write_aside(|aside| is_ready(&aside.taken) || aside.since + MAX_ASIDE_TIME < now);
         self.processes.sweep(now);
         let has_jits = self.read_jits(now);
         self.binaries.work(now);
@@ -379,10 +387,12 @@ mod tests {
     use std::path::Path;
     use std::thread::yield_now;
 
-    use bidprof_format::{BuildId, Identity, Info, Recording, Source, SourceKind};
+    use bidprof_format::{BuildId, Identity, Info, Recording, Source, SourceKind, StackEnd};
 
     use super::*;
     use crate::capture::events::Head;
+    use crate::capture::user_stack::tests::{EXACT_IP, GUESS, TABLES, unwound};
+    use crate::capture::user_stack::{FileOffset, FrameLayout};
     use crate::objects::elf::Elf;
     use crate::objects::mapped_file::tests::mapped;
     use crate::record::series::Place;
@@ -430,19 +440,9 @@ mod tests {
         );
     }
 
-    fn sample(collector: &mut Collector, looked_up: bool, frames: &[u8]) {
-        let head = Head {
-            pid: PID,
-            looked_up,
-            ..Head::default()
-        };
-        collector.handle(
-            0,
-            Event::Sample(Sample {
-                head,
-                frames: frames.into(),
-            }),
-        );
+    fn sample(collector: &mut Collector, head: Head, frames: &[u8]) {
+        let (head, frames) = (Head { pid: PID, ..head }, frames.into());
+        collector.handle(0, Event::Sample(Sample { head, frames }));
     }
 
     #[test]
@@ -456,7 +456,7 @@ mod tests {
                     ..mapped(Path::new("/")).mapping
                 };
                 map(collector, gone);
-                sample(collector, false, &0x1234u64.to_ne_bytes());
+                sample(collector, Head::default(), &0x1234u64.to_ne_bytes());
             }
         });
         assert_eq!(
@@ -467,15 +467,13 @@ mod tests {
     }
 
     /// The identity of a frame in each file in turn, all of which have one ID.
-    fn identities(last_bytes: [u8; 2], addresses: [u64; 2]) -> Vec<Identity> {
+    fn identities(layout: FrameLayout, last_bytes: [u8; 2], addresses: [u64; 2]) -> Vec<Identity> {
         let (folder, program) = (tempfile::tempdir().unwrap(), fs::read("/bin/true").unwrap());
         let elf = Elf::read(&File::open("/bin/true").unwrap()).unwrap();
-        let frame = [
-            &1u32.to_ne_bytes(),
-            elf.id.unwrap().as_bytes(),
-            &elf.segments[0].offset.to_ne_bytes(),
-        ]
-        .concat();
+        let file = FileOffset {
+            id: elf.id.unwrap().as_bytes().try_into().unwrap(),
+            offset: elf.segments[0].offset,
+        };
         let recording = record(|collector| {
             for (index, (last, start)) in last_bytes.into_iter().zip(addresses).enumerate() {
                 let path = folder.path().join(index.to_string());
@@ -487,7 +485,23 @@ mod tests {
                         ..mapped(&path).mapping
                     },
                 );
-                sample(collector, true, &frame);
+                let frame = match layout {
+                    FrameLayout::Unwound => unwound(start, Some(file), 0, EXACT_IP),
+                    _ => [
+                        &1u32.to_ne_bytes()[..],
+                        &file.id,
+                        &file.offset.to_ne_bytes(),
+                    ]
+                    .concat(),
+                };
+                sample(
+                    collector,
+                    Head {
+                        layout,
+                        ..Head::default()
+                    },
+                    &frame,
+                );
             }
         });
         (0..2)
@@ -497,14 +511,114 @@ mod tests {
 
     #[test]
     fn files_with_one_id_are_told_apart_where_they_can_be() {
+        use FrameLayout::{BuildId, Unwound};
         use Identity::{Ambiguous, Known};
-        assert!(
-            matches!(identities([1, 2], [0, 0])[..], [Known(a), Known(b)] if a.file != b.file && a.code == b.code)
-        );
+        let differ = |identities: Vec<_>| matches!(identities[..], [Known(a), Known(b)] if a.file != b.file && a.code == b.code);
+        assert!(differ(identities(BuildId, [1, 2], [0, 0])));
+        assert!(differ(identities(Unwound, [1, 2], [0, 0x1000])));
         assert!(matches!(
-            identities([1, 2], [0, 0x1000])[..],
+            identities(BuildId, [1, 2], [0, 0x1000])[..],
             [Known(_), Ambiguous]
         ));
-        assert!(matches!(identities([1, 1], [0, 0x1000])[..], [Known(a), Known(b)] if a == b));
+        assert!(
+            matches!(identities(BuildId, [1, 1], [0, 0x1000])[..], [Known(a), Known(b)] if a == b)
+        );
+    }
+
+    /// Each stack's frames, innermost first. `r` marks a return address.
+    fn spelled(recording: &Recording) -> Vec<String> {
+        let spell = |&frame: &u32| {
+            let frame = &recording.frames[frame as usize];
+            match frame.symbol {
+                Some(name) => String::from_utf8_lossy(&recording.strings[name as usize]).into(),
+                None if frame.return_address => format!("r{:x}", frame.offset),
+                None => format!("{:x}", frame.offset),
+            }
+        };
+        let frames = |stack| Vec::from_iter(recording.frames_of(stack).iter().map(spell));
+        recording
+            .stacks
+            .iter()
+            .map(|it| frames(it).join(" "))
+            .collect()
+    }
+
+    fn map_true(collector: &mut Collector) {
+        let mapping = mapped(Path::new("/bin/true")).mapping;
+        map(
+            collector,
+            Mapping {
+                addresses: 0x1000..0x2000,
+                offset: 0,
+                ..mapping
+            },
+        );
+    }
+
+    #[test]
+    fn a_gap_stands_before_each_guess_and_after_a_cut() {
+        let first = unwound(0x1001, None, 0, EXACT_IP);
+        let [called, guessed, interrupted, junk] = [
+            unwound(0x2000, None, TABLES, 0),
+            unwound(0x1003, None, GUESS, 0),
+            unwound(0x1004, None, TABLES, EXACT_IP),
+            unwound(0x9999, None, GUESS, 0),
+        ];
+        let recording = record(|collector| {
+            map_true(collector);
+            for (end, frames) in [
+                (StackEnd::Whole, &[&first[..], &interrupted, &called][..]),
+                (StackEnd::Guessed, &[&first, &guessed, &called]),
+                (StackEnd::Busy, &[&first, &guessed]),
+                (StackEnd::NoRule, &[&first, &junk]),
+                (StackEnd::NoRegisters, &[]),
+            ] {
+                let head = Head {
+                    end,
+                    reaches_start: matches!(end, StackEnd::Whole | StackEnd::Guessed),
+                    layout: FrameLayout::Unwound,
+                    ..Head::default()
+                };
+                sample(collector, head, &frames.concat());
+            }
+        });
+        let mut stacks = spelled(&recording);
+        stacks.sort();
+        assert_eq!(
+            stacks,
+            [
+                "1 4 r1000",
+                "1 [gap]",
+                "1 [gap] r3 [gap]",
+                "1 [gap] r3 r1000",
+                "[gap]"
+            ]
+        );
+    }
+
+    #[test]
+    fn a_sample_that_is_set_aside_keeps_the_name_of_its_bpf_program() {
+        let recording = record(|collector| {
+            for (time, name) in [(1, "first"), (2, "second")] {
+                let (address, size, name) = (0x5000, 16, name.as_bytes());
+                collector.handle(
+                    time,
+                    Event::KernelSymbol {
+                        address,
+                        size,
+                        name,
+                    },
+                );
+                let head = Head {
+                    pid: PID,
+                    kernel_bytes: 8,
+                    ..Head::default()
+                };
+                let frames = address.to_ne_bytes().to_vec().into();
+                let taken = collector.take(time, Sample { head, frames });
+                collector.set_aside(taken);
+            }
+        });
+        assert_eq!(spelled(&recording), ["first", "second"]);
     }
 }

@@ -2,13 +2,18 @@
 
 //! Turns the kernel addresses of samples into frames of one recording.
 
+use std::rc::Rc;
+
 use bidprof_format::Frame;
 use foldhash::HashMap;
 
 use super::recording::{ObjectKey, Recording};
-use crate::capture::events::Sample;
+use super::series::Taken;
 use crate::clock::Time;
-use crate::objects::kernel::KernelSymbols;
+use crate::objects::kernel::{KernelPlace, KernelSymbols};
+
+/// What was at each kernel address of a sample.
+pub type KernelPlaces = Vec<Option<Rc<KernelPlace>>>;
 
 #[derive(Clone, Copy)]
 struct Known {
@@ -24,46 +29,57 @@ pub struct KernelFrames {
     known: HashMap<(u64, bool), Known>,
 }
 
+/// For a sample that is written later, when other code may have its addresses.
+pub fn places(taken: &Taken<'_>, symbols: &mut KernelSymbols) -> KernelPlaces {
+    let addresses = taken.sample.kernel_frames().enumerate();
+    addresses
+        .map(|(depth, address)| symbols.place(address.wrapping_sub((depth > 0).into()), taken.time))
+        .collect()
+}
+
 impl KernelFrames {
     /// A wait's stack leaves out the BPF program that took it.
     pub fn append(
         &mut self,
-        sample: &Sample<'_>,
-        time: Time,
-        is_wait: bool,
+        taken: &Taken<'_>,
         symbols: &mut KernelSymbols,
         recording: &mut Recording,
         out: &mut Vec<u32>,
     ) {
-        let mut skips = is_wait;
-        for (depth, address) in sample.kernel_frames().enumerate() {
-            let key = (address, depth > 0);
-            let holds = |it: &Known| {
-                it.valid.is_none_or(|(generation, since)| {
-                    generation == symbols.generation && since <= time
-                })
+        let mut skips = taken.wait.is_some();
+        for (depth, address) in taken.sample.kernel_frames().enumerate() {
+            let known = match taken.kernel_places.get(depth) {
+                Some(place) => add(place.as_deref(), depth > 0, symbols, recording),
+                None => self.find((address, depth > 0), taken.time, symbols, recording),
             };
-            let known = self
-                .known
-                .get(&key)
-                .copied()
-                .filter(holds)
-                .unwrap_or_else(|| {
-                    let known = find(key, time, symbols, recording);
-                    self.known.insert(key, known);
-                    known
-                });
             skips &= known.is_tracing;
             out.extend((!skips).then_some(known.frame));
         }
     }
+
+    fn find(
+        &mut self,
+        key @ (address, return_address): (u64, bool),
+        time: Time,
+        symbols: &mut KernelSymbols,
+        recording: &mut Recording,
+    ) -> Known {
+        let holds = |(generation, since)| generation == symbols.generation && since <= time;
+        if let Some(known) = self.known.get(&key).filter(|it| it.valid.is_none_or(holds)) {
+            return *known;
+        }
+        let place = symbols.place(address.wrapping_sub(return_address.into()), time);
+        let known = add(place.as_deref(), return_address, symbols, recording);
+        self.known.insert(key, known);
+        known
+    }
 }
 
 #[cold]
-fn find(
-    (address, return_address): (u64, bool),
-    time: Time,
-    symbols: &mut KernelSymbols,
+fn add(
+    place: Option<&KernelPlace>,
+    return_address: bool,
+    symbols: &KernelSymbols,
     recording: &mut Recording,
 ) -> Known {
     let mut frame = Frame {
@@ -73,7 +89,7 @@ fn find(
         return_address,
         symbol: None,
     };
-    let Some(place) = symbols.place(address.wrapping_sub(return_address.into()), time) else {
+    let Some(place) = place else {
         frame.object = recording.plain_object(ObjectKey::Kernel);
         return Known {
             frame: recording.frame(frame),

@@ -102,10 +102,14 @@ fn record(options: &cli::Record, rotation: &mut Option<Rotation>) -> Result<Exit
     let probes = probes.load(&recorder)?;
     let rings = Rings::open(&recorder)?;
     let asked = recorder.clone();
-    let kernel = KernelSymbols::new(
+    let mut kernel = KernelSymbols::new(
         Box::new(move |it| asked.kernel_name(it)),
         kernel::image_start(),
     );
+    // One may be unloaded before its first sample is seen.
+    for function in recorder.bpf_functions() {
+        kernel.add(0, function.address, function.size, function.name.as_bytes());
+    }
     requirements::need("/proc/kallsyms", "CONFIG_KALLSYMS=y")
         .unwrap_or_else(|error| warnings.add(format!("kernel frames will have no names: {error}")));
     let binaries = Binaries::new(store.as_ref(), options.max_store, &warnings);

@@ -10,7 +10,7 @@ use std::time::SystemTime;
 
 use bidprof_format::{Info, Progress, Source};
 
-use super::kernel_frames::KernelFrames;
+use super::kernel_frames::{KernelFrames, KernelPlaces};
 use super::recording::{ObjectKey, Recording};
 use super::rotation::Rotation;
 use super::sink::{Closing, Sink};
@@ -42,6 +42,8 @@ pub struct Taken<'a> {
     pub cgroup: Option<CgroupPath>,
     /// For a thread that was blocked from the start, and so has no stack: where it waits.
     pub channel: Option<Rc<[u8]>>,
+    /// Empty unless it was set aside.
+    pub kernel_places: KernelPlaces,
 }
 
 impl Taken<'_> {
@@ -54,6 +56,7 @@ impl Taken<'_> {
             jit: self.jit,
             cgroup: self.cgroup,
             channel: self.channel,
+            kernel_places: self.kernel_places,
         }
     }
 }
@@ -174,7 +177,7 @@ impl Series {
         };
         let (stack, totals) = (&mut self.stack, &mut self.totals);
         stack.clear();
-        kernel_frames.append(sample, *time, wait.is_some(), symbols, recording, stack);
+        kernel_frames.append(taken, symbols, recording, stack);
         if let Some(channel) = &taken.channel {
             let names = [channel, ALREADY_BLOCKED]
                 .into_iter()
@@ -190,9 +193,9 @@ impl Series {
                 binaries,
                 warnings,
             };
-            let start = stack.len();
-            totals.raw_frames += user_frames.append(&context, recording, stack);
-            totals.user_frames += (stack.len() - start) as u64;
+            let counts = user_frames.append(&context, recording, stack);
+            totals.raw_frames += counts.raw;
+            totals.user_frames += counts.all;
         }
         if sample.has_user_stack() || wait.is_some() {
             totals.whole.add(sample.head.end, wait.unwrap_or(1));

@@ -3,6 +3,7 @@
 //! Turns the user frames of samples into frames of one recording.
 
 use std::borrow::Cow;
+use std::cell::OnceCell;
 use std::rc::Rc;
 use std::slice;
 use std::sync::Arc;
@@ -10,13 +11,12 @@ use std::sync::Arc;
 use bidprof_format::{BuildId, Frame, Identity, Object, ObjectKind, StackEnd};
 
 use super::recording::{ObjectKey, Recording};
-use crate::capture::events::{
-    ADDRESS_SIZE, LOOKED_UP_SIZE, PaddedId, Sample, UserFrame, UserStack,
-};
+use crate::capture::events::{PaddedId, Sample};
+use crate::capture::user_stack::{FileOffset, UserFrame};
 use crate::clock::Time;
 use crate::objects::binaries::{Binaries, Search};
 use crate::objects::mapped_file::Mapped;
-use crate::objects::memory::{ById, Memory};
+use crate::objects::memory::{ById, Memory, is_generated};
 use crate::process::jit::Jit;
 use crate::text;
 use crate::warnings::Warnings;
@@ -31,6 +31,12 @@ pub struct SampleContext<'a> {
     pub jit: Option<&'a Rc<Jit>>,
     pub binaries: &'a Binaries,
     pub warnings: &'a Warnings,
+}
+
+/// Gaps do not count.
+pub struct FrameCounts {
+    pub all: u64,
+    pub raw: u64,
 }
 
 /// Where a user frame points.
@@ -60,20 +66,48 @@ fn may_have_code_at(search: &Search, offset: u64) -> bool {
     }
 }
 
-impl<'a> Place<'a> {
-    fn of(frame: UserFrame, memory: &'a Memory, by_id: &'a ById) -> Self {
-        let offset = frame.offset;
-        match frame.id().map(|id| (id, by_id.get(&id))) {
-            Some((_, Some(files))) if files.iter().any(|it| may_have_code_at(it, offset)) => {
-                Self::Files(files, offset)
+fn has_id(search: &Search, padded: &PaddedId) -> bool {
+    let padding = search
+        .id()
+        .and_then(|id| padded.strip_prefix(id.as_bytes()));
+    padding.is_some_and(|it| it.iter().all(|&byte| byte == 0))
+}
+
+/// Finds the places of one sample's frames.
+struct Places<'a> {
+    memory: &'a Memory,
+    by_id: OnceCell<Cow<'a, ById>>,
+}
+
+impl Places<'_> {
+    fn of(&self, frame: &UserFrame) -> Place<'_> {
+        let address = frame.address.unwrap_or(0);
+        let mapping = frame
+            .instruction()
+            .and_then(|it| self.memory.space.find(it));
+        match (mapping, frame.file) {
+            (Some((Some(search), _)), Some(file)) if has_id(search, &file.id) => {
+                Place::Files(slice::from_ref(search), file.offset)
             }
-            Some((id, None)) if offset < 1 << 40 => Self::Unseen(id, offset),
-            Some(_) => Self::Nowhere(0),
-            None => match memory.space.find(offset) {
-                Some((Some(search), offset)) => Self::Files(slice::from_ref(search), offset),
-                Some((None, _)) => Self::Generated(offset),
-                None => Self::Nowhere(offset),
-            },
+            (_, Some(file)) => self.by_id(file),
+            (Some((code @ Some(search), offset)), None) if !is_generated(code) => Place::Files(
+                slice::from_ref(search),
+                offset.wrapping_add(frame.is_return_address.into()),
+            ),
+            (Some(_), None) => Place::Generated(address),
+            (None, None) => Place::Nowhere(address),
+        }
+    }
+
+    /// For a walk by frame pointers, which gives no address, or a mapping that was not reported.
+    fn by_id(&self, FileOffset { id, offset }: FileOffset) -> Place<'_> {
+        let by_id = self.by_id.get_or_init(|| self.memory.by_id());
+        match by_id.get(&id) {
+            Some(files) if files.iter().any(|it| may_have_code_at(it, offset)) => {
+                Place::Files(files, offset)
+            }
+            None if offset < 1 << 40 => Place::Unseen(id, offset),
+            _ => Place::Nowhere(0),
         }
     }
 }
@@ -85,14 +119,15 @@ fn unpad(id: &PaddedId) -> Option<BuildId> {
 }
 
 /// All that decides which frame of the recording a user frame is, unless its code is generated.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 struct Key {
     frame: UserFrame,
-    /// Bit 0 marks a return address. Above it are the memory's version, and whether it is known.
-    context: u64,
+    memory_version: u64,
+    is_memory_resolved: bool,
 }
 
-#[derive(Clone, Copy)]
+/// The default matches no frame.
+#[derive(Clone, Copy, Default)]
 struct Recent {
     key: Key,
     index: u32,
@@ -101,16 +136,11 @@ struct Recent {
 }
 
 impl Key {
-    fn none() -> Self {
-        Self {
-            frame: UserFrame::default(),
-            context: u64::MAX,
-        }
-    }
-
     #[inline]
-    fn slot(self) -> usize {
-        let mixed = self.frame.offset.wrapping_add(self.context << 7);
+    fn slot(&self) -> usize {
+        let UserFrame { address, file, .. } = self.frame;
+        let place = address.or(file.map(|it| it.offset)).unwrap_or(0);
+        let mixed = place.wrapping_add(self.memory_version << 9);
         (mixed.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - RECENT_BITS)) as usize
     }
 }
@@ -122,97 +152,82 @@ pub struct UserFrames {
 
 impl UserFrames {
     pub fn new() -> Self {
-        let none = Recent {
-            key: Key::none(),
-            index: 0,
-            raw: false,
-            is_code: false,
-        };
         Self {
-            recent: Box::new([none; 1 << RECENT_BITS]),
+            recent: Box::new([Recent::default(); 1 << RECENT_BITS]),
         }
     }
 
-    /// Appends the index of each frame to `out`. Returns how many of them are raw.
+    /// Appends the index of each frame and each gap to `out`.
     pub fn append(
         &mut self,
-        scene: &SampleContext<'_>,
+        context: &SampleContext<'_>,
         recording: &mut Recording,
         out: &mut Vec<u32>,
-    ) -> u64 {
-        let raw = match scene.sample.user() {
-            UserStack::LookedUp(bytes) => {
-                let frames = bytes.chunks_exact(LOOKED_UP_SIZE).map(UserFrame::looked_up);
-                self.append_each(frames, scene, recording, out)
-            }
-            UserStack::Addresses(bytes) => {
-                let frames = bytes.chunks_exact(ADDRESS_SIZE).map(UserFrame::address);
-                self.append_each(frames, scene, recording, out)
-            }
+    ) -> FrameCounts {
+        let SampleContext { sample, memory, .. } = *context;
+        let places = Places {
+            memory,
+            by_id: OnceCell::new(),
         };
-        if !matches!(scene.sample.head.end, StackEnd::Unknown | StackEnd::Whole) {
-            out.push(recording.gap());
-        }
-        raw
-    }
-
-    fn append_each(
-        &mut self,
-        frames: impl ExactSizeIterator<Item = UserFrame> + DoubleEndedIterator + Clone,
-        scene: &SampleContext<'_>,
-        recording: &mut Recording,
-        out: &mut Vec<u32>,
-    ) -> u64 {
-        let memory = scene.memory;
-        let by_id = memory
-            .by_id()
-            .map_or_else(|| Cow::Owned(memory.by_id_so_far()), Cow::Borrowed);
-        let mut context =
-            (memory.space.version() << 2) | (u64::from(matches!(by_id, Cow::Borrowed(_))) << 1);
+        let (memory_version, is_memory_resolved) = (memory.space.version(), memory.is_resolved());
+        let key_of = |frame| Key {
+            frame,
+            memory_version,
+            is_memory_resolved,
+        };
 
         // Past code without frame pointers, a walk by them reads data as return addresses.
         let is_code = |frame| {
-            let key = Key {
-                frame,
-                context: context | 1,
-            };
+            let key = key_of(frame);
             let recent = &self.recent[key.slot()];
-            recent.key == key && recent.is_code
-                || !matches!(Place::of(frame, memory, &by_id), Place::Nowhere(_))
+            recent.key == key && recent.is_code || !matches!(places.of(&frame), Place::Nowhere(_))
         };
-        let depth = match scene.sample.head.end {
-            StackEnd::Whole => frames.len(),
-            _ => frames.clone().rposition(is_code).unwrap_or(0) + 1,
-        };
-        let start = out.len();
-        out.resize(start + depth.min(frames.len()), 0);
+        let mut depth = sample.user().len();
+        if !sample.head.reaches_start {
+            depth = depth.min(sample.user().frames().rposition(is_code).unwrap_or(0) + 1);
+        }
 
         let mut raw = 0;
-        for (index, frame) in out[start..].iter_mut().zip(frames) {
-            let key = Key { frame, context };
+        for frame in sample.user().frames().take(depth) {
+            if frame.is_guess {
+                out.push(recording.gap());
+            }
+            let key = key_of(frame);
             let recent = &mut self.recent[key.slot()];
             if recent.key != key {
-                *recent = find(key, scene, &by_id, recording);
+                *recent = find(key, places.of(&frame), context, recording);
             }
-            *index = recent.index;
+            out.push(recent.index);
             raw += u64::from(recent.raw);
-            context |= 1;
         }
-        raw
+        if !sample.head.reaches_start && sample.head.end != StackEnd::Unknown {
+            out.push(recording.gap());
+        }
+        FrameCounts {
+            all: depth as u64,
+            raw,
+        }
     }
 }
 
 #[cold]
-fn find(key: Key, scene: &SampleContext<'_>, by_id: &ById, recording: &mut Recording) -> Recent {
-    let place = Place::of(key.frame, scene.memory, by_id);
+fn find(
+    key: Key,
+    place: Place<'_>,
+    context: &SampleContext<'_>,
+    recording: &mut Recording,
+) -> Recent {
     let is_code = !matches!(place, Place::Nowhere(_));
     let (object, offset) = match place {
-        Place::Files(files, offset) => (file_object(files, scene, recording), offset),
+        Place::Files(files, offset) => (file_object(files, context, recording), offset),
         Place::Unseen(id, offset) => (unread_object(unpad(&id), None, recording), offset),
         Place::Generated(address) => (recording.plain_object(ObjectKey::Generated), address),
         Place::Nowhere(address) => (recording.plain_object(ObjectKey::Unmapped), address),
     };
-    let (raw, return_address) = (key.frame.is_raw() || !is_code, key.context & 1 != 0);
+    let (raw, return_address) = (
+        key.frame.file.is_none() || !is_code,
+        key.frame.is_return_address,
+    );
     let frame = Frame {
         object,
         offset,
@@ -229,12 +244,12 @@ fn find(key: Key, scene: &SampleContext<'_>, by_id: &ById, recording: &mut Recor
         };
     };
 
-    let index = match scene.jit {
-        Some(jit) => recording.jit_frame(frame, jit, scene.time),
+    let index = match context.jit {
+        Some(jit) => recording.jit_frame(frame, jit, context.time),
         None => recording.frame(frame),
     };
     Recent {
-        key: Key::none(),
+        key: Key::default(),
         index,
         raw,
         is_code,
@@ -253,13 +268,17 @@ fn unread_object(id: Option<BuildId>, search: Option<&Search>, recording: &mut R
     })
 }
 
-fn file_object(files: &[Arc<Search>], scene: &SampleContext<'_>, recording: &mut Recording) -> u32 {
+fn file_object(
+    files: &[Arc<Search>],
+    context: &SampleContext<'_>,
+    recording: &mut Recording,
+) -> u32 {
     let serial = |search: &Arc<Search>| search.binary().map_or(u64::MAX, |binary| binary.serial);
     let Some(first) = files.iter().find_map(|search| search.binary()) else {
         let search = &files[0];
         let cause = search.found.get().and_then(|it| it.as_ref().err());
         let cause = cause.map_or("its file system did not answer in time", String::as_str);
-        scene.warnings.add(format!(
+        context.warnings.add(format!(
             "cannot read {}: {cause}",
             text::printable(&search.mapped.mapping.path)
         ));
@@ -292,7 +311,7 @@ fn file_object(files: &[Arc<Search>], scene: &SampleContext<'_>, recording: &mut
             .collect();
         awaited = all.unwrap_or_default();
     }
-    let head = &scene.sample.head;
+    let head = &context.sample.head;
     for (binary, search) in awaited.iter().zip(files) {
         // The search may have been for another process that has this file, or for an ancestor.
         let mut mapped = Mapped {
@@ -300,10 +319,10 @@ fn file_object(files: &[Arc<Search>], scene: &SampleContext<'_>, recording: &mut
             tid: head.tid,
             ..search.mapped.clone()
         };
-        let mut regions = scene.memory.space.regions();
+        let mut regions = context.memory.space.regions();
         let own = regions.find(|(_, it)| it.as_ref().is_some_and(|it| Arc::ptr_eq(it, search)));
         mapped.mapping.addresses = own.map_or(mapped.mapping.addresses, |(addresses, _)| addresses);
-        scene.binaries.keep(binary, mapped);
+        context.binaries.keep(binary, mapped);
     }
     recording.add_object(key, &object, awaited)
 }

@@ -86,6 +86,7 @@ impl Waits {
             jit: None,
             cgroup: cgroups::path_of_thread(tid).map(Rc::from),
             channel: Some(channel.unwrap_or_default().into()),
+            kernel_places: Vec::new(),
         };
         self.by_tid.insert(tid, taken);
         true
