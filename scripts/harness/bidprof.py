@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from . import roots
 from .process import Failure, locked, main, need, run, write_if_changed
 from .settings import REPO, Settings, load
 
@@ -19,22 +20,37 @@ def program(settings: Settings) -> Path:
 def cargo_environment(settings: Settings) -> dict[str, str]:
     """Every cargo command shares one directory, so that the dependencies build once."""
     return os.environ | {
-        "CARGO_TARGET_DIR": str(settings.build_dir("bidprof")),
+        "CARGO_TARGET_DIR": str(settings.native.build_dir("bidprof")),
         "CARGO_BUILD_JOBS": str(settings.jobs),
     }
 
 
+def _cross_environment(settings: Settings, target: str) -> dict[str, str]:
+    """The guest's root has the C libraries, and Rust's."""
+    root, name = roots.for_guest(settings), target.replace("-", "_")
+    clang = [f"--target={settings.arch.qemu}-linux-gnu", f"--sysroot={root}"]
+    links = [f"-Clink-arg={option}" for option in (*clang, "-fuse-ld=lld")]
+    return {
+        f"CC_{name}": "clang",
+        f"AR_{name}": "llvm-ar",
+        f"CFLAGS_{name}": " ".join(clang),
+        f"CARGO_TARGET_{name.upper()}_LINKER": "clang",
+        f"CARGO_TARGET_{name.upper()}_RUSTFLAGS": " ".join([f"--sysroot={root}/usr", *links]),
+    }
+
+
 def build(settings: Settings) -> None:
-    output = settings.build_dir("bidprof")
+    output = settings.native.build_dir("bidprof")
+    command, environment = ["cargo", "build", "--release", "--locked"], cargo_environment(settings)
+    built = output / "release/bidprof"
+    if settings.arch.foreign:
+        target = f"{settings.arch.qemu}-unknown-linux-gnu"
+        command.append(f"--target={target}")
+        environment |= _cross_environment(settings, target)
+        built = output / target / "release/bidprof"
     with locked(output):
-        run(
-            "Building bidprof",
-            ["cargo", "build", "--release", "--locked"],
-            settings.log("bidprof"),
-            cwd=SOURCE,
-            env=cargo_environment(settings),
-        )
-        write_if_changed(program(settings), (output / "release/bidprof").read_bytes(), 0o755)
+        run("Building bidprof", command, settings.log("bidprof"), cwd=SOURCE, env=environment)
+        write_if_changed(program(settings), built.read_bytes(), 0o755)
 
 
 def build_demo(settings: Settings) -> None:

@@ -4,7 +4,7 @@
 import hashlib
 import os
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .process import Failure
@@ -83,6 +83,11 @@ class Settings:
     kernel_options: tuple[str, ...]
     # Booted in place of the one that was built.
     given_image: Path | None = None
+
+    @property
+    def native(self) -> "Settings":
+        """The same, for programs that run in the toolchain."""
+        return replace(self, arch=ARCHES["x86_64"])
 
     @property
     def pristine(self) -> Path:
@@ -164,15 +169,13 @@ def load(environment: Mapping[str, str] = os.environ) -> Settings:
         key = f"{host_toolchain} {get('KSRC_NAME', get('KSRC'))}"
         work = cache / f"custom-{hashlib.sha256(os.fsencode(key)).hexdigest()[:12]}"
     arch = ARCHES[_choice("ARCH", get("ARCH", "x86_64"), ARCHES)]
-    # bidprof is not cross-built.
-    buildable = [part for part in PARTS if part != "bidprof" or not arch.foreign]
-    parts = get("BUILD", " ".join(buildable)).replace(",", " ").split()
+    parts = get("BUILD", " ".join(PARTS)).replace(",", " ").split()
     return Settings(
         cache=cache,
         work=work,
         arch=arch,
         kernel=_choice("KERNEL", get("KERNEL", "rust"), KERNELS),
-        parts=tuple(_choice("BUILD", part, (*buildable, "none")) for part in parts),
+        parts=tuple(_choice("BUILD", part, (*PARTS, "none")) for part in parts),
         last_part=int(_choice("PART", get("PART"), SERIES_PARTS)) if get("PART") else None,
         ksrc=Path(get("KSRC")) if get("KSRC") else None,
         config=Path(get("CONFIG")) if get("CONFIG") else None,

@@ -75,6 +75,11 @@ def _host(*command: str) -> Callable[[Settings], Tally]:
     return suite
 
 
+def _bidprof(chosen: Settings) -> Tally:
+    tests = "tests/bidprof/arm64/test_record_arm64.py" if chosen.arch.foreign else "tests/bidprof"
+    return _host("pytest", "-q", tests)(chosen)
+
+
 SUITES: dict[str, Callable[[Settings], Tally]] = {
     "kselftests": _kselftests,
     "doctests": _doctests,
@@ -85,15 +90,16 @@ SUITES: dict[str, Callable[[Settings], Tally]] = {
     "bidprof-unit": _host(
         "python3", "-m", "harness.bidprof", "cargo", "test", "--release", "--locked"
     ),
-    "bidprof": _host("pytest", "-q", "tests/bidprof"),
+    "bidprof": _bidprof,
 }
+FOREIGN_SUITES = ["kselftests", "doctests", "no-panic", "bidprof"]
 
 
 def _defaults(chosen: Settings) -> list[str]:
     # The other kernels have no doc tests, and change nothing in the suites that boot none.
     if chosen.kernel != "rust" or chosen.last_part:
         return ["kselftests"]
-    return ["kselftests", "doctests", "no-panic"] if chosen.arch.foreign else list(SUITES)
+    return FOREIGN_SUITES if chosen.arch.foreign else list(SUITES)
 
 
 def _run() -> int:

@@ -5,15 +5,15 @@ import guests
 import pytest
 from harness import bidprof, settings
 
-# For `make test-bidprof-slow`.
-collect_ignore = ["slow"]
+# These have make targets of their own.
+collect_ignore = ["arm64", "slow"]
 
 
 @pytest.fixture(scope="session", autouse=True)
 def built():
     chosen = settings.load()
     if "bidprof" in chosen.parts:
-        bidprof.build(chosen)
+        bidprof.build(chosen.native)
 
 
 @pytest.fixture(autouse=True)

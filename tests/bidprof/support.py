@@ -7,10 +7,10 @@ from collections import Counter
 from pathlib import Path
 
 from harness import bidprof as builder
-from harness import settings
+from harness import roots, settings
 
 PROGRAMS = Path(__file__).parent / "programs"
-BIDPROF = builder.program(settings.load())
+BIDPROF = builder.program(settings.load().native)
 
 
 def output(*command, **options):
@@ -34,9 +34,18 @@ def folded(*arguments):
     return stacks, result.stderr
 
 
+def compiler():
+    """For the guest."""
+    chosen = settings.load()
+    if not chosen.arch.foreign:
+        return ["gcc"]
+    target = [f"--target={chosen.arch.qemu}-linux-gnu", f"--sysroot={roots.for_guest(chosen)}"]
+    return ["clang", *target, "-fuse-ld=lld"]
+
+
 def compile_spin(path, *flags):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
-    output("gcc", "-g", "-fno-omit-frame-pointer", PROGRAMS / "spin.c", "-o", path, *flags)
+    output(*compiler(), "-g", "-fno-omit-frame-pointer", PROGRAMS / "spin.c", "-o", path, *flags)
     return Path(path)
 
 
