@@ -8,7 +8,7 @@ BIDPROF_FUZZ_SECONDS ?= 300
 
 .PHONY: bidprof bidprof-deb bidprof-demo test-bidprof test-bidprof-install \
 	test-bidprof-speedscope test-bidprof-slow test-bidprof-jcmd test-bidprof-collector \
-	bench-bidprof fuzz-bidprof
+	test-bidprof-runtimes bench-bidprof fuzz-bidprof
 
 bidprof: ## Build the profiler as out/bidprof
 	@$(TOOL) python3 -m harness.bidprof export
@@ -32,6 +32,9 @@ test-bidprof-collector: ## Push to the OpenTelemetry Collector's receiver, built
 
 test-bidprof-jcmd: ## Name Java's methods by maps from jcmd and from its exit
 	@PACKAGES=java $(TOOL) pytest -q tests/bidprof/slow/test_jcmd.py
+
+test-bidprof-runtimes: ## Count whole, gapped and false stacks of Java, node, musl, libzstd and GMP
+	@PACKAGES=runtimes $(TOOL) pytest -q tests/bidprof/slow/test_runtimes.py
 
 test-bidprof-speedscope: ## Open the profiler's timelines in speedscope, which it fetches with npm
 	@PACKAGES='browser npm' $(TOOL) pytest -q tests/bidprof/speedscope/check_timeline.py

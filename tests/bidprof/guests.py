@@ -3,6 +3,7 @@
 
 import dataclasses
 import hashlib
+import os
 import re
 import shutil
 import struct
@@ -11,7 +12,17 @@ from collections import Counter
 from harness import settings, vm
 from harness.bidprof import SOURCE
 from reading import Read
-from support import BIDPROF, PROGRAMS, bidprof, build_id, compile_spin, folded, output, split_debug
+from support import (
+    BIDPROF,
+    PROGRAMS,
+    bidprof,
+    build_id,
+    compile_spin,
+    compiler,
+    folded,
+    output,
+    split_debug,
+)
 
 LONG_ID = "-Wl,--build-id=0x"
 PLAIN = "first third doomed doomed_early old new rewritten host boxed boxed_early cold"
@@ -29,6 +40,15 @@ BINARIES = {name: [] for name in PLAIN.split()} | {
     "pear": [LONG_ID + "3c" * 20],
     "many_sections": [],
     "frameless": ["-fomit-frame-pointer"],
+}
+# Without these, a call may leave no frame.
+OPTIMIZED = ["-O2", "-fno-optimize-sibling-calls", "-fomit-frame-pointer"]
+OTHER_PROGRAMS = {
+    "stacks": ["stacks.c"],
+    "stacks_static": ["stacks.c", "-static"],
+    "stacks_framed": ["stacks.c", "-fno-omit-frame-pointer"],
+    "bursts": ["bursts.c"],
+    "filters": ["filters.c"],
 }
 LIBRARIES = 150
 OBJECTS = {
@@ -113,11 +133,28 @@ def make_odd(programs, libraries):
         (libraries / f"many/{number}.so").write_bytes(copy)
 
 
+def compile_programs(programs, spinners):
+    """For any architecture. `spinners` are names in BINARIES."""
+    compile_spin(programs / "spin")
+    for name in spinners:
+        compile_spin(programs / name, f"-DHOT=hot_{name}", *BINARIES[name])
+    for name, (source, *flags) in OTHER_PROGRAMS.items():
+        output(*compiler(), *OPTIMIZED, PROGRAMS / source, *flags, "-o", programs / name)
+    go = os.environ | {"CGO_ENABLED": "0", "GOARCH": settings.load().arch.debian}
+    output("go", "build", "-o", programs / "stacks_go", PROGRAMS / "stacks.go", env=go)
+
+
+def copy_tools(share, names):
+    """With their libraries, so that they run from memory."""
+    for tool in map(shutil.which, names):
+        shutil.copy(tool, share / "bin")
+        for library in re.findall(r"=> (/\S+)", output("ldd", tool)):
+            shutil.copy(library, share / "lib")
+
+
 def make_files(share):
     programs = share / "bin"
-    compile_spin(programs / "spin")
-    for name, flags in BINARIES.items():
-        compile_spin(programs / name, f"-DHOT=hot_{name}", *flags)
+    compile_programs(programs, BINARIES)
     identity = build_id(programs / "stripped")
     debug = share / f"debug/.build-id/{identity[:2]}/{identity[2:]}.debug"
     split_debug(programs / "stripped", debug)
@@ -132,17 +169,9 @@ def make_files(share):
     for name, arguments in OBJECTS.items():
         output(*clang, *includes, *arguments, "-o", programs / f"{name}.o")
 
-    tools = [
-        BIDPROF,
-        *map(
-            shutil.which,
-            "bash cp grep mktemp sleep unshare mount dd taskset setpriv mv rm cat ln".split(),
-        ),
-    ]
-    for tool in tools:
-        shutil.copy(tool, programs)
-        for library in re.findall(r"=> (/\S+)", output("ldd", tool)):
-            shutil.copy(library, share / "lib")
+    tools = "bash cp grep mktemp sleep unshare mount dd taskset setpriv mv rm cat ln python3"
+    copy_tools(share, [BIDPROF, *tools.split()])
+    shutil.copy(shutil.which("busybox"), programs)
     output("tar", "-cf", "files.tar", "bin", "lib", cwd=share)
     return share
 

@@ -1,7 +1,7 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# For slow/test_record_slow.py.
+# For the tests in slow/.
 # shellcheck disable=SC2016 # the inner shells expand
 out=${out:?run.sh sources this file}
 
@@ -50,3 +50,29 @@ real_time_storm() {
 		--probe tracepoint/syscalls/sys_enter_getppid -- odd storm 20
 	wait $!
 }
+
+runtime_libraries() {
+	local build work
+	for build in plain framed; do
+		for work in strlen malloc sprintf; do
+			record musl_${build}_$work -- musl_$build $work
+			record musl_static_${build}_$work -- musl_static_$build $work
+		done
+		record zstd_$build -- assembly_$build zstd
+		record gmp_$build -- assembly_$build gmp
+	done
+}
+
+runtime_node() {
+	record node -- node --perf-basic-prof --interpreted-frames-native-stack --no-turbo-inlining \
+		"$REPO/tests/bidprof/programs/stacks.js"
+}
+
+runtime_java() {
+	local common=(-Xmx32m -XX:+UseSerialGC -XX:-Inline -XX:-BackgroundCompilation
+		-XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit -cp /tmp/lib Stacks)
+	record java_default -- java "${common[@]}"
+	record java_framed -- java -XX:+PreserveFramePointer "${common[@]}"
+}
+
+runtime_forks() { record forks -- bash -c 'for ((i = 0; i < 300; i++)); do (:); /bin/true; done'; }
