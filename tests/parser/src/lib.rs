@@ -30,6 +30,8 @@ pub use files::visit_elf_files;
 #[cfg(test)]
 mod tests {
     mod elf;
+    mod evidence;
+    mod programs;
     mod ranges;
     mod steps;
     mod tables;

@@ -53,6 +53,8 @@ pub(crate) fn decode(address: u64, text: &mut Text<'_, impl Read>) -> Option<Ins
         length: 4,
         effect,
         sp_change,
+        // `ldur` or `stur`, at a negative offset from x29.
+        uses_local: code.is(0x3b30_0fe0, 0x3810_03a0),
     })
 }
 

@@ -16,23 +16,26 @@ use super::{
         INSTRUCTION_COST, //
     },
     rule::in_words,
+    scan,
     Base,
     Exit,
     Instruction,
     Read,
+    ReturnAddress,
     Saved,
     Text, //
 };
 use core::num::NonZeroI16;
 
-/// How far back a function may start, in bytes. The second is tried if the first has no start.
-const WINDOWS: [u64; 2] = [256, 1536];
-const SWITCH_WINDOW: u64 = 48;
-/// On average, as a bound on the work.
-const INSTRUCTION_SIZE_MIN: u64 = 3;
+/// How far back the decoding starts, in bytes: for a prologue, and for a change of stack.
+const WINDOW: u64 = 384;
+const SWITCH_WINDOW: u64 = 32;
+
+/// The most instructions of a prologue that was found by its bytes.
+const PROLOGUE_MAX: u32 = 12;
 
 pub(super) const COST_MAX: u32 =
-    ((WINDOWS[0] + WINDOWS[1] + SWITCH_WINDOW) / INSTRUCTION_SIZE_MIN) as u32 * INSTRUCTION_COST;
+    (WINDOW as u32 + SWITCH_WINDOW as u32 + PROLOGUE_MAX) * INSTRUCTION_COST + scan::COST_MAX;
 
 /// A branch that goes further than this probably leads to a function's cold part.
 const BRANCH_MAX: i32 = 8192;
@@ -49,6 +52,7 @@ pub(super) struct Prologue {
     /// The frame pointer was set to 0 without being saved.
     pub(super) clears_fp: bool,
     pub(super) has_left_stack: bool,
+    has_loaded_sp: bool,
     has_called: bool,
 }
 
@@ -67,16 +71,50 @@ struct Sweep {
     fp_stored_at: Option<i32>,
 }
 
+/// Returns the state at `pc`, if a function seems to start close before it.
 #[inline(never)]
 pub(super) fn find_prologue<A: Arch>(pc: u64, text: &mut Text<'_, impl Read>) -> Option<Prologue> {
-    let mut sweeps = WINDOWS.iter().map(|&window| sweep::<A>(pc, window, text));
-    sweeps.find_map(|sweep| sweep.filter(|sweep| sweep.has_start).map(|sweep| sweep.now))
+    // Fixed-length instructions are fewer to the byte.
+    let sweep = sweep::<A>(pc, WINDOW.wrapping_mul(A::INSTRUCTION_ALIGN), text)?;
+    sweep.has_start.then_some(sweep.now)
 }
 
-/// Whether the last few instructions have moved to another stack.
+/// Returns the state after the nearest prologue of the kind that Go and JIT compilers write.
 #[inline(never)]
-pub(super) fn has_left_stack<A: Arch>(pc: u64, text: &mut Text<'_, impl Read>) -> bool {
-    sweep::<A>(pc, SWITCH_WINDOW, text).is_some_and(|sweep| sweep.now.has_left_stack)
+pub(super) fn find_far_prologue<A: Arch>(
+    pc: u64,
+    may_be_leaf: bool,
+    text: &mut Text<'_, impl Read>,
+) -> Option<Prologue> {
+    let mut address = A::scan_back(pc, may_be_leaf, text)?;
+    let mut sweep = Sweep::default();
+    for index in 0..PROLOGUE_MAX {
+        text.charge(INSTRUCTION_COST)?;
+        let instruction = A::decode(address, text)?;
+        let is_past = match instruction.effect {
+            // The scan has skipped the instruction that saves the frame pointer.
+            Effect::SetsFp(offset) if index == 0 => {
+                sweep.now.fp_slot = Some(offset);
+                false
+            }
+            // Go checks the size of its stack first.
+            Effect::Branch(_) => !sweep.now.is_empty(),
+            effect => effect.changes_flow() || instruction.sp_change > 0,
+        };
+        if address >= pc || is_past {
+            break;
+        }
+        sweep.pass::<A>(&instruction);
+        address = address.wrapping_add(instruction.length.into());
+    }
+    Some(sweep.now)
+}
+
+/// Whether the last few instructions have moved to a stack whose address was in memory.
+#[inline(never)]
+pub(super) fn has_loaded_sp<A: Arch>(pc: u64, text: &mut Text<'_, impl Read>) -> bool {
+    !A::HAS_LINK_REGISTER
+        && sweep::<A>(pc, SWITCH_WINDOW, text).is_some_and(|sweep| sweep.now.has_loaded_sp)
 }
 
 #[inline(never)]
@@ -87,19 +125,16 @@ fn sweep<A: Arch>(pc: u64, window: u64, text: &mut Text<'_, impl Read>) -> Optio
     if text.byte(address).is_none() {
         address = address.max(pc & !0xfff);
     }
-    for _ in 0..window / INSTRUCTION_SIZE_MIN {
-        if address >= pc {
-            break;
-        }
+    while address < pc {
         text.charge(INSTRUCTION_COST)?;
         text.byte(address)?;
         let Some(instruction) = A::decode(address, text) else {
             sweep = Sweep::default();
-            address = address.wrapping_add(A::INSTRUCTION_ALIGN);
+            address = address.checked_add(A::INSTRUCTION_ALIGN)?;
             continue;
         };
         sweep.pass::<A>(&instruction);
-        address = address.wrapping_add(instruction.length.into());
+        address = address.checked_add(instruction.length.into())?;
     }
     (address == pc).then_some(sweep)
 }
@@ -121,8 +156,9 @@ impl Sweep {
         let fp_stored_at = self.fp_stored_at.take();
         let mut ends_block = false;
         match instruction.effect {
-            Effect::None | Effect::Padding => {}
+            Effect::None | Effect::Padding | Effect::PushesSlot(_) => {}
             Effect::Writes(register) => self.now.write::<A>(register),
+            Effect::DereferencesFp => self.now.record = None,
             Effect::ClearsFp => {
                 self.now.record = None;
                 self.now.clears_fp = self.now.fp_slot.is_none();
@@ -156,7 +192,8 @@ impl Sweep {
                 self.now.record = None;
             }
             Effect::SpFromFrame | Effect::AdjustsSp => self.now.is_sp_lost = true,
-            Effect::ReplacesSp => {
+            Effect::ReplacesSp | Effect::LoadsSp => {
+                self.now.has_loaded_sp = matches!(instruction.effect, Effect::LoadsSp);
                 self.now.is_sp_lost = true;
                 self.now.has_left_stack = true;
             }
@@ -205,6 +242,11 @@ impl Sweep {
 }
 
 impl Prologue {
+    /// The function has no frame, or this is a block that only an earlier branch leads to.
+    pub(super) fn is_empty(&self) -> bool {
+        self.sp >= 0 && !self.is_sp_lost && !self.clears_fp && self.record.is_none()
+    }
+
     fn write<A: Arch>(&mut self, register: u8) {
         if register == A::FP {
             self.record = None;
@@ -225,6 +267,14 @@ impl Prologue {
         self.sp = self.record.unwrap_or(0).wrapping_add(offset);
     }
 
+    /// The state after this many more bytes have been pushed on the frame, if there is one.
+    pub(super) fn after_pushing(mut self, size: i32) -> Self {
+        if !self.is_empty() {
+            self.sp = self.sp.wrapping_sub(size);
+        }
+        self
+    }
+
     pub(super) fn is_sp_lost(&self) -> bool {
         self.is_sp_lost
     }
@@ -238,7 +288,6 @@ impl Prologue {
         NonZeroI16::new(self.slot(self.record?)?.checked_add(2)?)
     }
 
-    /// A block that was taken for a function seems to have no frame, so that gives no result.
     pub(super) fn exit<A: Arch>(&self) -> Option<Exit> {
         if self.is_sp_lost || self.sp >= 0 {
             return None;
@@ -252,7 +301,7 @@ impl Prologue {
         } else {
             (WORD, 0)
         };
-        let return_address = Saved::At(self.slot(return_address)?);
+        let return_address = ReturnAddress::At(self.slot(return_address)?);
         Exit::new(Base::Sp, self.slot(cfa)?, return_address, fp)
     }
 }

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Follows the code from an instruction to a return, and tracks sp and the saved registers.
+//! Follows the code from an instruction to a return.
 //!
 //! All paths from an instruction agree on where the return address is, so any path will do. But a
-//! call may never return, and what follows it is then another function. Such a path seems to make
-//! that call with no frame at all, and so it is recognized at its end.
+//! call may never return, and what follows it is then another function. On x86, such a path seems
+//! to have made that call with no frame at all. With a link register, it saves one that is lost.
 
 use super::{
     super::dwarf::{
@@ -15,24 +15,32 @@ use super::{
         Effect,
         INSTRUCTION_COST, //
     },
-    rule::in_words,
+    path::{
+        Origin,
+        Path,
+        Tracked, //
+    },
     Base,
     Exit,
     Instruction,
     Read,
+    ReturnAddress,
     Saved,
     Text, //
 };
 
-/// The most instructions that are decoded, on all paths together.
-const INSTRUCTIONS_MAX: u32 = 1000;
-pub(super) const COST_MAX: u32 = INSTRUCTIONS_MAX * INSTRUCTION_COST;
+/// For all paths together: about 1,000 instructions.
+pub(super) const COST_MAX: u32 = 6000;
+/// The extra cost of an instruction that searches the pending paths.
+const BRANCH_COST: u32 = 5;
 
 /// An epilogue returns within this many instructions of taking sp from the frame pointer.
-const EPILOGUE_MAX: u32 = 16;
+const EPILOGUE_MAX: u8 = 16;
 
 const PENDING_MAX: usize = 10;
-const VISITED_WORDS: usize = 16;
+
+/// In bytes from the first instruction.
+const NEAR: u32 = 2048;
 
 const PROBE_INTERVAL: i32 = 4096;
 
@@ -41,8 +49,8 @@ pub(super) enum Outcome {
     Returns(Exit),
     /// The code finds its frame through the frame pointer.
     FramePointer,
-    /// The best of some exits that may belong to another function.
-    Likely(Exit),
+    /// The best of some exits that are in doubt.
+    Likely(Rank, Exit),
     Unknown,
 }
 
@@ -50,99 +58,64 @@ pub(super) struct Ahead {
     pub(super) outcome: Outcome,
     /// Some path gives sp a value that is not tracked, and then returns.
     pub(super) restores_sp: bool,
+    /// Some path suggests that the function has no frame.
+    pub(super) may_be_frameless: bool,
+    /// No path makes a call, changes sp or uses the top of the stack.
+    pub(super) may_be_leaf: bool,
+    /// Some path uses the frame pointer as it is now, so its value is no outer function's.
+    pub(super) uses_fp: bool,
+    /// What is added to sp before the first call.
+    pub(super) body_sp: Option<i32>,
 }
 
-/// How far a result that is not conclusive can be trusted, least first.
+/// How far an exit that is in doubt can be trusted, least first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Rank {
-    None,
-    /// An indirect jump, taken for a tail call.
-    Jump,
+pub(super) enum Rank {
     /// A return after a call that was made with no frame.
     NoFrame,
-    /// An indirect jump that follows an epilogue.
-    JumpAfterEpilogue,
+    /// An indirect jump, taken for a tail call.
+    Jump,
     /// A return in the code after an indirect jump, which may be a case of a `switch`.
     AfterJump,
+    /// An indirect jump that follows an epilogue.
+    JumpAfterEpilogue,
     /// The rest of a prologue.
     Prologue,
 }
 
-/// What sp is counted from.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Origin {
-    Sp,
-    Fp,
-    Lost,
-}
-
-/// Where a path has found the caller's value of the frame pointer or the link register.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Tracked {
-    Unchanged,
-    /// The path has stored it here, so loading it from there changes nothing.
-    Stored(i16),
-    Loaded(i16),
-    Lost,
-}
-
-impl Tracked {
-    fn saved(self) -> Saved<i16> {
-        match self {
-            Self::Unchanged => Saved::InRegister,
-            Self::Loaded(slot) => Saved::At(slot),
-            Self::Stored(_) | Self::Lost => Saved::Lost,
-        }
-    }
-
-    fn overwrite(&mut self) {
-        if !matches!(self, Self::Stored(_)) {
-            *self = Self::Lost;
-        }
-    }
-}
-
-/// The state after some instructions. Slots are in words from the origin.
-#[derive(Clone, Copy)]
-struct Path {
-    /// From the first instruction.
-    pc: i32,
-    sp: i32,
-    origin: Origin,
-    fp: Tracked,
-    link: Tracked,
-    /// The highest sp at a call or an indirect jump, in words, or [`NO_CALL`].
-    call_sp: i16,
-    /// What followed that call looked like the start of a function.
-    may_have_left: bool,
-    has_jumped: bool,
-    /// The calls that it has passed. The one that the first instruction returns from is not one.
-    calls: u8,
-}
-
-const NO_CALL: i16 = i16::MIN;
-
-/// What to do after an instruction.
+/// What to do after an instruction, unless the path is at a dead end.
 enum Next {
     Continue,
-    DeadEnd,
     Done(Outcome),
 }
 
 struct Search {
-    /// The branches that were not taken. The last is the next to try.
-    pending: [Path; PENDING_MAX],
-    pending_count: usize,
+    /// The branches that were not taken.
+    pending: [Option<Path>; PENDING_MAX],
     /// A hash set of the branches and jumps that were passed. A collision is a dead end.
-    visited: [u64; VISITED_WORDS],
+    visited: [u64; 16],
     likely: Outcome,
-    rank: Rank,
     restores_sp: bool,
-    /// On this path, how many more instructions an epilogue by the frame pointer may have.
-    epilogue_left: Option<u32>,
-    /// The effect of the last instruction on this path that was not padding, and whether any was.
-    previous: Effect,
-    is_padded: bool,
+    may_be_frameless: bool,
+    may_be_leaf: bool,
+    uses_fp: bool,
+    body_sp: Option<i32>,
+    /// How many more instructions an epilogue by the frame pointer may have.
+    epilogue_left: Option<u8>,
+    /// Where the path has come to by its last jump.
+    block_start: i32,
+    after: After,
+}
+
+/// What the last instructions on a path were.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum After {
+    Other,
+    /// A call or an indirect jump.
+    Call,
+    CallAndPadding,
+    /// Some that have raised sp, and no branch or call.
+    Epilogue,
 }
 
 #[inline(never)]
@@ -151,102 +124,132 @@ pub(super) fn search<A: Arch>(
     is_return_address: bool,
     text: &mut Text<'_, impl Read>,
 ) -> Ahead {
-    let mut path = Path {
-        pc: 0,
-        sp: 0,
-        origin: Origin::Sp,
-        fp: Tracked::Unchanged,
-        link: Tracked::Unchanged,
-        call_sp: NO_CALL,
-        may_have_left: false,
-        has_jumped: false,
-        calls: 0,
-    };
     let mut search = Search {
-        pending: [path; PENDING_MAX],
-        pending_count: 0,
-        visited: [0; VISITED_WORDS],
+        pending: [None; PENDING_MAX],
+        visited: [0; 16],
         likely: Outcome::Unknown,
-        rank: Rank::None,
         restores_sp: false,
+        may_be_frameless: false,
+        may_be_leaf: !is_return_address,
+        uses_fp: false,
+        body_sp: is_return_address.then_some(0),
         epilogue_left: None,
-        previous: Effect::None,
-        is_padded: false,
+        block_start: 0,
+        after: After::Other,
     };
     if is_return_address {
-        path.note_call();
-        path.link = Tracked::Lost;
-        search.previous = Effect::Call;
+        search.after = After::Call;
     }
-    let outcome = search.run::<A>(pc, &mut path, text);
+    let outcome = search.run::<A>(pc, Path::new(is_return_address), text);
     Ahead {
         outcome: outcome.unwrap_or(search.likely),
         restores_sp: search.restores_sp,
+        may_be_frameless: search.may_be_frameless,
+        may_be_leaf: search.may_be_leaf,
+        uses_fp: search.uses_fp,
+        body_sp: search.body_sp,
     }
 }
 
 impl Search {
+    #[inline(always)]
     fn run<A: Arch>(
         &mut self,
         start: u64,
-        path: &mut Path,
+        mut path: Path,
         text: &mut Text<'_, impl Read>,
     ) -> Option<Outcome> {
-        for _ in 0..INSTRUCTIONS_MAX {
-            text.charge(INSTRUCTION_COST)?;
+        let mut cost_left = COST_MAX;
+        loop {
             let instruction = A::decode(start.wrapping_add_signed(path.pc.into()), text);
-            let next = instruction.and_then(|instruction| self.follow::<A>(path, &instruction));
-            match (next.unwrap_or(Next::DeadEnd), &mut self.epilogue_left) {
-                (Next::Done(outcome), _) => return Some(outcome),
-                (Next::DeadEnd, Some(_)) | (_, Some(0)) => return Some(Outcome::FramePointer),
-                (Next::Continue, Some(left)) => *left = left.wrapping_sub(1),
-                (Next::Continue, None) => {}
-                (Next::DeadEnd, None) => {
-                    self.pending_count = self.pending_count.checked_sub(1)?;
-                    *path = *self.pending.get(self.pending_count)?;
-                    self.previous = Effect::None;
-                }
+            let cost = match instruction {
+                Some(one) if !one.effect.changes_flow() => INSTRUCTION_COST,
+                _ => INSTRUCTION_COST + BRANCH_COST,
+            };
+            cost_left = cost_left.checked_sub(cost)?;
+            text.charge(cost)?;
+            self.may_be_leaf &= instruction.is_some_and(|one| one.suits_leaf());
+            let next = instruction.and_then(|one| self.follow::<A>(&mut path, &one));
+            match (next, &mut self.epilogue_left) {
+                (Some(Next::Done(outcome)), _) => return Some(outcome),
+                (None, Some(_)) | (_, Some(0)) => return Some(Outcome::FramePointer),
+                (Some(Next::Continue), Some(left)) => *left = left.wrapping_sub(1),
+                (Some(Next::Continue), None) => {}
+                (None, None) => path = self.resume()?,
             }
         }
-        None
     }
 
     /// `None` is a dead end.
     #[inline(always)]
     fn follow<A: Arch>(&mut self, path: &mut Path, instruction: &Instruction) -> Option<Next> {
+        let Instruction {
+            length,
+            effect,
+            sp_change,
+            uses_local,
+        } = *instruction;
         let at = path.pc;
-        path.pc = at.wrapping_add(instruction.length.into());
-        let follows_call = matches!(self.previous, Effect::Call | Effect::IndirectJump);
-        match instruction.effect {
-            Effect::None => {}
-            Effect::Padding => {
-                self.is_padded = true;
-                path.may_have_left |= follows_call;
-                return Some(Next::Continue);
+        path.pc = at.wrapping_add(length.into());
+        self.uses_fp |= uses_local && path.fp == Tracked::Unchanged && !path.has_jumped;
+        let after = self.after;
+        self.after = match after {
+            After::Call | After::CallAndPadding if effect == Effect::Padding => {
+                After::CallAndPadding
             }
+            After::CallAndPadding if sp_change < 0 => return None,
+            _ if sp_change > 0 => After::Epilogue,
+            After::Epilogue if sp_change == 0 => After::Epilogue,
+            _ => After::Other,
+        };
+        match effect {
+            Effect::None | Effect::Padding => {}
             Effect::Writes(register) => path.write::<A>(register),
             Effect::ClearsFp => path.fp.overwrite(),
+            Effect::DereferencesFp if path.fp == Tracked::Unchanged => {
+                path.fp = Tracked::Dereferenced
+            }
+            Effect::DereferencesFp => path.fp.overwrite(),
             Effect::Loads(first, second, offset) => {
                 path.load::<A>(first, offset);
                 if let Some(second) = second {
                     path.load::<A>(second, offset.wrapping_add(WORD));
                 }
+                if !A::HAS_LINK_REGISTER && sp_change > 0 {
+                    if path.origin == Origin::Fp && path.fp == Tracked::Loaded(0) {
+                        return Some(Next::Done(Outcome::FramePointer));
+                    }
+                    path.note_pop::<A>(first);
+                }
             }
             Effect::Stores(first, second, offset) => {
-                path.store::<A>(first, offset)?;
+                let is_link = first == A::RETURN_COLUMN || second == Some(A::RETURN_COLUMN);
+                // V8 has a subroutine that pops its return address, and builds its caller's frame.
+                if first == A::FP && sp_change < 0 && after == After::Epilogue {
+                    return None;
+                }
+                if is_link && path.link == Tracked::Lost && path.sp.wrapping_add(offset) < 0 {
+                    return None;
+                }
+                // HotSpot's prologue starts like this.
+                let is_first = path.sp == 0 && path.is_direct() && sp_change < 0;
+                self.may_be_frameless |= is_first && first == A::FP && !A::HAS_LINK_REGISTER;
+                path.store::<A>(first, offset);
                 if let Some(second) = second {
-                    path.store::<A>(second, offset.wrapping_add(WORD))?;
+                    path.store::<A>(second, offset.wrapping_add(WORD));
                 }
             }
-            Effect::SetsFp(offset) => {
-                if let Some(outcome) = self.set_up_frame::<A>(path, offset)? {
-                    return Some(Next::Done(outcome));
-                }
-            }
+            Effect::PushesSlot(offset) => path.push_slot(offset),
+            Effect::SetsFp(offset) => return self.set_up_frame::<A>(path, offset),
             Effect::SpFromFp(offset) => self.take_sp_from_fp(path, offset)?,
             Effect::Leave => {
-                self.take_sp_from_fp(path, 0)?;
-                path.load::<A>(A::FP, 0);
+                if path.has_jumped {
+                    return None;
+                }
+                if !path.has_set_fp {
+                    return Some(Next::Done(Outcome::FramePointer));
+                }
+                path.origin = Origin::Lost;
             }
             Effect::SpFromFrame => {
                 self.take_sp_from_fp(path, 0)?;
@@ -254,49 +257,68 @@ impl Search {
                     return Some(Next::Done(Outcome::FramePointer));
                 }
             }
-            Effect::AdjustsSp | Effect::ReplacesSp => path.origin = Origin::Lost,
+            Effect::AdjustsSp | Effect::ReplacesSp | Effect::LoadsSp => path.origin = Origin::Lost,
             Effect::Call => {
+                if path.origin == Origin::Sp && !path.has_jumped {
+                    self.body_sp.get_or_insert(path.sp);
+                }
                 path.note_call();
-                path.calls = path.calls.saturating_add(1);
+                path.note_push(None);
+                path.has_called = true;
                 path.link.overwrite();
+                self.after = After::Call;
             }
             Effect::Branch(distance) => {
-                self.visit(at, path.sp)?;
+                self.visit(at)?;
                 // A loop that touches each page of a large frame moves sp more than one pass shows.
-                if distance < 0 && is_probing(path.sp) {
+                if distance < 0 && path.sp <= -PROBE_INTERVAL {
                     path.origin = Origin::Lost;
                 }
                 self.defer(path, at.wrapping_add(distance));
+                self.after = After::Other;
             }
             Effect::Jump(distance) => {
-                self.visit(at, path.sp)?;
+                self.visit(at)?;
+                // A tail call, unless it has only popped some arguments.
+                if after == After::Epilogue && !path.has_jumped && !path.has_no_frame::<A>() {
+                    if let Some(exit) = path.exit::<A>(0) {
+                        self.suggest::<A>(Rank::Jump, exit);
+                    }
+                }
                 path.pc = at.wrapping_add(distance);
+                self.block_start = path.pc;
+                self.after = After::Other;
             }
-            Effect::IndirectJump => return self.jump_indirectly::<A>(path),
+            Effect::IndirectJump => return self.jump_indirectly::<A>(path, after),
             Effect::TailCall(popped) => {
                 path.sp = path.sp.checked_add(popped)?;
                 // JIT code also jumps like this within a function.
-                path.calls = path.calls.saturating_add(1);
+                path.has_called = true;
                 return self.leave::<A>(path, 0);
             }
             Effect::Return(popped) => return self.leave::<A>(path, popped),
             Effect::Trap => return None,
         }
-        if instruction.sp_change < 0 {
-            if follows_call && self.is_padded {
-                return None;
+        if sp_change != 0 && !A::HAS_LINK_REGISTER {
+            match effect {
+                // The start of a frame record, which belongs with the return address above it.
+                Effect::Stores(register, ..) if register == A::FP => {}
+                Effect::Stores(register, ..) => path.note_push(Some(register)),
+                Effect::PushesSlot(_) => {}
+                _ => path.note_push(None),
             }
-            path.may_have_left = true;
         }
-        path.sp = path.sp.checked_add(instruction.sp_change)?;
-        self.previous = instruction.effect;
-        self.is_padded = false;
+        path.sp = path.sp.checked_add(sp_change)?;
         Some(Next::Continue)
     }
 
-    /// Fails if a path has been here before. One that is in another function has another sp.
-    fn visit(&mut self, pc: i32, sp: i32) -> Option<()> {
-        let hash = (pc.wrapping_add(sp.wrapping_mul(0x1003)) as u32).wrapping_mul(0x9e37_79b9);
+    /// Fails if a path has been here before.
+    fn visit(&mut self, pc: i32) -> Option<()> {
+        let block = self.block_start..=pc;
+        for pending in &mut self.pending {
+            pending.take_if(|other| block.contains(&other.pc));
+        }
+        let hash = (pc as u32).wrapping_mul(0x9e37_79b9);
         let word = self.visited.get_mut((hash >> 28) as usize)?;
         let bit = 1u64.wrapping_shl(hash >> 22);
         if *word & bit != 0 {
@@ -306,208 +328,146 @@ impl Search {
         Some(())
     }
 
-    /// When there is no room, the farthest branch goes: it probably handles an error.
     fn defer(&mut self, path: &Path, pc: i32) {
-        let path = Path { pc, ..*path };
-        if let Some(free) = self.pending.get_mut(self.pending_count) {
-            *free = path;
-            self.pending_count = self.pending_count.wrapping_add(1);
-        } else if let Some(last) = self.pending.last_mut() {
-            *last = path;
+        let is_known = |other: &Path| other.pc == pc;
+        if (self.block_start..path.pc).contains(&pc) || self.pending.iter().flatten().any(is_known)
+        {
+            return;
+        }
+        let mut path = *path;
+        path.pc = pc;
+        let path = Some(path);
+        let worst = self.pending.iter_mut().max_by_key(|other| order(other));
+        if let Some(worst) = worst.filter(|worst| order(worst) > order(&path)) {
+            *worst = path;
         }
     }
 
-    fn suggest(&mut self, rank: Rank, exit: Exit) {
-        if rank > self.rank {
-            self.rank = rank;
-            self.likely = Outcome::Likely(exit);
+    fn resume(&mut self) -> Option<Path> {
+        let path = self
+            .pending
+            .iter_mut()
+            .min_by_key(|path| order(path))?
+            .take()?;
+        self.block_start = path.pc;
+        self.after = After::Other;
+        Some(path)
+    }
+
+    fn suggest<A: Arch>(&mut self, rank: Rank, exit: Exit) {
+        // A function that uses the frame pointer's register saves it, below its return address.
+        if exit.fp == Saved::Lost || matches!(exit.fp, Saved::At(0..)) && !A::HAS_LINK_REGISTER {
+            return;
+        }
+        if rank <= Rank::Jump && exit == Exit::frameless::<A>() {
+            self.may_be_frameless = true;
+        } else if !matches!(self.likely, Outcome::Likely(best, _) if best >= rank) {
+            self.likely = Outcome::Likely(rank, exit);
         }
     }
 
     fn take_sp_from_fp(&mut self, path: &mut Path, offset: i32) -> Option<()> {
-        if path.fp != Tracked::Unchanged {
-            path.origin = Origin::Lost;
-            return Some(());
-        }
         if path.has_jumped {
             return None;
         }
-        path.origin = Origin::Fp;
-        path.sp = offset;
-        path.call_sp = NO_CALL;
-        if path.link != Tracked::Unchanged {
-            path.link = Tracked::Lost;
+        path.take_sp_from_fp(offset);
+        if path.origin == Origin::Fp {
+            self.epilogue_left.get_or_insert(EPILOGUE_MAX);
         }
-        self.epilogue_left.get_or_insert(EPILOGUE_MAX);
         Some(())
     }
 
     /// A function that sets up a frame record has its return address there, or in the register.
-    fn set_up_frame<A: Arch>(&mut self, path: &mut Path, offset: i32) -> Option<Option<Outcome>> {
-        let record = path.sp.checked_add(offset)?;
-        let is_stored = in_words(record).is_some_and(|slot| path.fp == Tracked::Stored(slot));
-        // The first instruction can be between the two that set it up.
-        let was_stored = path.fp == Tracked::Unchanged && path.call_sp == NO_CALL;
-        let mut entry = Path {
-            sp: record.checked_add(WORD)?,
-            fp: Tracked::Unchanged,
-            ..*path
+    fn set_up_frame<A: Arch>(&mut self, path: &mut Path, offset: i32) -> Option<Next> {
+        let is_stored = match path.fp {
+            Tracked::Stored(slot) => path.slot(offset) == Some(slot),
+            Tracked::Passed(slot) => path.slot(offset) == Some(slot),
+            _ => false,
         };
+        // The first instruction can be between the two that set it up.
+        let was_stored = path.fp == Tracked::Unchanged && path.is_direct();
+        let mut entry = *path;
+        entry.sp = path.sp.checked_add(offset)?.checked_add(WORD)?;
+        if !matches!(entry.fp, Tracked::Passed(_)) {
+            entry.fp = Tracked::Unchanged;
+        }
         path.fp.overwrite();
+        path.has_set_fp = true;
         if A::HAS_LINK_REGISTER {
-            if (is_stored || was_stored) && entry.call_sp == NO_CALL && entry.origin == Origin::Sp {
-                let exit = Exit::new(Base::SpInPrologue, 0, Saved::InRegister, Saved::InRegister)?;
-                self.suggest(Rank::Prologue, exit);
+            if (is_stored || was_stored) && path.is_direct() {
+                let link = ReturnAddress::In(A::RETURN_COLUMN);
+                let exit = Exit::new(Base::SpInPrologue, 0, link, Saved::InRegister)?;
+                self.suggest::<A>(Rank::Prologue, exit);
             }
         } else if is_stored {
-            entry.may_have_left = true;
-            return match self.leave::<A>(&entry, 0)? {
-                Next::Done(outcome) => Some(Some(outcome)),
-                _ => None,
-            };
-        } else if was_stored && record == 0 && path.sp == 0 {
-            if let Some(exit) = entry.exit::<A>(0) {
-                self.suggest(Rank::Prologue, exit);
-            }
+            return self.leave::<A>(&entry, 0);
+        } else if was_stored && entry.sp == WORD {
+            self.suggest::<A>(Rank::Prologue, entry.exit::<A>(0)?);
         }
-        Some(None)
+        Some(Next::Continue)
     }
 
     /// What follows is a case of the `switch`, or another function, as it is after a call.
-    fn jump_indirectly<A: Arch>(&mut self, path: &mut Path) -> Option<Next> {
-        if path.has_jumped || path.origin != Origin::Sp {
+    fn jump_indirectly<A: Arch>(&mut self, path: &mut Path, after: After) -> Option<Next> {
+        if path.has_jumped {
             return None;
         }
-        if let Some(exit) = path.exit::<A>(0).filter(|_| !path.has_no_frame::<A>()) {
-            let is_popped = matches!(self.previous, Effect::Loads(..)) || path.sp > 0;
-            let rank = if is_popped {
-                Rank::JumpAfterEpilogue
-            } else {
-                Rank::Jump
-            };
-            self.suggest(rank, exit);
+        // V8's bytecode handlers leave their frames like this.
+        if path.fp == Tracked::Dereferenced && after == After::Epilogue {
+            return Some(Next::Done(Outcome::FramePointer));
+        }
+        if let Some(exit) = path.exit_by_push() {
+            match exit.return_address {
+                ReturnAddress::At(_) => self.suggest::<A>(Rank::JumpAfterEpilogue, exit),
+                ReturnAddress::In(_) => self.suggest::<A>(Rank::Jump, exit),
+            }
+        } else if let Some(exit) = path.exit::<A>(0).filter(|_| !path.has_no_frame::<A>()) {
+            match after {
+                After::Epilogue => self.suggest::<A>(Rank::JumpAfterEpilogue, exit),
+                _ => self.suggest::<A>(Rank::Jump, exit),
+            }
+        }
+        if path.origin != Origin::Sp {
+            return None;
         }
         path.note_call();
         path.has_jumped = true;
-        self.previous = Effect::IndirectJump;
-        self.is_padded = false;
+        self.after = After::Call;
         Some(Next::Continue)
     }
 
     fn leave<A: Arch>(&mut self, path: &Path, popped: u16) -> Option<Next> {
+        if let Some(exit) = path.exit_by_push().filter(|_| !path.has_jumped) {
+            return Some(Next::Done(Outcome::Returns(exit)));
+        }
         if path.origin == Origin::Lost {
-            self.restores_sp |= !path.has_jumped && path.call_sp != NO_CALL || path.calls == 0;
+            self.restores_sp |= !path.has_jumped;
             return None;
         }
-        let mut exit = path.exit::<A>(popped)?;
-        if path.origin == Origin::Fp && exit.record() == Some(0) && !A::HAS_LINK_REGISTER {
+        if path.fp == Tracked::Dereferenced && !path.has_jumped && !path.has_no_frame::<A>() {
             return Some(Next::Done(Outcome::FramePointer));
         }
+        let mut exit = path.exit::<A>(popped)?;
         if path.has_no_frame::<A>() {
-            if !path.may_have_left {
-                self.suggest(Rank::NoFrame, exit);
-            }
+            self.suggest::<A>(Rank::NoFrame, exit);
             return None;
         }
         if path.has_jumped {
-            self.suggest(Rank::AfterJump, exit);
+            self.suggest::<A>(Rank::AfterJump, exit);
             return None;
         }
-        exit.is_certain = path.calls == 0;
+        exit.is_certain = !path.has_called;
         Some(Next::Done(Outcome::Returns(exit)))
     }
 }
 
-fn is_probing(sp: i32) -> bool {
-    sp <= -PROBE_INTERVAL
-}
-
-impl Path {
-    fn note_call(&mut self) {
-        match in_words(self.sp) {
-            Some(sp) if self.origin != Origin::Lost && sp >= self.call_sp => {
-                self.may_have_left &= sp == self.call_sp;
-                self.call_sp = sp;
-            }
-            _ => {}
-        }
-    }
-
-    /// Whether a return from here means that a call was made with no frame.
-    fn has_no_frame<A: Arch>(&self) -> bool {
-        !A::HAS_LINK_REGISTER && i32::from(self.call_sp).wrapping_mul(WORD) >= self.sp
-    }
-
-    fn tracked<A: Arch>(&mut self, register: u8) -> Option<&mut Tracked> {
-        if register == A::FP {
-            Some(&mut self.fp)
-        } else if register == A::RETURN_COLUMN {
-            Some(&mut self.link)
-        } else {
-            None
-        }
-    }
-
-    fn write<A: Arch>(&mut self, register: u8) {
-        if let Some(tracked) = self.tracked::<A>(register) {
-            tracked.overwrite();
-        }
-    }
-
-    fn slot(&self, offset: i32) -> Option<i16> {
-        if self.origin == Origin::Lost {
-            return None;
-        }
-        in_words(self.sp.checked_add(offset)?)
-    }
-
-    fn load<A: Arch>(&mut self, register: u8, offset: i32) {
-        let slot = self.slot(offset);
-        // The path itself has filled what is below the first sp.
-        let is_new = self.origin == Origin::Sp && self.sp < 0 && slot < Some(0);
-        let Some(tracked) = self.tracked::<A>(register) else {
-            return;
-        };
-        match (*tracked, slot) {
-            (Tracked::Stored(stored), Some(slot)) if stored == slot => {
-                *tracked = Tracked::Unchanged
-            }
-            (Tracked::Stored(_), _) if is_new => {}
-            (_, Some(slot)) if !is_new => *tracked = Tracked::Loaded(slot),
-            _ => *tracked = Tracked::Lost,
-        }
-    }
-
-    /// Fails at the prologue of the function after a call, which saves a link register that is lost.
-    fn store<A: Arch>(&mut self, register: u8, offset: i32) -> Option<()> {
-        let slot = self.slot(offset);
-        let is_new = self.sp.wrapping_add(offset) < 0;
-        let may_have_left = self.may_have_left || offset < 0;
-        let Some(tracked) = self.tracked::<A>(register) else {
-            return Some(());
-        };
-        match (*tracked, slot) {
-            (Tracked::Unchanged, Some(slot)) => *tracked = Tracked::Stored(slot),
-            (Tracked::Lost, _) if register == A::RETURN_COLUMN && is_new && may_have_left => {
-                return None
-            }
-            _ => {}
-        }
-        Some(())
-    }
-
-    /// The result of a return from here.
-    fn exit<A: Arch>(&self, popped: u16) -> Option<Exit> {
-        let base = match self.origin {
-            Origin::Sp if self.sp >= 0 || A::HAS_LINK_REGISTER && self.sp == 0 => Base::Sp,
-            Origin::Fp => Base::Fp,
-            _ => return None,
-        };
-        let sp = in_words(self.sp)?;
-        if A::HAS_LINK_REGISTER {
-            return Exit::new(base, sp, self.link.saved(), self.fp.saved());
-        }
-        let cfa = sp.checked_add(in_words(WORD.wrapping_add(popped.into()))?)?;
-        Exit::new(base, cfa, Saved::At(sp), self.fp.saved())
-    }
+/// Orders the branches that were not taken, best first. A longer one is more likely to leave a
+/// loop, but a very long one probably handles an error.
+fn order(path: &Option<Path>) -> u32 {
+    let Some(path) = path else {
+        return u32::MAX;
+    };
+    let distance = path.pc.unsigned_abs().min(1 << 24);
+    let order = NEAR.checked_sub(distance).unwrap_or(distance);
+    order | (u32::from(path.has_jumped) << 30)
 }

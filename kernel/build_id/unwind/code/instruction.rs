@@ -11,6 +11,8 @@ pub(crate) struct Instruction {
     pub(crate) effect: Effect,
     /// What is added to sp after the effect.
     pub(super) sp_change: i32,
+    /// An operand is below where the frame pointer points, as local variables are.
+    pub(super) uses_local: bool,
 }
 
 /// Registers go by their DWARF numbers. Offsets are from sp, and jumps from the instruction's
@@ -18,16 +20,21 @@ pub(crate) struct Instruction {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Effect {
     None,
-    /// A `nop`, such as those between functions.
+    /// A `nop`, such as those between functions, or the `endbr64` that starts one.
     Padding,
     /// Writes a register other than sp.
     Writes(u8),
     /// One or two registers, from or to consecutive stack slots.
     Loads(u8, Option<u8>, i32),
     Stores(u8, Option<u8>, i32),
+    #[cfg_attr(CONFIG_ARM64, expect(dead_code))]
+    PushesSlot(i32),
     /// Points the frame pointer at the stack.
     SetsFp(i32),
     ClearsFp,
+    /// Loads the frame pointer from where it points.
+    #[cfg_attr(CONFIG_ARM64, expect(dead_code))]
+    DereferencesFp,
     /// Sets sp to the frame pointer and an offset.
     SpFromFp(i32),
     /// x86's `leave`: sets sp to the frame pointer, and loads the frame pointer from there.
@@ -40,6 +47,9 @@ pub(crate) enum Effect {
     AdjustsSp,
     /// Gives sp a value that may be on another stack.
     ReplacesSp,
+    /// The same, from memory that is not on this stack.
+    #[cfg_attr(CONFIG_ARM64, expect(dead_code))]
+    LoadsSp,
     Call,
     Branch(i32),
     Jump(i32),
@@ -51,4 +61,33 @@ pub(crate) enum Effect {
     Return(u16),
     /// Nothing runs after it.
     Trap,
+}
+
+impl Instruction {
+    /// Whether a function without a frame would have this instruction, and go on.
+    pub(super) fn suits_leaf(&self) -> bool {
+        use Effect::*;
+        match self.effect {
+            _ if self.sp_change != 0 => false,
+            // Go passes arguments above the first word.
+            Loads(.., offset) | Stores(.., offset) => offset != 0,
+            None | Padding | Writes(_) | Branch(_) | Jump(_) => true,
+            _ => false,
+        }
+    }
+}
+
+impl Effect {
+    pub(super) fn changes_flow(self) -> bool {
+        matches!(
+            self,
+            Self::Call
+                | Self::Branch(_)
+                | Self::Jump(_)
+                | Self::IndirectJump
+                | Self::TailCall(_)
+                | Self::Return(_)
+                | Self::Trap
+        )
+    }
 }

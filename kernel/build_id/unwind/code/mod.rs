@@ -16,7 +16,9 @@ pub(super) mod arm64;
 mod backward;
 mod forward;
 pub(crate) mod instruction;
+mod path;
 mod rule;
+pub(super) mod scan;
 mod text;
 #[cfg(not(CONFIG_ARM64))]
 pub(super) mod x86_64;
@@ -25,14 +27,20 @@ use super::dwarf::{
     Arch,
     Budget, //
 };
-use forward::Outcome;
+use forward::{
+    Ahead,
+    Outcome,
+    Rank, //
+};
 pub(crate) use {
     instruction::Instruction,
     rule::{
         Base,
         CodeRule,
         Exit,
+        Fallback,
         Frame,
+        ReturnAddress,
         Saved, //
     },
     text::{
@@ -76,34 +84,83 @@ fn find_rule<A: Arch>(
         return Some(CodeRule::of(Frame::Outermost));
     }
     let ahead = forward::search::<A>(pc, is_return_address, text);
-    let likely = match ahead.outcome {
-        Outcome::FramePointer => return Some(CodeRule::of(Frame::Record)),
-        Outcome::Returns(exit) => {
-            // Go's `mcall` has an epilogue, after a call that reports that it got there.
-            if is_return_address && !exit.is_certain && backward::has_left_stack::<A>(pc, text) {
-                return Some(CodeRule::of(Frame::Outermost));
-            }
-            return Some(CodeRule::of(Frame::Exit(exit)));
+    let frame = match ahead.outcome {
+        Outcome::FramePointer => Frame::Record,
+        // Go's `mcall` goes on after its call, but only to report that it got there.
+        Outcome::Returns(_) if is_return_address && backward::has_loaded_sp::<A>(pc, text) => {
+            Frame::Outermost
         }
-        Outcome::Likely(exit) => Some(exit),
-        Outcome::Unknown => None,
+        Outcome::Returns(exit) => Frame::Exit(exit),
+        Outcome::Likely(..) | Outcome::Unknown => {
+            return Some(rule_by_prologue::<A>(pc, is_return_address, &ahead, text));
+        }
     };
-    let mut rule = CodeRule::of(likely.map_or(Frame::Unknown, Frame::Exit));
-    let Some(prologue) = backward::find_prologue::<A>(pc, text) else {
-        return Some(rule);
+    Some(CodeRule::of(frame))
+}
+
+/// Weighs what was found `ahead`, which is in doubt, against the code before `pc`.
+fn rule_by_prologue<A: Arch>(
+    pc: u64,
+    is_return_address: bool,
+    ahead: &Ahead,
+    text: &mut Text<'_, impl Read>,
+) -> CodeRule {
+    let (rank, frame) = match ahead.outcome {
+        Outcome::Likely(rank, exit) => (Some(rank), Frame::Exit(exit)),
+        _ => (None, Frame::Unknown),
+    };
+    let near = backward::find_prologue::<A>(pc, text);
+    // With a link register, nothing on the stack would show that a prologue is another function's.
+    let is_doubtful = A::HAS_LINK_REGISTER && (ahead.may_be_leaf || ahead.may_be_frameless);
+    let far = match near {
+        Some(prologue) if prologue.record.is_some() => None,
+        _ if rank > Some(Rank::AfterJump) => None,
+        _ => backward::find_far_prologue::<A>(pc, ahead.may_be_leaf, text),
+    };
+    // HotSpot's intrinsics push a few words in the middle of a method.
+    let body_sp = ahead.body_sp.unwrap_or(0);
+    let far = far
+        .filter(|prologue| !is_doubtful || prologue.is_empty())
+        .map(|prologue| prologue.after_pushing(body_sp.max(0)));
+
+    let mut rule = CodeRule::of(frame);
+    rule.record_end = far.or(near).and_then(|prologue| prologue.record_end());
+    if ahead.uses_fp {
+        rule.fallback = Fallback::Record;
+    } else if ahead.may_be_frameless || (ahead.may_be_leaf && near.or(far).is_some()) {
+        rule.fallback = Fallback::Frameless;
+    }
+    let is_weak = rank <= Some(Rank::NoFrame);
+    let near = near.filter(|prologue| !prologue.is_empty());
+    // Such pushes look like a prologue, and the pops like an epilogue.
+    let prefers_far = match body_sp {
+        ..0 => false,
+        0 => is_weak && near.is_none(),
+        1.. => rank <= Some(Rank::Jump),
+    };
+    let far = far.filter(|prologue| prefers_far && prologue.record.is_none());
+    if let Some(exit) = far.and_then(|prologue| prologue.exit::<A>()) {
+        rule.frame = Frame::Exit(exit);
+        return rule;
+    }
+    let Some(prologue) = near else {
+        return rule;
     };
     if prologue.record.is_some() {
         if ahead.restores_sp || prologue.is_sp_lost() {
             rule.frame = Frame::Record;
+        } else if is_weak {
+            rule.frame = Frame::Unknown;
         }
-        rule.record_end = prologue.record_end();
     } else if prologue.has_left_stack && is_return_address && !ahead.restores_sp {
         rule.frame = Frame::Outermost;
-    } else {
-        rule.ends_at_zero_fp = prologue.clears_fp;
-        rule.frame = prologue.exit::<A>().map_or(rule.frame, Frame::Exit);
+    } else if rank <= Some(Rank::Jump) {
+        if prologue.clears_fp {
+            rule.fallback = Fallback::Startup;
+        }
+        rule.frame = prologue.exit::<A>().map_or(frame, Frame::Exit);
     }
-    Some(rule)
+    rule
 }
 
 /// Whether `pc` is in a signal trampoline.

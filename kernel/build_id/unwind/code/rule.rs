@@ -2,7 +2,10 @@
 
 //! What the code says about a frame, in a few bytes that can be cached.
 
-use super::super::dwarf::arch::WORD;
+use super::super::dwarf::{
+    arch::WORD,
+    Arch, //
+};
 use core::num::NonZeroI16;
 
 /// The result of [`analyze`](super::analyze).
@@ -11,8 +14,7 @@ pub(crate) struct CodeRule {
     pub(crate) frame: Frame,
     /// The end of the frame record that the prologue has set up, in words from sp.
     pub(crate) record_end: Option<NonZeroI16>,
-    /// A call from here with a frame pointer of 0 is the outermost one.
-    pub(crate) ends_at_zero_fp: bool,
+    pub(crate) fallback: Fallback,
     /// The code is generated, or its tables cannot be read.
     pub(crate) lacks_tables: bool,
 }
@@ -29,15 +31,26 @@ pub(crate) enum Frame {
     Outermost,
 }
 
+/// What is tried before a frame pointer that nothing has shown to be the function's own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Fallback {
+    None,
+    /// [`Exit::frameless`].
+    Frameless,
+    /// The code uses the frame pointer, so a frame record there is its own.
+    Record,
+    /// A call from here with a frame pointer of 0 is the outermost one.
+    Startup,
+}
+
 /// Where the caller's state is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Exit {
     pub(crate) base: Base,
     /// The caller's sp, in words from the base.
     pub(crate) cfa: i16,
-    /// In words from the base.
-    pub(crate) return_address: Saved<i16>,
-    /// In words from the return address, or from the base if that is in the link register.
+    pub(crate) return_address: ReturnAddress,
+    /// In words from the return address, or from the base if that is in a register.
     pub(crate) fp: Saved<i8>,
     /// The code returns there without another call, so any address in code will do.
     pub(crate) is_certain: bool,
@@ -49,6 +62,13 @@ pub(crate) enum Base {
     Fp,
     /// sp, in a prologue that has moved it by an unknown amount. The CFA is a lower bound.
     SpInPrologue,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ReturnAddress {
+    /// In words from the base.
+    At(i16),
+    In(u8),
 }
 
 /// Where the caller's value of a register is.
@@ -66,14 +86,14 @@ impl CodeRule {
         Self {
             frame,
             record_end: None,
-            ends_at_zero_fp: false,
+            fallback: Fallback::None,
             lacks_tables: false,
         }
     }
 
     /// For code that has [`Rule::Startup`](super::super::dwarf::Rule::Startup).
     pub(crate) const fn at_startup(mut self) -> Self {
-        self.ends_at_zero_fp = true;
+        self.fallback = Fallback::Startup;
         self
     }
 
@@ -85,17 +105,32 @@ impl CodeRule {
 }
 
 impl Exit {
+    /// The state at the first instruction of a function.
+    pub(crate) fn frameless<A: Arch>() -> Self {
+        let (cfa, return_address) = if A::HAS_LINK_REGISTER {
+            (0, ReturnAddress::In(A::RETURN_COLUMN))
+        } else {
+            (1, ReturnAddress::At(0))
+        };
+        Self {
+            base: Base::Sp,
+            cfa,
+            return_address,
+            fp: Saved::InRegister,
+            is_certain: false,
+        }
+    }
+
     /// An exit that is not certain. All slots are in words from the base.
     pub(super) fn new(
         base: Base,
         cfa: i16,
-        return_address: Saved<i16>,
+        return_address: ReturnAddress,
         fp: Saved<i16>,
     ) -> Option<Self> {
         let origin = match return_address {
-            Saved::InRegister => 0,
-            Saved::At(slot) => slot,
-            Saved::Lost => return None,
+            ReturnAddress::At(slot) => slot,
+            ReturnAddress::In(_) => 0,
         };
         let fp = match fp {
             Saved::InRegister => Saved::InRegister,
@@ -116,7 +151,7 @@ impl Exit {
     /// The slot of the frame record, if the saved registers form one.
     pub(crate) fn record(&self) -> Option<i16> {
         match (self.return_address, self.fp) {
-            (Saved::At(slot), Saved::At(-1)) => slot.checked_sub(1),
+            (ReturnAddress::At(slot), Saved::At(-1)) => slot.checked_sub(1),
             _ => None,
         }
     }

@@ -13,9 +13,7 @@ use super::{
 /// Registers as instructions number them.
 const RSP: u8 = 4;
 const RBP: u8 = 5;
-/// The only register whose DWARF number is needed.
 const DWARF_RBP: u8 = 6;
-const DWARF_OTHER: u8 = 0;
 
 const LENGTH_MAX: u8 = 15;
 const REX_W: u8 = 8;
@@ -74,12 +72,14 @@ pub(crate) fn decode(address: u64, text: &mut Text<'_, impl Read>) -> Option<Ins
         rex: 0,
         immediate_size: 4,
         sp_change: 0,
+        uses_local: false,
     };
     let effect = decoder.instruction()?;
     Some(Instruction {
         length: decoder.length,
         effect,
         sp_change: decoder.sp_change,
+        uses_local: decoder.uses_local,
     })
 }
 
@@ -110,12 +110,18 @@ struct Decoder<'a, 't, R> {
     rex: u8,
     immediate_size: u8,
     sp_change: i32,
+    uses_local: bool,
 }
 
 fn dwarf_number(register: u8) -> u8 {
     match register {
+        1 => 2,
+        2 => 1,
+        RSP => 7,
         RBP => DWARF_RBP,
-        _ => DWARF_OTHER,
+        6 => 4,
+        7 => 5,
+        _ => register,
     }
 }
 
@@ -188,7 +194,11 @@ impl<R: Read> Decoder<'_, '_, R> {
         };
         let operand = match (self.register(base, REX_B), has_index) {
             (RSP, false) => return self.number(size).map(Operand::Stack),
-            (RBP, false) => return self.number(size).map(Operand::Frame),
+            (RBP, false) => {
+                let offset = self.number(size)?;
+                self.uses_local = offset < 0;
+                return Some(Operand::Frame(offset));
+            }
             (RBP, true) => Operand::IndexedFrame,
             _ => Operand::Memory,
         };
@@ -335,7 +345,10 @@ impl<R: Read> Decoder<'_, '_, R> {
             (0xff, 2) => (Effect::Call, 0),
             (0xff, 4) if modrm.byte == JUMP_FROM_RIP => (self.plt_jump(), 0),
             (0xff, 4) => (Effect::IndirectJump, 0),
-            (0xff, 6) => return self.push(0, Effect::None),
+            (0xff, 6) => match modrm.operand {
+                Operand::Stack(offset) => return self.push(0, Effect::PushesSlot(offset)),
+                _ => return self.push(0, Effect::None),
+            },
             _ => return None,
         };
         self.finish(immediate, effect)
@@ -377,7 +390,7 @@ impl<R: Read> Decoder<'_, '_, R> {
             // System instructions, and pushes and pops of segment registers.
             0x00 | 0x02..=0x0c | 0x0e | 0x0f | 0x20..=0x27 | 0x30..=0x3f => None,
             0xa0 | 0xa1 | 0xa8..=0xaa => None,
-            0x1f => self.modrm().map(|_| Effect::Padding),
+            0x1e | 0x1f => self.modrm().map(|_| Effect::Padding),
             // `cmov`, `imul`, extensions and bit scans.
             0x40..=0x4f | 0xaf | 0xb6..=0xb8 | 0xbc..=0xbf => Some(writes(self.modrm()?.register)),
             _ => self.vector_operands(1, opcode),
@@ -409,7 +422,9 @@ fn moved(to: u8, from: Operand) -> Effect {
     match (to, from) {
         (RSP, Operand::Register(RBP)) => Effect::SpFromFp(0),
         (RSP, Operand::Frame(..0)) => Effect::SpFromFrame,
+        (RSP, Operand::Memory) => Effect::LoadsSp,
         (RSP, _) => Effect::ReplacesSp,
+        (RBP, Operand::Frame(0)) => Effect::DereferencesFp,
         (RBP, Operand::Register(RSP)) => Effect::SetsFp(0),
         (RBP, Operand::Stack(offset)) => Effect::Loads(DWARF_RBP, None, offset),
         _ => writes(to),

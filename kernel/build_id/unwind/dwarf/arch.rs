@@ -65,6 +65,9 @@ pub(crate) trait Arch: Copy + Debug + PartialEq {
     /// Whether `address` is where HotSpot's interpreter, which calls by a jump, is returned to.
     fn resumes_interpreter(address: u64, text: &mut Text<'_, impl Read>) -> bool;
 
+    /// Searches a long way back from `pc` for a prologue, or for the start of its function.
+    fn scan_back(pc: u64, may_be_leaf: bool, text: &mut Text<'_, impl Read>) -> Option<u64>;
+
     /// Decodes an instruction, unless its effect on the stack or on the flow is not known.
     fn decode(address: u64, text: &mut Text<'_, impl Read>) -> Option<Instruction>;
 }

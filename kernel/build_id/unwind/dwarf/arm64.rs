@@ -5,6 +5,7 @@
 use super::{
     super::code::{
         arm64,
+        scan,
         Instruction,
         Read,
         Text, //
@@ -55,6 +56,10 @@ impl Arch for Arm64 {
 
     fn resumes_interpreter(address: u64, text: &mut Text<'_, impl Read>) -> bool {
         arm64::resumes_interpreter(address, text)
+    }
+
+    fn scan_back(pc: u64, may_be_leaf: bool, text: &mut Text<'_, impl Read>) -> Option<u64> {
+        scan::arm64(pc, may_be_leaf, text)
     }
 
     #[inline(always)]

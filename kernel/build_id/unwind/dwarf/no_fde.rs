@@ -13,7 +13,9 @@ use super::{
         Base,
         CodeRule,
         Exit,
+        Fallback,
         Frame,
+        ReturnAddress,
         Saved,
         Text,
         COST_MAX, //
@@ -40,6 +42,9 @@ const NEXT_RECORD_MAX: u64 = 1 << 20;
 /// The most words that are searched for return addresses, in one frame and in one walk.
 const FRAME_SCANS_MAX: u64 = 256;
 pub(super) const SCANS_MAX: u16 = 1024;
+
+/// The most bytes that a function is taken to have pushed below its frame.
+const PUSHED_MAX: u64 = 32;
 
 /// No code is mapped below this address, or this close to sp.
 const CODE_DISTANCE_MIN: u64 = 1 << 16;
@@ -114,11 +119,12 @@ impl<A: Arch> Registers<A> {
         link: u64,
         memory: &mut impl Memory,
     ) -> Result<Step, Stop> {
-        let read = &mut |address| memory.read(address);
-        let rule = analyze::<A>(self.pc, false, read, &mut Budget(COST_MAX));
+        // The analysis is large, so all its callers share one type of reader.
+        let mut read: &mut dyn FnMut(u64) -> Option<u64> = &mut |address| memory.read(address);
+        let rule = analyze::<A>(self.pc, false, &mut read, &mut Budget(COST_MAX));
         if let Some(Frame::Exit(exit)) = rule.map(|rule| rule.frame) {
-            if let Some(step) = self.step_by_exit(&exit, memory) {
-                return Ok(step);
+            if let Some(caller) = self.check_exit(&exit, memory) {
+                return Ok(self.step_by_exit(&exit, &caller));
             }
         }
         match self.record(memory) {
@@ -144,25 +150,26 @@ impl<A: Arch> Registers<A> {
         memory: &mut impl Memory,
     ) -> Result<Step, Stop> {
         let fp = self.value(A::FP, memory).ok();
-        if rule.ends_at_zero_fp && fp == Some(0) && !self.is_interrupted() {
-            return Ok(Step::Outermost);
-        }
-        let record_end = rule
+        let prologue_record = rule
             .record_end
-            .map(|end| slot_address(self.sp(), end.get()));
-        let mut is_proven = fp.is_some_and(|fp| record_end == Some(slot_address(fp, 2)));
+            .map(|end| slot_address(self.sp(), i32::from(end.get()).wrapping_sub(2)));
+        // Without sp, a record cannot be checked. But a file's compiler sets up none for nothing.
+        let trusts_record = !self.knows_sp() && !rule.lacks_tables;
+        let mut is_proven = prologue_record.is_some() && (trusts_record || fp == prologue_record);
         match rule.frame {
             Frame::Signal => return self.step_through_signal(memory),
             Frame::Outermost => return Ok(Step::Outermost),
             Frame::Record => is_proven = true,
-            Frame::Exit(exit) if !is_proven => {
-                if let Some(step) = self.step_by_exit(&exit, memory) {
-                    return Ok(step);
+            Frame::Exit(exit) => match self.check_exit(&exit, memory) {
+                // The code after the instruction contradicts the code before it.
+                Some(caller) if is_proven && !caller.is_in_record && !A::HAS_LINK_REGISTER => {
+                    let record = self.record(memory)?;
+                    return self.step_by_record(&record, Method::Guess, memory);
                 }
+                Some(caller) => return Ok(self.step_by_exit(&exit, &caller)),
                 // A function that saves a frame record points the frame pointer at it.
-                is_proven = !self.knows_sp() && !rule.lacks_tables && exit.record().is_some();
-            }
-            Frame::Exit(_) => {}
+                None => is_proven |= trusts_record && exit.record().is_some(),
+            },
             // The code may not have been analyzed.
             Frame::Unknown => {
                 let (pc, is_return_address) = (self.pc, !self.is_interrupted());
@@ -172,15 +179,61 @@ impl<A: Arch> Registers<A> {
                 }
             }
         }
+        match rule.fallback {
+            Fallback::Startup if fp == Some(0) && !self.is_interrupted() => {
+                return Ok(Step::Outermost);
+            }
+            Fallback::Frameless if !is_proven => {
+                let exit = Exit::frameless::<A>();
+                if let Some(caller) = self.check_exit(&exit, memory) {
+                    return Ok(self.step_by_exit(&exit, &caller));
+                }
+            }
+            _ => {}
+        }
         let had_record = self.arrival == Arrival::WithoutFde && self.code_step.had_record;
         if fp == Some(0) && had_record && !rule.lacks_tables {
             return Ok(Step::Outermost);
         }
-        let record = self.record(memory)?;
-        let method = if is_proven {
+        if is_proven {
+            let record = self.record(memory)?;
+            return self.step_by_record(&record, Method::FramePointer, memory);
+        }
+        self.step_by_unproven_record(rule, prologue_record, memory)
+    }
+
+    #[inline(never)]
+    fn step_by_unproven_record(
+        &mut self,
+        rule: &CodeRule,
+        prologue_record: Option<u64>,
+        memory: &mut impl Memory,
+    ) -> Result<Step, Stop> {
+        let Some(record) = checked_record::<A>(self.value(A::FP, memory).unwrap_or(0), memory)
+        else {
+            // Go's assembly sets up a record, and then uses the register for something else.
+            let record = prologue_record
+                .filter(|_| self.knows_sp())
+                .and_then(|address| checked_record::<A>(address, memory))
+                .filter(|record| record.next.wrapping_sub(record.address) < NEXT_RECORD_MAX)
+                .filter(|record| checked_record::<A>(record.next, memory).is_some());
+            let record = record.ok_or(Stop::NoFramePointer)?;
+            return self.step_by_record(&record, Method::Code, memory);
+        };
+        let is_used = rule.fallback == Fallback::Record && record.address >= self.sp();
+        // Since its prologue, the function may have pushed a few words.
+        let pushed = prologue_record.map(|address| record.address.wrapping_sub(address));
+        let is_shifted = !A::HAS_LINK_REGISTER
+            && pushed.is_some_and(|size| size <= PUSHED_MAX && self.has_no_caller_in(size, memory));
+        // If the record were an outer function's, this one's return address would be below it, or
+        // in the link register.
+        let size = slot_address(record.address, 1).wrapping_sub(self.sp());
+        let may_be_leaf = self.link(memory).is_some_and(|link| link != record.pc);
+        let is_own = is_used || is_shifted || (!may_be_leaf && self.has_no_caller_in(size, memory));
+        let method = if is_own {
             Method::FramePointer
         } else {
-            self.judge_record(&record, memory)?
+            Method::Guess
         };
         self.step_by_record(&record, method, memory)
     }
@@ -190,8 +243,8 @@ impl<A: Arch> Registers<A> {
         self.arrive(Arrival::WithoutFde, pc, sp)
     }
 
-    /// Does nothing if the stack does not bear the exit out.
-    fn step_by_exit(&mut self, exit: &Exit, memory: &mut impl Memory) -> Option<Step> {
+    /// Returns where an exit leads, unless the stack refutes it.
+    fn check_exit(&self, exit: &Exit, memory: &mut impl Memory) -> Option<Caller> {
         let fp = self.value(A::FP, memory).ok();
         let base = match exit.base {
             Base::Fp => fp?,
@@ -199,73 +252,55 @@ impl<A: Arch> Registers<A> {
         };
         let cfa = slot_address(base, exit.cfa);
         let (anchor, pc) = match exit.return_address {
-            Saved::At(slot) if cfa > self.sp() => {
+            ReturnAddress::At(slot) if cfa > self.sp() => {
                 let anchor = slot_address(base, slot);
                 (anchor, memory.read(anchor)?)
             }
-            Saved::InRegister if cfa >= self.sp() => (base, self.link(memory)?),
+            ReturnAddress::In(register) if cfa >= self.sp() && self.is_interrupted() => {
+                (base, self.value(register, memory).ok()?)
+            }
             _ => return None,
         };
+        let is_in_record = fp == Some(slot_address(anchor, -1));
+        // The path has missed the instruction that takes this record down.
+        if is_in_record && exit.fp == Saved::InRegister && anchor > self.sp() {
+            return None;
+        }
         if !is_in_code::<A>(pc, memory) || !(exit.is_certain || is_return_site::<A>(pc, memory)) {
             return None;
         }
+        Some(Caller {
+            pc,
+            sp: cfa,
+            anchor,
+            is_in_record,
+        })
+    }
+
+    fn step_by_exit(&mut self, exit: &Exit, caller: &Caller) -> Step {
         // Nothing says where the function saved the others.
         self.forget(!bit(A::FP));
         match exit.fp {
             Saved::InRegister => {}
-            Saved::At(slot) => self.note_saved(A::FP, slot_address(anchor, slot)),
+            Saved::At(slot) => self.note_saved(A::FP, slot_address(caller.anchor, slot)),
             Saved::Lost => self.forget(bit(A::FP)),
         }
         let step = CodeStep {
             method: Method::Code,
             is_sp_exact: exit.base != Base::SpInPrologue,
-            had_record: exit.record().is_some() && fp == Some(slot_address(anchor, -1)),
+            had_record: caller.is_in_record && exit.record().is_some(),
         };
-        Some(self.arrive_without_fde(step, pc, cfa))
+        self.arrive_without_fde(step, caller.pc, caller.sp)
     }
 
     /// Reads the frame record that the frame pointer points at.
     fn record(&self, memory: &mut impl Memory) -> Result<Record, Stop> {
-        let mut address = self.value(A::FP, memory)?;
-        if address == 0 || address % WORD as u64 != 0 {
-            return Err(Stop::NoFramePointer);
-        }
-        let mut next = memory.read(address).ok_or(Stop::NoFramePointer)?;
-        // Go's entry from C pushes the frame pointer twice. Only the outer copy starts a record.
-        if next == slot_address(address, 1) {
-            address = next;
-            next = memory.read(address).ok_or(Stop::NoFramePointer)?;
-        }
-        match memory.read(slot_address(address, 1)) {
-            None | Some(0) => Err(Stop::NoFramePointer),
-            Some(pc) => Ok(Record { address, next, pc }),
-        }
+        Record::read(self.value(A::FP, memory)?, memory).ok_or(Stop::NoFramePointer)
     }
 
-    /// Looks at the stack for evidence that a frame record is this function's.
-    fn judge_record(&mut self, record: &Record, memory: &mut impl Memory) -> Result<Method, Stop> {
-        if !is_in_code::<A>(record.pc, memory) {
-            return Err(Stop::NoFramePointer);
-        }
-        let is_return_site = is_return_site::<A>(record.pc, memory);
-        // A leaf can keep its return address in the link register.
-        let may_be_leaf = self.link(memory).is_some_and(|link| link != record.pc);
-        if !self.is_first_return_address(record, memory) || may_be_leaf {
-            return is_return_site
-                .then_some(Method::Guess)
-                .ok_or(Stop::NoFramePointer);
-        }
-        if is_return_site {
-            return Ok(Method::FramePointer);
-        }
-        // A fiber's first function has a return address that follows no call.
-        Err(Stop::NoFramePointer)
-    }
-
-    /// If the record were an outer function's, this one's return address would be below it.
-    fn is_first_return_address(&mut self, record: &Record, memory: &mut impl Memory) -> bool {
-        let sp = self.sp();
-        let words = slot_address(record.address, 1).wrapping_sub(sp) / WORD as u64;
+    /// Whether the top `size` bytes of the stack were searched, and hold no return address.
+    fn has_no_caller_in(&mut self, size: u64, memory: &mut impl Memory) -> bool {
+        let (sp, words) = (self.sp(), size / WORD as u64);
         if words > FRAME_SCANS_MAX || words > self.scans_left.into() {
             return false;
         }
@@ -312,6 +347,38 @@ struct Record {
     address: u64,
     next: u64,
     pc: u64,
+}
+
+impl Record {
+    fn read(mut address: u64, memory: &mut impl Memory) -> Option<Self> {
+        if address == 0 || address % WORD as u64 != 0 {
+            return None;
+        }
+        let mut next = memory.read(address)?;
+        // Go's entry from C pushes the frame pointer twice. Only the outer copy starts a record.
+        if next == slot_address(address, 1) {
+            address = next;
+            next = memory.read(address)?;
+        }
+        let pc = memory.read(slot_address(address, 1))?;
+        (pc != 0).then_some(Self { address, next, pc })
+    }
+}
+
+/// Reads a frame record, if there is one with a possible return address.
+fn checked_record<A: Arch>(address: u64, memory: &mut impl Memory) -> Option<Record> {
+    let record = Record::read(address, memory)?;
+    (is_in_code::<A>(record.pc, memory) && is_return_site::<A>(record.pc, memory)).then_some(record)
+}
+
+/// Where an [`Exit`] leads.
+struct Caller {
+    pc: u64,
+    sp: u64,
+    /// What [`Exit::fp`] counts from.
+    anchor: u64,
+    /// The return address is in the record that the frame pointer points at.
+    is_in_record: bool,
 }
 
 /// HotSpot's interpreter puts arguments and locals between its frame record and its caller's

@@ -4,6 +4,7 @@
 
 use super::{
     super::code::{
+        scan,
         x86_64,
         Instruction,
         Read,
@@ -51,6 +52,10 @@ impl Arch for X86_64 {
 
     fn resumes_interpreter(address: u64, text: &mut Text<'_, impl Read>) -> bool {
         x86_64::resumes_interpreter(address, text)
+    }
+
+    fn scan_back(pc: u64, _may_be_leaf: bool, text: &mut Text<'_, impl Read>) -> Option<u64> {
+        scan::x86_64(pc, text)
     }
 
     #[inline(always)]

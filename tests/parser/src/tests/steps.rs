@@ -3,48 +3,52 @@
 //! The unwinder's steps without an FDE, and what ends a walk. The code is from real programs.
 
 use crate::dwarf::index::Index;
-use crate::dwarf::{Arch, Arm64, Budget, Registers, Rule, Step, Stop, Tables, X86_64};
+use crate::dwarf::{Arch, Arm64, Budget, Method, Registers, Rule, Step, Stop, Tables, X86_64};
 use crate::unwind::generate::{file_of, Function, CODE};
 use crate::unwind::world::{code_rule, registers_with, File, SP};
 use std::collections::HashMap;
 
 const TEXT: u64 = 0x1000;
 /// Return addresses, each of which follows a call.
-const CALLER: u64 = 0x2010;
-const OUTER: u64 = 0x3010;
+pub(super) const CALLER: u64 = 0x2010;
+pub(super) const OUTER: u64 = 0x3010;
 /// The frame record of `CALLER`'s function.
-const RECORD: u64 = SP + 0x100;
+pub(super) const RECORD: u64 = SP + 0x100;
 
 #[derive(Default)]
-struct Process(HashMap<u64, u8>);
+pub(super) struct Process(HashMap<u64, u8>);
 
 impl Process {
-    fn new<A: Arch>(code: &[u8]) -> Self {
+    pub(super) fn new<A: Arch>(code: &[u8]) -> Self {
         let mut process = Self::default();
         process.put(TEXT - 32, &[0; 256]);
         process.put(TEXT, code);
-        for address in [CALLER, OUTER] {
-            let call = match A::HAS_LINK_REGISTER {
-                true => 0x9400_0000 << 32,
-                false => 0xe8 << 24,
-            };
-            process.words(address - 8, &[call, 0]);
-        }
+        process.put_call::<A>(CALLER);
+        process.put_call::<A>(OUTER);
         process.words(RECORD, &[0, OUTER]);
         process
     }
 
-    fn put(&mut self, address: u64, bytes: &[u8]) {
+    pub(super) fn put_call<A: Arch>(&mut self, return_address: u64) {
+        let call = if A::HAS_LINK_REGISTER {
+            0x9400_0000 << 32
+        } else {
+            0xe8 << 24
+        };
+        self.words(return_address - 8, &[call, 0]);
+    }
+
+    pub(super) fn put(&mut self, address: u64, bytes: &[u8]) {
         self.0.extend((address..).zip(bytes.iter().copied()));
     }
 
-    fn words(&mut self, address: u64, words: &[u64]) {
+    pub(super) fn words(&mut self, address: u64, words: &[u64]) {
         for (address, word) in (address..).step_by(8).zip(words) {
             self.put(address, &word.to_le_bytes());
         }
     }
 
-    fn read(&self, address: u64) -> Option<u64> {
+    pub(super) fn read(&self, address: u64) -> Option<u64> {
         let byte = |index| self.0.get(&address.wrapping_add(index)).copied();
         (0..8)
             .rev()
@@ -56,13 +60,22 @@ impl Process {
     }
 
     /// The callers, with no FDE anywhere, and how the walk ended.
-    fn walk<A: Arch>(&self, mut registers: Registers<A>) -> (Vec<u64>, Result<Step, Stop>) {
+    fn walk<A: Arch>(&self, registers: Registers<A>) -> (Vec<u64>, Result<Step, Stop>) {
+        let (steps, end) = self.steps(registers);
+        (steps.iter().map(|step| step.0).collect(), end)
+    }
+
+    /// The same, with how each caller was found.
+    pub(super) fn steps<A: Arch>(
+        &self,
+        mut registers: Registers<A>,
+    ) -> (Vec<(u64, Method)>, Result<Step, Stop>) {
         let mut callers = Vec::new();
         loop {
             let memory = &mut |address| self.read(address);
             let rule = code_rule(&registers, &mut Budget::for_stack(), memory);
-            match self.step(&mut registers, rule) {
-                Ok(Step::Caller) => callers.push(registers.pc()),
+            match self.step(&mut registers, Rule::Code(rule)) {
+                Ok(Step::Caller) => callers.push((registers.pc(), registers.method())),
                 end => return (callers, end),
             }
         }
@@ -70,7 +83,7 @@ impl Process {
 }
 
 /// The link register, if any, holds `CALLER`.
-fn start<A: Arch>(pc: u64, sp: u64, fp: u64) -> Registers<A> {
+pub(super) fn start<A: Arch>(pc: u64, sp: u64, fp: u64) -> Registers<A> {
     registers_with(pc, |number| match number {
         _ if number == A::SP => sp,
         _ if number == A::FP => fp,
@@ -83,7 +96,7 @@ fn whole() -> (Vec<u64>, Result<Step, Stop>) {
     (vec![CALLER, OUTER], Ok(Step::Outermost))
 }
 
-fn arm64_code(words: &[u32]) -> Vec<u8> {
+pub(super) fn arm64_code(words: &[u32]) -> Vec<u8> {
     words.iter().flat_map(|word| word.to_le_bytes()).collect()
 }
 
@@ -144,8 +157,9 @@ fn x86_64_plt_of_lld() {
 
 #[test]
 fn a_call_that_never_returns_is_not_followed() {
-    // call abort; then the next function's push %rbp; mov %rsp, %rbp
-    check_x86_64(b"\xe8\0\0\0\0\x55\x48\x89\xe5", &[(0, 24, true)]);
+    // push %rbp; mov %rsp, %rbp; sub $16, %rsp; call abort; then the next function's prologue
+    let code = b"\x55\x48\x89\xe5\x48\x83\xec\x10\xe8\0\0\0\0\x55\x48\x89\xe5";
+    check_x86_64(code, &[(8, 24, true)]);
 }
 
 #[test]

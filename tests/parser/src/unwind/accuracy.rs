@@ -6,7 +6,7 @@
 
 use super::oracle::{Row, Unlimited};
 use crate::code::instruction::Effect;
-use crate::code::{analyze, Base, CodeRule, Exit, Frame, Saved, Text};
+use crate::code::{analyze, Base, CodeRule, Exit, Fallback, Frame, ReturnAddress, Saved, Text};
 use crate::dwarf::{Arch, Arm64, Budget, X86_64};
 use gimli::{BaseAddresses, CfaRule, CieOrFde, EhFrame, Register, RegisterRule};
 use gimli::{UnwindContext, UnwindSection};
@@ -150,7 +150,14 @@ fn judge<A: Arch>(rule: &CodeRule, row: &Row, is_return_address: bool) -> Verdic
     let is_first = !A::HAS_LINK_REGISTER && slot_of(row, A::RETURN_COLUMN).is_none();
     let is_right = match (rule.frame, from_sp) {
         _ if rule.record_end.is_some() && has_record => true,
-        _ if rule.ends_at_zero_fp && is_first => true,
+        _ if rule.fallback == Fallback::Startup && is_first => true,
+        (Frame::Unknown, Some(cfa))
+            if rule.fallback == Fallback::Frameless
+                && agrees::<A>(&Exit::frameless::<A>(), row, cfa, is_return_address) =>
+        {
+            true
+        }
+        (Frame::Unknown, _) if rule.fallback == Fallback::Record && has_record => true,
         (Frame::Unknown, _) => return Verdict::Unknown,
         (Frame::Signal, _) => false,
         (Frame::Outermost, _) => is_first,
@@ -184,7 +191,7 @@ fn agrees<A: Arch>(exit: &Exit, row: &Row, cfa: i64, is_return_address: bool) ->
         (Saved::Lost, _) => true,
     };
     let (return_address, anchor) = match exit.return_address {
-        Saved::At(slot) => (Saved::At(slot.into()), i64::from(slot)),
+        ReturnAddress::At(slot) => (Saved::At(slot.into()), i64::from(slot)),
         _ => (Saved::InRegister, 0),
     };
     let fp = match exit.fp {

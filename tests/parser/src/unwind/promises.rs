@@ -4,6 +4,7 @@
 
 use super::generate::CODE;
 use super::world::{register, registers_with, step, word_at, File};
+use crate::code::{analyze, COST_MAX};
 use crate::dwarf::index::{FrameSection, Index};
 use crate::dwarf::{Arch, Arm64, Budget, Error, Step, Tables, X86_64};
 
@@ -17,6 +18,35 @@ const DETOURS_MAX: usize = 32;
 pub fn check_all(bytes: &[u8]) {
     check_as::<X86_64>(bytes);
     check_as::<Arm64>(bytes);
+    check_code(bytes);
+}
+
+/// Panics if the analysis of `bytes` as code breaks a promise.
+pub fn check_code(bytes: &[u8]) {
+    for quarter in 0..4 {
+        let (pc, is_return_address) = (bytes.len() as u64 / 4 * quarter, quarter % 2 == 1);
+        check_analysis::<X86_64>(bytes, pc, is_return_address);
+        check_analysis::<Arm64>(bytes, pc & !3, is_return_address);
+    }
+}
+
+/// The work is bounded and paid for. A rule is cached, so it must not depend on the budget.
+fn check_analysis<A: Arch>(bytes: &[u8], pc: u64, is_return_address: bool) {
+    let run = |work| {
+        let (mut budget, mut reads) = (Budget(work), 0);
+        let read = &mut |address: u64| {
+            assert_eq!(address % 8, 0);
+            reads += 1;
+            let word = bytes.get(address as usize..)?.first_chunk()?;
+            Some(u64::from_le_bytes(*word))
+        };
+        let rule = analyze::<A>(pc, is_return_address, read, &mut budget);
+        assert!(reads <= work - budget.0);
+        (rule, work - budget.0)
+    };
+    let (rule, cost) = run(COST_MAX);
+    assert!(rule.is_some());
+    assert_eq!((run(cost).0, run(cost - 1).0), (rule, None));
 }
 
 fn check_as<A: Arch>(bytes: &[u8]) {

@@ -2,7 +2,7 @@
 
 //! A made-up process and a watched file, for the unwinder to step in.
 
-use crate::code::analyze;
+use crate::code::{analyze, CodeRule};
 use crate::dwarf::index::Index;
 use crate::dwarf::{Arch, Budget, Error, Memory, Registers, Rule, Step, Tables};
 use crate::elf::Source;
@@ -91,10 +91,10 @@ pub(crate) fn code_rule<A: Arch>(
     registers: &Registers<A>,
     budget: &mut Budget,
     memory: &mut impl Memory,
-) -> Rule<A> {
+) -> CodeRule {
     let code = &mut |address| memory.read(address);
     let rule = analyze::<A>(registers.pc(), !registers.is_interrupted(), code, budget);
-    rule.map_or(Rule::NoFde, Rule::Code)
+    rule.unwrap_or(CodeRule::UNKNOWN)
 }
 
 /// Looks up an offset and steps by the result, as the kernel does for a frame.
@@ -108,7 +108,7 @@ pub(crate) fn step<A: Arch>(
 ) -> Result<Step, Error<()>> {
     let (mut rule, _) = tables.lookup(file, Index::EMPTY, offset, budget)?;
     if rule == Rule::NoFde {
-        rule = code_rule(registers, budget, memory);
+        rule = Rule::Code(code_rule(registers, budget, memory));
     }
     match registers.step(&rule, memory).map_err(Error::Stop)? {
         Step::NeedsTables => {

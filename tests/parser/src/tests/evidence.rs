@@ -1,0 +1,162 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Which steps without an FDE count as proven, where no return can be reached.
+
+use super::for_seeds;
+use super::steps::{arm64_code, start, Process, CALLER, OUTER, RECORD};
+use crate::dwarf::Method::{self, Code, FramePointer, Guess};
+use crate::dwarf::{Arch, Arm64, X86_64};
+use crate::unwind::promises::check_code;
+use crate::unwind::world::SP;
+
+const TEXT: u64 = 0x4_0000;
+/// Return addresses that earlier calls have left on the stack, and the true one.
+const STALE: u64 = 0x3_0010;
+const RETURN: u64 = 0x3_0020;
+
+/// `add %rcx, %rax`, more often than the analysis can follow.
+fn long_x86_64() -> Vec<u8> {
+    b"\x48\x01\xc8".repeat(2000)
+}
+
+/// The step from the instruction between `before` and `after`, with `stack` at sp.
+fn first_step<A: Arch>(
+    before: &[u8],
+    after: &[u8],
+    stack: &[u64],
+    fp: u64,
+) -> Option<(u64, Method)> {
+    let mut process = Process::new::<A>(&[]);
+    process.put(TEXT - 64, &[0; 64]);
+    process.put(TEXT, &[before, after, &[0; 8]].concat());
+    for address in [STALE, RETURN] {
+        process.put_call::<A>(address);
+    }
+    process.words(SP, &[0; 32]);
+    process.words(SP, stack);
+    let registers = start::<A>(TEXT + before.len() as u64, SP, fp);
+    process.steps(registers).0.first().copied()
+}
+
+#[test]
+fn a_frame_pointer_above_a_return_address_is_a_guess() {
+    let step = |stack| first_step::<X86_64>(b"", b"\xcc", stack, RECORD);
+    assert_eq!(step(&[1, 2, 3]), Some((OUTER, FramePointer)));
+    assert_eq!(step(&[1, RETURN, 3]), Some((OUTER, Guess)));
+}
+
+#[test]
+fn a_frame_pointer_beside_another_link_register_is_a_guess() {
+    let step = |pc| first_step::<Arm64>(b"", b"", &[RECORD, pc], SP);
+    assert_eq!(step(CALLER), Some((CALLER, FramePointer)));
+    assert_eq!(step(RETURN), Some((RETURN, Guess)));
+}
+
+#[test]
+fn a_frame_pointer_that_the_code_uses_is_its_own() {
+    let stack = [STALE, STALE, RECORD, RETURN];
+    let step = |code| first_step::<X86_64>(b"", code, &stack, SP + 16);
+    // mov -8(%rbp), %rax; and the same after mov %rdi, %rbp
+    assert_eq!(step(b"\x48\x8b\x45\xf8\xcc"), Some((RETURN, FramePointer)));
+    let overwritten = step(b"\x48\x89\xfd\x48\x8b\x45\xf8\xcc");
+    assert_eq!(overwritten, Some((RETURN, Guess)));
+
+    // ldur x0, [x29, #-8]
+    let step = first_step::<Arm64>(b"", &arm64_code(&[0xf85f83a0]), &stack, SP + 16);
+    assert_eq!(step, Some((RETURN, FramePointer)));
+}
+
+#[test]
+fn a_long_go_leaf_keeps_its_caller() {
+    let before = [&[0xcc; 32][..], &long_x86_64()].concat();
+    let step = first_step::<X86_64>(&before, &long_x86_64(), &[RETURN], RECORD);
+    assert_eq!(step, Some((RETURN, Code)));
+
+    // add x0, x0, x1
+    let long = arm64_code(&[0x8b010000; 2000]);
+    let step = first_step::<Arm64>(&long, &long, &[], RECORD);
+    assert_eq!(step, Some((CALLER, Code)));
+}
+
+/// In the middle of a function that starts with push %rbp; mov %rsp, %rbp; sub $16, %rsp.
+fn step_in_long_frame(stack: &[u64], fp: u64) -> Option<(u64, Method)> {
+    let before = [b"\x55\x48\x89\xe5\x48\x83\xec\x10", &long_x86_64()[..]].concat();
+    let after = [b"\xe8\0\0\0\0", &long_x86_64()[..]].concat();
+    first_step::<X86_64>(&before, &after, stack, fp)
+}
+
+#[test]
+fn a_far_prologue_proves_the_frame_pointer() {
+    let step = step_in_long_frame(&[STALE, STALE, RECORD, RETURN], SP + 16);
+    assert_eq!(step, Some((RETURN, FramePointer)));
+    // With one more word on the stack, which may be a return address.
+    let step = |word| step_in_long_frame(&[word, STALE, STALE, RECORD, RETURN], SP + 24);
+    assert_eq!(step(7), Some((RETURN, FramePointer)));
+    assert_eq!(step(STALE), Some((RETURN, Guess)));
+}
+
+#[test]
+fn a_record_is_found_after_the_frame_pointer_is_overwritten() {
+    let step = |next| step_in_long_frame(&[0, 0, next, RETURN], 42);
+    assert_eq!((step(RECORD), step(7)), (Some((RETURN, Code)), None));
+}
+
+#[test]
+fn hotspot_without_a_frame_pointer_keeps_its_caller() {
+    // mov %eax, -0x14000(%rsp); push %rbp; sub $16, %rsp
+    let prologue = b"\x89\x84\x24\0\xc0\xfe\xff\x55\x48\x83\xec\x10";
+    let before = [prologue, &long_x86_64()[..]].concat();
+    let stack = [STALE, STALE, RECORD, RETURN];
+    let step = first_step::<X86_64>(&before, &long_x86_64(), &stack, RECORD);
+    assert_eq!(step, Some((RETURN, Code)));
+
+    // Before pop %rax; pop %rcx; call
+    let after = [b"\x58\x59\xe8\0\0\0\0", &long_x86_64()[..]].concat();
+    let stack = [1, 2, STALE, STALE, RECORD, RETURN];
+    let step = first_step::<X86_64>(&before, &after, &stack, RECORD);
+    assert_eq!(step, Some((RETURN, Code)));
+
+    // At the start of the next method.
+    let next = [prologue, &b"\xe8\0\0\0\0"[..], &long_x86_64()].concat();
+    let step = first_step::<X86_64>(&before, &next, &[RETURN, 0, 0, STALE], RECORD);
+    assert_eq!(step, Some((RETURN, Code)));
+}
+
+#[test]
+fn an_exit_needs_a_call_before_its_return_address() {
+    // CPython's trampoline: sub $8, %rsp; call *%rcx; add $8, %rsp; ret
+    let (before, after) = (b"\x48\x83\xec\x08", b"\xff\xd1\x48\x83\xc4\x08\xc3");
+    let step = |pc| first_step::<X86_64>(before, after, &[STALE, pc], 0);
+    assert_eq!(
+        (step(RETURN), step(RETURN + 1)),
+        (Some((RETURN, Code)), None)
+    );
+}
+
+#[test]
+fn any_code_is_analyzed_within_the_bounds() {
+    // Calls, branches, pushes and prologues, which random bytes would rarely hold.
+    const PIECES: [&[u8]; 9] = [
+        b"\xe8\0\0\0\0",
+        b"\x75\x40",
+        b"\x75\xc0",
+        b"\x55",
+        b"\x55\x48\x89\xe5",
+        b"\x48\x81\xec\0\0\0\x80",
+        b"\xfd\x7b\xbf\xa9",
+        b"\x01\x02\0\x54",
+        b"\x90\x90\x90\x90",
+    ];
+    for_seeds(200, |rng| {
+        let (mut code, random_share) = (Vec::new(), rng.u8(..4));
+        let pieces = rng.choose_multiple(PIECES, 3);
+        while code.len() < 40_000 {
+            if rng.u8(..16) < random_share {
+                code.extend(rng.u32(..).to_le_bytes());
+            } else {
+                code.extend(pieces[rng.usize(..3)]);
+            }
+        }
+        check_code(&code);
+    });
+}
