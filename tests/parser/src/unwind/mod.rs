@@ -5,6 +5,7 @@
 pub mod accuracy;
 pub mod compare;
 pub mod generate;
+pub mod live;
 mod oracle;
 pub mod promises;
 pub(crate) mod world;
