@@ -16,12 +16,12 @@ use std::time::UNIX_EPOCH;
 use bidprof_format::{BuildId, FileKey, Fingerprint};
 use foldhash::HashMap;
 
+use super::archiver::{Archiver, Original};
 use super::elf::Elf;
-use super::keeper::{Keeper, Original};
 use super::mapped_file::{Mapped, Version, generation, generations_agree};
 use super::open_files::{Lease, OpenFiles};
-use super::shelves::Shelves;
 use super::store::Store;
+use super::store_writer::StoreWriter;
 use crate::clock::{self, Time};
 use crate::pool::{Pool, lock};
 use crate::warnings::Warnings;
@@ -31,7 +31,7 @@ use crate::{procfs, text};
 const MAX_KNOWN: usize = 4096;
 /// Beyond this, a mapping's file is not looked for.
 const MAX_BACKLOG: usize = 1 << 15;
-/// Files up to each size are kept by workers of their own, so a huge one holds up no small one.
+/// Files up to each size have their own pool, so that a huge one delays no small one.
 const SIZE_CLASSES: [u64; 3] = [1 << 20, 64 << 20, u64::MAX];
 
 /// One version of one file.
@@ -49,7 +49,7 @@ pub struct Binary {
     is_sampled: AtomicBool,
 }
 
-/// The search for the file of one mapping.
+/// A worker's search for the file of one mapping.
 pub struct Search {
     pub mapped: Mapped,
     /// The error is for people to read.
@@ -84,25 +84,25 @@ impl Search {
     }
 }
 
-struct Shared {
+struct SharedState {
     /// By the device and the inode that a mapping states.
     known: Mutex<HashMap<(u64, u64), Arc<Binary>>>,
     serials: AtomicU64,
     open_files: OpenFiles,
-    keeper: Keeper,
-    keepers: [Pool; SIZE_CLASSES.len()],
-    /// By serial, the paths of those that are being kept.
+    archiver: Archiver,
+    archive_pools: [Pool; SIZE_CLASSES.len()],
+    /// By serial, the paths of the binaries that are being archived.
     unfinished: Mutex<HashMap<u64, Vec<u8>>>,
 }
 
 pub struct Binaries {
-    shared: Arc<Shared>,
-    /// For what takes no time, as a rule.
+    shared: Arc<SharedState>,
+    /// For short jobs: opening files, and reading their headers and perf maps.
     pub searchers: Pool,
     native_vdso: Option<Arc<Search>>,
 }
 
-impl Shared {
+impl SharedState {
     fn serial(&self) -> u64 {
         self.serials.fetch_add(1, Ordering::Relaxed)
     }
@@ -180,7 +180,7 @@ impl Shared {
                 }
                 let (serial, path, generation) =
                     (self.serial(), mapping.path.clone(), generation(&file));
-                self.remember(
+                self.insert_known(
                     key,
                     Binary {
                         serial,
@@ -200,7 +200,7 @@ impl Shared {
         Ok(binary)
     }
 
-    fn remember(&self, key: (u64, u64), binary: Binary) -> Arc<Binary> {
+    fn insert_known(&self, key: (u64, u64), binary: Binary) -> Arc<Binary> {
         let (mut known, binary) = (lock(&self.known), Arc::new(binary));
         if known.len() >= MAX_KNOWN && known.len() % MAX_KNOWN == 0 {
             known.retain(|_, binary| Arc::strong_count(binary) > 1);
@@ -209,7 +209,7 @@ impl Shared {
         binary
     }
 
-    fn keep(&self, binary: &Binary, mapped: &Mapped) {
+    fn archive(&self, binary: &Binary, mapped: &Mapped) {
         let held = self.open_files.take(binary.serial);
         let open = || -> io::Result<File> { held.map_or_else(|| Ok(mapped.open()?.0), Ok) };
         let original = Original {
@@ -218,7 +218,7 @@ impl Shared {
             mapped,
         };
         let known = binary.fingerprint.get().copied().flatten();
-        let fingerprint = self.keeper.keep(&original, known, open);
+        let fingerprint = self.archiver.archive(&original, known, open);
         let _ = binary.fingerprint.set(fingerprint);
         lock(&self.unfinished).remove(&binary.serial);
     }
@@ -227,28 +227,30 @@ impl Shared {
 impl Binaries {
     /// `store_limit` is the size that the store is pruned to.
     pub fn new(store: Option<&Store>, store_limit: Option<u64>, warnings: &Warnings) -> Self {
-        let shelves = store.and_then(|store| {
+        let writer = store.and_then(|store| {
             let failed = |error: &_| {
                 warnings.add(format!(
                     "cannot keep binaries in {}: {error}",
                     text::path(&store.root)
                 ))
             };
-            Shelves::open(store, store_limit).inspect_err(failed).ok()
+            StoreWriter::open(store, store_limit)
+                .inspect_err(failed)
+                .ok()
         });
-        let shared = Arc::new(Shared {
+        let shared = Arc::new(SharedState {
             known: Mutex::default(),
             serials: AtomicU64::new(0),
             open_files: OpenFiles::new(),
-            keeper: Keeper {
-                shelves,
+            archiver: Archiver {
+                writer,
                 warnings: warnings.clone(),
             },
-            keepers: Default::default(),
+            archive_pools: Default::default(),
             unfinished: Mutex::default(),
         });
         let tidier = shared.clone();
-        shared.keepers[SIZE_CLASSES.len() - 1].add(move || tidier.keeper.tidy());
+        shared.archive_pools[SIZE_CLASSES.len() - 1].add(move || tidier.archiver.tidy());
         Self {
             shared,
             searchers: Pool::default(),
@@ -308,25 +310,31 @@ impl Binaries {
                 shared.open_files.hold(binary.serial, file, None);
             }
             let class = SIZE_CLASSES.partition_point(|&most| most < binary.version.size);
-            let pool = shared.keepers[class].clone();
-            pool.add(move || shared.keep(&binary, &mapped));
+            let pool = shared.archive_pools[class].clone();
+            pool.add(move || shared.archive(&binary, &mapped));
             pool.kick();
         });
     }
 
-    /// Sets the workers going, and lets go of files that were not sampled.
+    /// Wakes the workers, and closes the files that were not sampled in time.
     pub fn work(&self, now: Time) {
-        if self.shared.open_files.has_due(now) {
-            // After the searches, which may want a file that its last process has let go of.
+        if self.shared.open_files.has_expired(now) {
+            // After the searches, which may need a file that its last process has unmapped.
             let shared = self.shared.clone();
-            self.searchers.add(move || shared.open_files.close_due(now));
+            self.searchers
+                .add(move || shared.open_files.close_expired(now));
         }
         self.searchers.kick();
-        self.shared.keepers.iter().for_each(Pool::kick);
+        self.shared.archive_pools.iter().for_each(Pool::kick);
     }
 
     pub fn is_idle(&self) -> bool {
-        self.searchers.backlog() == 0 && self.shared.keepers.iter().all(|pool| pool.backlog() == 0)
+        self.searchers.backlog() == 0
+            && self
+                .shared
+                .archive_pools
+                .iter()
+                .all(|pool| pool.backlog() == 0)
     }
 
     /// The paths of sampled binaries that are not yet kept.

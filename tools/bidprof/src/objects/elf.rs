@@ -23,12 +23,12 @@ const MAX_SEGMENTS: usize = 256;
 
 /// Reads until the limit is spent: `ReadCache` keeps all that it was ever asked for.
 #[derive(Clone, Copy)]
-struct Limited<'a> {
+struct LimitedReader<'a> {
     cache: &'a ReadCache<&'a File>,
     asked: &'a Cell<u64>,
 }
 
-impl Limited<'_> {
+impl LimitedReader<'_> {
     fn spend(self, bytes: u64) -> Result<(), ()> {
         // Each read also costs a system call and an entry in the cache.
         self.asked
@@ -37,7 +37,7 @@ impl Limited<'_> {
     }
 }
 
-impl<'a> ReadRef<'a> for Limited<'a> {
+impl<'a> ReadRef<'a> for LimitedReader<'a> {
     fn len(self) -> Result<u64, ()> {
         self.cache.len()
     }
@@ -103,7 +103,7 @@ impl Elf {
     /// Reads rather than maps, so a file that shrinks meanwhile is only an error.
     pub fn read(file: &File) -> Result<Self> {
         let (cache, asked) = (&ReadCache::new(file), &Cell::new(0));
-        let facts = Self::parse(Limited { cache, asked });
+        let facts = Self::parse(LimitedReader { cache, asked });
         let is_oversized = asked.get() > MAX_HEADERS;
         match facts {
             Err(_) if is_oversized => bail!(

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The fingerprints that a store remembers, by [`FileKey`](bidprof_format::FileKey). They save the
+//! The fingerprints that a store caches, by [`FileKey`](bidprof_format::FileKey). They save the
 //! recorder a hash, and identify a file that an earlier recorder did not get to read.
 
 use std::io::Read;
@@ -12,7 +12,7 @@ use bidprof_format::{BuildId, Digest, Fingerprint};
 pub const FOLDER: &str = "seen";
 const MAX_ENTRY_SIZE: u64 = 512;
 
-pub struct Entry {
+pub struct CachedHash {
     /// A digest of the file's size, times and ID.
     pub version: Digest,
     /// In nanoseconds since 1970.
@@ -21,7 +21,7 @@ pub struct Entry {
     pub fingerprint: Fingerprint,
 }
 
-impl Entry {
+impl CachedHash {
     pub fn encode(&self) -> Vec<u8> {
         let mut out = Vec::new();
         for digest in [self.version, self.fingerprint.file, self.fingerprint.code] {

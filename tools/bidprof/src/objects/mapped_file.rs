@@ -19,7 +19,7 @@ use crate::clock::{self, SECOND, Time};
 use crate::files::{self, HANDLE};
 use crate::procfs::{Mapping, handle_in_root};
 
-/// Tells a file from all others, and from its former self.
+/// Identifies a file, and changes when the file does.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Version {
     pub device: u64,
@@ -57,7 +57,7 @@ impl Version {
     }
 }
 
-/// A mapping, and whose it is.
+/// A mapping, and the process that made it.
 #[derive(Clone)]
 pub struct Mapped {
     pub pid: u32,
@@ -93,7 +93,7 @@ fn renumbers(handle: &File) -> bool {
 }
 
 impl Mapped {
-    /// Stands for the file, by what is known of it without a look at its file system.
+    /// Identifies the file by its mapping alone, since its file system may not answer.
     pub fn key_digest(&self) -> Digest {
         let (host, Mapping { inode, path, .. }) = (rustix::system::uname(), &self.mapping);
         let facts = format!("{:?} {} {} ", host.nodename(), inode.device, inode.number);
@@ -131,7 +131,7 @@ impl Mapped {
                 return found;
             }
         }
-        // Lets a lack of descriptors show as itself.
+        // If the cause is a lack of descriptors, this reports it.
         rustix::fs::open("/", HANDLE, Mode::empty())?;
         Err(io::Error::new(
             io::ErrorKind::NotFound,

@@ -13,31 +13,32 @@ use crate::clock::{self, MILLISECOND, Time};
 use crate::pool::lock;
 
 /// Twice the longest time that a sample stays in its ring.
-const HOLD: Time = 500 * MILLISECOND;
+const HOLD_TIME: Time = 500 * MILLISECOND;
 const MAX_FILES: u64 = 1024;
 
 /// A mapping holds one of these for as long as it lasts.
 pub type Lease = Arc<()>;
 
-struct Held {
+struct HeldFile {
     key: u64,
     file: File,
-    /// `None` once it has been sampled: it then stays until it is taken.
+    /// The mapping that needs it, and since when. `None` once it has been sampled: it then stays
+    /// until it is taken.
     claim: Option<(Weak<()>, Time)>,
 }
 
-impl Held {
-    fn is_due(&self, now: Time) -> bool {
+impl HeldFile {
+    fn is_expired(&self, now: Time) -> bool {
         self.claim
             .as_ref()
-            .is_some_and(|(lease, since)| lease.strong_count() == 0 || since + HOLD < now)
+            .is_some_and(|(lease, since)| lease.strong_count() == 0 || since + HOLD_TIME < now)
     }
 }
 
-/// No file is closed under the lock: some file systems take their time.
+/// No file is closed under the lock: closing can block.
 pub struct OpenFiles {
-    held: Mutex<VecDeque<Held>>,
-    room: usize,
+    held: Mutex<VecDeque<HeldFile>>,
+    capacity: usize,
 }
 
 impl OpenFiles {
@@ -45,7 +46,7 @@ impl OpenFiles {
         let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         Self {
             held: Mutex::default(),
-            room: (limit / 4).min(MAX_FILES) as usize,
+            capacity: (limit / 4).min(MAX_FILES) as usize,
         }
     }
 
@@ -56,10 +57,10 @@ impl OpenFiles {
         }
         let mut held = lock(&self.held);
         let claim = lease.map(|lease| (Arc::downgrade(lease), clock::now()));
-        held.push_back(Held { key, file, claim });
+        held.push_back(HeldFile { key, file, claim });
         let oldest_unsampled = held.iter().position(|it| it.claim.is_some());
-        let surplus =
-            (held.len() > self.room).then(|| held.remove(oldest_unsampled.unwrap_or(self.room)));
+        let surplus = (held.len() > self.capacity)
+            .then(|| held.remove(oldest_unsampled.unwrap_or(self.capacity)));
         drop(held);
         drop(surplus);
     }
@@ -83,17 +84,17 @@ impl OpenFiles {
         held.remove(index).map(|it| it.file)
     }
 
-    pub fn has_due(&self, now: Time) -> bool {
-        lock(&self.held).iter().any(|it| it.is_due(now))
+    pub fn has_expired(&self, now: Time) -> bool {
+        lock(&self.held).iter().any(|it| it.is_expired(now))
     }
 
     /// Closes those whose time is up.
-    pub fn close_due(&self, now: Time) {
-        let (mut held, mut due) = (lock(&self.held), Vec::new());
-        while let Some(index) = held.iter().position(|it| it.is_due(now)) {
-            due.extend(held.remove(index).map(|it| it.file));
+    pub fn close_expired(&self, now: Time) {
+        let (mut held, mut expired) = (lock(&self.held), Vec::new());
+        while let Some(index) = held.iter().position(|it| it.is_expired(now)) {
+            expired.extend(held.remove(index).map(|it| it.file));
         }
         drop(held);
-        drop(due);
+        drop(expired);
     }
 }

@@ -7,7 +7,7 @@
 
 use foldhash::HashSet;
 
-use super::sheet::{Sheet, share};
+use super::text_table::{TextTable, share};
 use super::top::{By, Rows, Sort, Tally, amount, amount_heading, totals};
 use crate::profile::{Profile, Side};
 use crate::text::percent;
@@ -21,7 +21,7 @@ fn binaries(profile: &Profile, side: Side) -> HashSet<String> {
         .collect()
 }
 
-pub fn table(profile: &Profile, by: By, sort: Sort) -> Sheet {
+pub fn table(profile: &Profile, by: By, sort: Sort) -> TextTable {
     // A binary that only one side has may be the other side's under a new name.
     let (old, new) = (binaries(profile, Side::Base), binaries(profile, Side::Main));
     let only_new: Vec<_> = new.difference(&old).collect();
@@ -54,7 +54,7 @@ pub fn table(profile: &Profile, by: By, sort: Sort) -> Sheet {
     });
 
     let amounts = ["base", "new"].map(|side| format!("{side} {}", amount_heading(unit)));
-    let mut sheet = Sheet::new(
+    let mut text_table = TextTable::new(
         &[first, "base", "new", second, &amounts[0], &amounts[1]],
         rows.headings,
     );
@@ -67,7 +67,7 @@ pub fn table(profile: &Profile, by: By, sort: Sort) -> Sheet {
             amount(unit, leading[0]),
             amount(unit, leading[1]),
         ];
-        sheet.push(figures.into_iter().chain(cells.iter().cloned()));
+        text_table.push(figures.into_iter().chain(cells.iter().cloned()));
     }
-    sheet
+    text_table
 }

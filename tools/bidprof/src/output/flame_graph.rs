@@ -22,7 +22,7 @@ const ROW: usize = 17;
 const HEADER: usize = 72;
 const NOTE_ROW: usize = 16;
 /// A box with less than this part of the whole is left out.
-const FINEST: u64 = 20_000;
+const MIN_SHARE_DIVISOR: u64 = 20_000;
 /// A narrower box is listed, not drawn.
 const NARROWEST_BOX_PERCENT: f64 = 0.2;
 /// A narrower box shows no name until it is zoomed into.
@@ -57,7 +57,7 @@ fn escape(text: &str, longest: usize) -> String {
     if cut < text.len() { kept + "…" } else { kept }
 }
 
-struct Layout {
+struct GraphLayout {
     /// The widest first, and each after its caller.
     blocks: Vec<Block>,
     /// What the base has in paths that the profile lacks, and that so have no box of their own.
@@ -65,7 +65,7 @@ struct Layout {
 }
 
 /// Merges the neighbouring paths' common starts into boxes.
-fn lay_out(paths: &Paths<'_>, total: u64) -> io::Result<Layout> {
+fn lay_out(paths: &Paths<'_>, total: u64) -> io::Result<GraphLayout> {
     let (mut blocks, mut gone) = (Vec::new(), 0);
     // The name and start of each box of the last path.
     let mut open: Vec<(u32, Weights)> = Vec::new();
@@ -78,7 +78,7 @@ fn lay_out(paths: &Paths<'_>, total: u64) -> io::Result<Layout> {
                 main: position.main - start.main,
                 base: position.base - start.base,
             };
-            if weights.main >= total.div_ceil(FINEST).max(1) {
+            if weights.main >= total.div_ceil(MIN_SHARE_DIVISOR).max(1) {
                 blocks.push(Block {
                     name,
                     depth,
@@ -96,7 +96,7 @@ fn lay_out(paths: &Paths<'_>, total: u64) -> io::Result<Layout> {
     paths.for_each(&mut advance)?;
     advance(&[], Weights::default())?;
     blocks.sort_unstable_by_key(|it| (Reverse(it.weights.main), it.depth, it.start));
-    Ok(Layout { blocks, gone })
+    Ok(GraphLayout { blocks, gone })
 }
 
 /// The same for a name in every graph.
@@ -277,7 +277,7 @@ fn write_graph(profile: &Profile, summary: &Summary, out: &mut impl Write) -> io
         base: profile.total_weight(Side::Base),
     };
     let paths = Paths::new(profile, str::to_owned);
-    let Layout { blocks, gone } = lay_out(&paths, totals.main)?;
+    let GraphLayout { blocks, gone } = lay_out(&paths, totals.main)?;
     let mut painter = Painter::new(profile, totals);
     let changes = blocks.iter().map(|it| painter.change(it.weights).abs());
     painter.greatest_change = changes.fold(1.0, f64::max);

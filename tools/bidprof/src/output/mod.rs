@@ -9,10 +9,10 @@ pub mod otlp;
 mod paths;
 pub mod pprof;
 mod protobuf;
-mod sheet;
 pub mod speedscope;
 pub mod summary;
+mod text_table;
 pub mod top;
 mod wholeness;
 
-pub use sheet::Sheet;
+pub use text_table::TextTable;

@@ -189,7 +189,7 @@ impl Dictionary {
             );
 
         // A server may have the symbols that are missing here, and looks up frames with no lines.
-        let is_left_to_server = profile.locations[index as usize].gap.is_some()
+        let is_left_to_server = profile.locations[index as usize].missing.is_some()
             && in_segment.is_some()
             && !build_id.is_empty();
         for it in profile.lines(index).iter().filter(|_| !is_left_to_server) {

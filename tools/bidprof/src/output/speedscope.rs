@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 use std::fmt::Display;
 use std::io::{self, Write};
 
-use crate::profile::{Event, Profile, Unit};
+use crate::profile::{Profile, TimelineSample, Unit};
 use crate::text::quoted;
 
 fn list(out: &mut impl Write, items: impl IntoIterator<Item = impl Display>) -> io::Result<()> {
@@ -26,7 +26,7 @@ struct Stretch {
 /// speedscope lays samples end to end, so the time between them is filled in. Samples come a little
 /// early or late, and a gap that is shorter than a period is only that. A probe's hits have no
 /// length, and keep only their order.
-fn stretches(profile: &Profile, events: &[&Event], start: u64) -> Vec<Stretch> {
+fn stretches(profile: &Profile, events: &[&TimelineSample], start: u64) -> Vec<Stretch> {
     let (mut stretches, mut position) = (Vec::<Stretch>::new(), start);
     for event in events {
         let gap = event.time.saturating_sub(position);
@@ -56,7 +56,7 @@ fn stretches(profile: &Profile, events: &[&Event], start: u64) -> Vec<Stretch> {
 
 fn write_thread(
     profile: &Profile,
-    events: &[&Event],
+    events: &[&TimelineSample],
     start: u64,
     out: &mut impl Write,
 ) -> io::Result<()> {
@@ -105,7 +105,7 @@ fn write_thread(
 }
 
 pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
-    let thread = |event: &Event| {
+    let thread = |event: &TimelineSample| {
         let owner = profile.owner(&profile.stacks[event.stack as usize]);
         (owner.origin, owner.pid, owner.tid)
     };

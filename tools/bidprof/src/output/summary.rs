@@ -8,14 +8,14 @@ use bidprof_format::{Object, ObjectKind};
 
 use super::wholeness::{Wholeness, user_frames};
 use crate::profile::{Profile, Side, Stack, Unit, short_name};
-use crate::symbolize::Gap;
+use crate::symbolize::MissingCause;
 use crate::text::{self, percent, say};
 
 /// Of each kind. A thousand recordings may each have some.
 const MAX_WARNINGS: usize = 12;
 
 /// An object with frames that have no name.
-struct Lack {
+struct UnnamedObject {
     samples: u64,
     name: String,
     line: String,
@@ -26,19 +26,19 @@ pub struct Summary {
     /// Lines under the headline that are no warnings.
     remarks: Vec<String>,
     warnings: Vec<String>,
-    lacks: Vec<Lack>,
+    unnamed: Vec<UnnamedObject>,
     lacks_java_names: bool,
 }
 
 #[derive(Default)]
-struct Tally {
+struct NameCounts {
     /// Weights: of the stacks that are named, and of those that could be.
     named: u64,
     nameable: u64,
     user_frames: f64,
     raw_frames: f64,
     /// By object, the samples with an unnamed frame in it, and the gravest cause.
-    gaps: Vec<(u64, Option<Gap>)>,
+    unnamed_by_object: Vec<(u64, Option<MissingCause>)>,
 }
 
 /// `None` if a gap stands where the frame that decides would be.
@@ -54,15 +54,15 @@ fn is_named(profile: &Profile, stack: &Stack) -> Option<bool> {
         }
     }
     match profile.self_frame(stack) {
-        Some(frame) => Some(profile.locations[frame as usize].gap.is_none()),
+        Some(frame) => Some(profile.locations[frame as usize].missing.is_none()),
         None => profile.frames_of(stack).is_empty().then_some(false),
     }
 }
 
-impl Tally {
+impl NameCounts {
     fn new(profile: &Profile) -> Self {
         let mut tally = Self {
-            gaps: vec![(0, None); profile.objects.len()],
+            unnamed_by_object: vec![(0, None); profile.objects.len()],
             ..Self::default()
         };
         let mut counted = Vec::new();
@@ -70,10 +70,10 @@ impl Tally {
             let samples = stack.amount.samples;
             counted.clear();
             for &frame in profile.frames_of(stack) {
-                if let gap @ Some(_) = profile.locations[frame as usize].gap {
+                if let missing @ Some(_) = profile.locations[frame as usize].missing {
                     let object = profile.frames[frame].object as usize;
-                    let (sum, cause) = &mut tally.gaps[object];
-                    *cause = gap.max(*cause);
+                    let (sum, cause) = &mut tally.unnamed_by_object[object];
+                    *cause = missing.max(*cause);
                     if !counted.contains(&object) {
                         counted.push(object);
                         *sum += samples;
@@ -96,21 +96,25 @@ impl Tally {
     }
 }
 
-fn cause(object: &Object, gap: Gap) -> &'static str {
-    match (object.kind, gap) {
+fn cause(object: &Object, missing: MissingCause) -> &'static str {
+    match (object.kind, missing) {
         (ObjectKind::Anonymous, _) => {
             "generated code that no /tmp/perf-PID.map names, or no known mapping"
         }
         (ObjectKind::Kernel, _) => "not in /proc/kallsyms when it was recorded",
         _ if object.id.is_none() => "its ID could not be read",
-        (ObjectKind::HashedFile, Gap::NoFile) => "no build ID, and no file with this SHA-1",
-        (_, Gap::NoFile) => "no file has this ID",
-        (_, Gap::OnlyDebugFile) => "found its debug file, but need the binary too",
-        (_, Gap::NoSymbol) => "it has symbols, but none at these addresses",
-        (_, Gap::Stripped) => "stripped; need its debug file",
-        (_, Gap::OtherFile) => "only another program has this ID",
-        (_, Gap::Disputed) => "different files have this ID, and which one ran cannot be told",
-        (_, Gap::Unverified) => {
+        (ObjectKind::HashedFile, MissingCause::NoFile) => {
+            "no build ID, and no file with this SHA-1"
+        }
+        (_, MissingCause::NoFile) => "no file has this ID",
+        (_, MissingCause::OnlyDebugFile) => "found its debug file, but need the binary too",
+        (_, MissingCause::NoSymbol) => "it has symbols, but none at these addresses",
+        (_, MissingCause::Stripped) => "stripped; need its debug file",
+        (_, MissingCause::OtherFile) => "only another program has this ID",
+        (_, MissingCause::Disputed) => {
+            "different files have this ID, and which one ran cannot be told"
+        }
+        (_, MissingCause::Unverified) => {
             "the recording cannot confirm the store's file with this ID, which may be another program"
         }
     }
@@ -160,8 +164,11 @@ fn at_most(warnings: &[String]) -> impl Iterator<Item = String> {
 
 impl Summary {
     pub fn new(profile: &Profile) -> Self {
-        let (tally, wholeness, about) =
-            (Tally::new(profile), Wholeness::new(profile), &profile.about);
+        let (tally, wholeness, about) = (
+            NameCounts::new(profile),
+            Wholeness::new(profile),
+            &profile.about,
+        );
         let headline = format!(
             "{}; {} lost, {:.1}% raw frames, {:.1}% of samples named{}{}",
             profile.totals(),
@@ -177,33 +184,34 @@ impl Summary {
                 .headline()
                 .map_or(String::new(), |it| format!(", {it}")),
         );
-        let lack = |(&(samples, gap), object): (&(u64, Option<Gap>), &Object)| {
-            let line = format!(
-                "{}  {} (in {}; {})",
-                object
-                    .id
-                    .as_ref()
-                    .map_or("-".to_owned(), ToString::to_string),
-                text::printable(&object.path),
-                text::count(samples, "sample"),
-                cause(object, gap?),
-            );
-            Some(Lack {
-                samples,
-                name: short_name(object),
-                line,
-            })
-        };
-        let mut lacks: Vec<_> = tally
-            .gaps
+        let unnamed_object =
+            |(&(samples, missing), object): (&(u64, Option<MissingCause>), &Object)| {
+                let line = format!(
+                    "{}  {} (in {}; {})",
+                    object
+                        .id
+                        .as_ref()
+                        .map_or("-".to_owned(), ToString::to_string),
+                    text::printable(&object.path),
+                    text::count(samples, "sample"),
+                    cause(object, missing?),
+                );
+                Some(UnnamedObject {
+                    samples,
+                    name: short_name(object),
+                    line,
+                })
+            };
+        let mut unnamed: Vec<_> = tally
+            .unnamed_by_object
             .iter()
             .zip(&profile.objects)
-            .filter_map(lack)
+            .filter_map(unnamed_object)
             .collect();
-        lacks.sort_by_key(|it| Reverse(it.samples));
+        unnamed.sort_by_key(|it| Reverse(it.samples));
         let warnings = at_most(&about.warnings).chain(wholeness.warnings(profile));
         let is_jvm = |it: &Object| text::file_name(&it.path).starts_with(b"libjvm.so");
-        let mut objects = profile.objects.iter().zip(&tally.gaps);
+        let mut objects = profile.objects.iter().zip(&tally.unnamed_by_object);
         let lacks_java_names = profile.objects.iter().any(is_jvm)
             && objects.any(|(it, (samples, _))| it.path == b"[jit]" && *samples > 0);
         Self {
@@ -211,33 +219,34 @@ impl Summary {
             lacks_java_names,
             remarks: remarks(profile),
             warnings: warnings.chain(at_most(&about.problems)).collect(),
-            lacks,
+            unnamed,
         }
     }
 
     /// The warnings in brief, for a page.
     pub fn notes(&self) -> impl Iterator<Item = String> {
-        let named = |it: &Lack| format!("{} (in {})", it.name, text::count(it.samples, "sample"));
-        let names: Vec<_> = self.lacks.iter().take(4).map(named).collect();
-        let more = if self.lacks.len() > names.len() {
+        let named =
+            |it: &UnnamedObject| format!("{} (in {})", it.name, text::count(it.samples, "sample"));
+        let names: Vec<_> = self.unnamed.iter().take(4).map(named).collect();
+        let more = if self.unnamed.len() > names.len() {
             " and more"
         } else {
             ""
         };
-        let lacks = format!("symbols are missing for {}{more}", names.join(", "));
+        let unnamed = format!("symbols are missing for {}{more}", names.join(", "));
         self.warnings
             .iter()
             .cloned()
-            .chain((!names.is_empty()).then_some(lacks))
+            .chain((!names.is_empty()).then_some(unnamed))
     }
 
     pub fn print(&self, name: &str) {
         say!("{name}: {}", self.headline);
         self.remarks.iter().for_each(|it| say!("{it}"));
         self.warnings.iter().for_each(|it| say!("warning: {it}"));
-        if !self.lacks.is_empty() {
+        if !self.unnamed.is_empty() {
             say!("symbols are missing for these; give --symbols DIR, or set DEBUGINFOD_URLS:");
-            self.lacks.iter().for_each(|it| say!("  {}", it.line));
+            self.unnamed.iter().for_each(|it| say!("  {}", it.line));
         }
         if self.lacks_java_names {
             say!(

@@ -8,13 +8,13 @@ use anyhow::{Result, bail};
 use clap::ValueEnum;
 use foldhash::HashMap;
 
-use super::sheet::{Sheet, share};
+use super::text_table::{TextTable, share};
 use crate::profile::table::Table;
 use crate::profile::{Line, Owner, Profile, Side, Stack, Unit};
 use crate::text;
 
 /// The names that a message offers when a function is not clear.
-const OFFERED: usize = 6;
+const MAX_SUGGESTIONS: usize = 6;
 
 /// What a row stands for.
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
@@ -227,9 +227,9 @@ pub fn amount(unit: Unit, weight: u64) -> String {
     }
 }
 
-fn sheet(profile: &Profile, rows: &Rows, tallies: &[Tally], sort: Sort) -> Sheet {
+fn format_rows(profile: &Profile, rows: &Rows, tallies: &[Tally], sort: Sort) -> TextTable {
     let (unit, whole) = (profile.unit, profile.total_weight(Side::Main));
-    let mut sheet = Sheet::new(&["self", "total", amount_heading(unit)], rows.headings);
+    let mut text_table = TextTable::new(&["self", "total", amount_heading(unit)], rows.headings);
     let mut rows: Vec<_> = tallies
         .iter()
         .zip(rows.rows.iter())
@@ -243,14 +243,14 @@ fn sheet(profile: &Profile, rows: &Rows, tallies: &[Tally], sort: Sort) -> Sheet
             share(tally.total, whole),
             amount(unit, order(tally).0),
         ];
-        sheet.push(figures.into_iter().chain(row.cells.iter().cloned()));
+        text_table.push(figures.into_iter().chain(row.cells.iter().cloned()));
     }
-    sheet
+    text_table
 }
 
-pub fn table(profile: &Profile, by: By, sort: Sort) -> Sheet {
+pub fn table(profile: &Profile, by: By, sort: Sort) -> TextTable {
     let rows = Rows::new(profile, by, |function| profile.binary_of(function));
-    sheet(profile, &rows, &rows.tally(profile, Side::Main), sort)
+    format_rows(profile, &rows, &rows.tally(profile, Side::Main), sort)
 }
 
 /// For each function, whether it is the one meant: by its name, else by its name without its
@@ -285,7 +285,7 @@ fn select(profile: &Profile, wanted: &str) -> Result<Vec<bool>> {
             _ => bail!(
                 "{} match {shown}; give one of them, such as:\n  {}",
                 text::count(found.len() as u64, "function"),
-                found[..found.len().min(OFFERED)].join("\n  ")
+                found[..found.len().min(MAX_SUGGESTIONS)].join("\n  ")
             ),
         }
     }
@@ -299,7 +299,7 @@ pub enum Relation {
 }
 
 /// Who calls `function`, or whom it calls. Under recursion, a stack counts once for each of them.
-pub fn related(profile: &Profile, function: &str, relation: Relation) -> Result<Sheet> {
+pub fn related(profile: &Profile, function: &str, relation: Relation) -> Result<TextTable> {
     let is_meant = select(profile, function)?;
     let is_meant = |function: u32| is_meant[function as usize];
     let none = profile.functions.len() as u32;
@@ -333,7 +333,7 @@ pub fn related(profile: &Profile, function: &str, relation: Relation) -> Result<
         Relation::Callees => ("callee", "[self]"),
     };
     let (unit, whole) = (profile.unit, profile.total_weight(Side::Main));
-    let mut sheet = Sheet::new(
+    let mut text_table = TextTable::new(
         &["share", "total", amount_heading(unit)],
         &["binary", heading],
     );
@@ -343,7 +343,7 @@ pub fn related(profile: &Profile, function: &str, relation: Relation) -> Result<
         } else {
             (profile.binary_of(other), profile.shown_name(other))
         };
-        sheet.push([
+        text_table.push([
             share(total, within),
             share(total, whole),
             amount(unit, total),
@@ -351,11 +351,11 @@ pub fn related(profile: &Profile, function: &str, relation: Relation) -> Result<
             name,
         ]);
     }
-    Ok(sheet)
+    Ok(text_table)
 }
 
 /// The source lines of `function`: in themselves, and with what they call.
-pub fn lines(profile: &Profile, function: &str, sort: Sort) -> Result<Sheet> {
+pub fn lines(profile: &Profile, function: &str, sort: Sort) -> Result<TextTable> {
     let is_meant = select(profile, function)?;
     let rows = Rows::new(profile, By::Line, |_| String::new());
     let mut is_kept = vec![false; rows.rows.len()];
@@ -378,5 +378,5 @@ pub fn lines(profile: &Profile, function: &str, sort: Sort) -> Result<Sheet> {
             *tally = Tally::default();
         }
     }
-    Ok(sheet(profile, &rows, &tallies, sort))
+    Ok(format_rows(profile, &rows, &tallies, sort))
 }

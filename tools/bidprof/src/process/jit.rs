@@ -17,7 +17,7 @@ use crate::warnings::Warnings;
 
 /// What a worker fills in.
 #[derive(Default)]
-struct Shared {
+struct MapReadings {
     map: Mutex<Option<PerfMap>>,
     batches: Mutex<Vec<Batch>>,
     /// All that was written by then is in `batches`.
@@ -37,7 +37,7 @@ fn attach(map: &mut Option<PerfMap>, pid: u32, tid: u32) {
 pub struct Jit {
     pub pid: u32,
     tid: u32,
-    shared: Arc<Shared>,
+    shared: Arc<MapReadings>,
     history: RefCell<History>,
     /// The last reading has been asked for.
     is_final: Cell<bool>,

@@ -25,19 +25,19 @@ const MAX_NAME: usize = 1024;
 /// For the names of all processes together.
 const MAX_MEMORY: usize = 256 << 20;
 /// What an entry costs beside its name.
-const OVERHEAD: usize = 192;
+const ENTRY_OVERHEAD: usize = 192;
 /// A file's times come from a clock that lags by up to a tick.
-const COARSENESS: Time = 10 * MILLISECOND;
+const MTIME_GRANULARITY: Time = 10 * MILLISECOND;
 /// A write of this size may be a full buffer, of 4 KiB less a line.
-const BULK: u64 = 3 << 10;
+const BULK_BYTES: u64 = 3 << 10;
 /// A buffer's size is a multiple of this.
 const BUFFER_UNIT: u64 = 1024;
 /// Each reading compares this much of what was read last, to notice a rewrite.
-const TAIL: usize = 256;
+const TAIL_BYTES: usize = 256;
 /// All that was read is compared at most once in this time for each of its bytes: 20 MB/s.
 const COMPARISON_INTERVAL_PER_BYTE: Time = 50;
 
-static MEMORY: AtomicUsize = AtomicUsize::new(0);
+static USED_MEMORY: AtomicUsize = AtomicUsize::new(0);
 
 #[derive(PartialEq, Eq)]
 pub struct Name(pub Box<[u8]>);
@@ -45,14 +45,14 @@ pub struct Name(pub Box<[u8]>);
 impl Name {
     fn new(text: &[u8]) -> Option<Arc<Self>> {
         let name = Self(text[..text.len().min(MAX_NAME)].into());
-        let used = MEMORY.fetch_add(name.0.len() + OVERHEAD, Ordering::Relaxed);
+        let used = USED_MEMORY.fetch_add(name.0.len() + ENTRY_OVERHEAD, Ordering::Relaxed);
         (used < MAX_MEMORY).then(|| Arc::new(name))
     }
 }
 
 impl Drop for Name {
     fn drop(&mut self) {
-        MEMORY.fetch_sub(self.0.len() + OVERHEAD, Ordering::Relaxed);
+        USED_MEMORY.fetch_sub(self.0.len() + ENTRY_OVERHEAD, Ordering::Relaxed);
     }
 }
 
@@ -149,7 +149,7 @@ impl Prefix {
     fn push(&mut self, line: &[u8]) {
         self.length += line.len() as u64;
         self.crc.update(line);
-        line[line.len().saturating_sub(TAIL)..].clone_into(&mut self.tail);
+        line[line.len().saturating_sub(TAIL_BYTES)..].clone_into(&mut self.tail);
     }
 
     fn has_tail_in(&self, file: &File) -> bool {
@@ -179,7 +179,7 @@ pub struct PerfMap {
     folder: OwnedFd,
     pub name: String,
     users: [u32; 2],
-    born: SystemTime,
+    process_start: SystemTime,
     /// The last reading found a file that can be used.
     pub is_present: bool,
     /// The first, for a message.
@@ -199,13 +199,13 @@ impl PerfMap {
     pub fn of(pid: u32, tid: u32) -> Option<Self> {
         let inner_pid = procfs::status(tid, "NStgid").or_else(|| procfs::status(tid, "Tgid"))?;
         let started = procfs::stat(pid)?.start * (SECOND / rustix::param::clock_ticks_per_second());
-        let age = clock::read(ClockId::Boottime).saturating_sub(started) + COARSENESS;
+        let age = clock::read(ClockId::Boottime).saturating_sub(started) + MTIME_GRANULARITY;
         Some(Self {
             pid,
             folder: procfs::handle_in_root(tid, b"/tmp")?,
             name: format!("perf-{}.map", inner_pid.split_whitespace().last()?),
             users: [user_of(tid)?; 2],
-            born: SystemTime::now().checked_sub(Duration::from_nanos(age))?,
+            process_start: SystemTime::now().checked_sub(Duration::from_nanos(age))?,
             is_present: false,
             malformed_line: None,
             prefix: Prefix::default(),
@@ -236,7 +236,7 @@ impl PerfMap {
             )
         } else if metadata.nlink() > 1 {
             "it is a hard link".into()
-        } else if metadata.modified()? < self.born {
+        } else if metadata.modified()? < self.process_start {
             "it is older than the process".into()
         } else {
             return Ok(file);
@@ -258,7 +258,7 @@ impl PerfMap {
         }
         self.last_comparison = self.last_read;
         // A second write within one tick leaves the file's time as it is.
-        self.needs_comparison = age <= COARSENESS;
+        self.needs_comparison = age <= MTIME_GRANULARITY;
         Ok(!self.prefix.is_in(file)?)
     }
 
@@ -273,7 +273,7 @@ impl PerfMap {
         let metadata = file.metadata()?;
         let (size, modified) = (metadata.len(), metadata.modified()?);
         let (age, now) = (modified.elapsed().map_or(0, clock::span), clock::now());
-        let written = now.saturating_sub(age.saturating_sub(COARSENESS));
+        let written = now.saturating_sub(age.saturating_sub(MTIME_GRANULARITY));
         if self.last_state != Some((size, modified)) {
             let growth = size.abs_diff(self.last_state.map_or(0, |(size, _)| size));
             self.ends_at_buffer =
@@ -298,7 +298,7 @@ impl PerfMap {
         let mut batch = Batch {
             span: since..written.max(since + 1),
             is_rewrite,
-            is_bulk: unread >= BULK,
+            is_bulk: unread >= BULK_BYTES,
             ..Batch::default()
         };
         (&file).seek(SeekFrom::Start(start))?;
@@ -306,9 +306,9 @@ impl PerfMap {
         self.read_lines(file.take(unread), &mut prefix, &mut batch, takes_open_line)?;
         batch.is_cut = prefix.length < size;
 
-        let has_news = is_rewrite || prefix.length > start;
+        let has_changed = is_rewrite || prefix.length > start;
         (self.prefix, self.last_state, self.is_present) = (prefix, Some((size, modified)), true);
-        Ok(has_news.then_some(batch))
+        Ok(has_changed.then_some(batch))
     }
 
     /// A last line with no end may be half written, and is left unless `takes_open_line`.
@@ -355,7 +355,7 @@ mod tests {
         let map = PerfMap {
             folder: File::open(folder.path()).unwrap().into(),
             name: "map".into(),
-            born: SystemTime::UNIX_EPOCH,
+            process_start: SystemTime::UNIX_EPOCH,
             ..PerfMap::of(pid, pid).unwrap()
         };
         let write = move |text: &str| fs::write(folder.path().join("map"), text).unwrap();

@@ -11,8 +11,8 @@ use crate::clock::{MILLISECOND, SECOND, Time};
 use crate::procfs;
 
 /// A process is still sampled for a moment after the record of its exit.
-const LINGER: Time = 10 * MILLISECOND;
-const CENSUS_INTERVAL: Time = 10 * SECOND;
+const LINGER_TIME: Time = 10 * MILLISECOND;
+const LIVENESS_CHECK_INTERVAL: Time = 10 * SECOND;
 
 pub struct Process<M> {
     pub parent: u32,
@@ -24,7 +24,7 @@ pub struct Process<M> {
     is_in_exec: bool,
     /// It was read from /proc, perhaps after the record of its exit.
     is_scanned: bool,
-    /// `Table::take_changes` has given it as born.
+    /// `ProcessTable::take_changes` has given it as born.
     is_announced: bool,
 }
 
@@ -53,14 +53,14 @@ pub struct Changes {
 
 /// `M` is a process's memory.
 #[derive(Default)]
-pub struct Table<M> {
+pub struct ProcessTable<M> {
     by_pid: HashMap<u32, Process<M>>,
     changes: Changes,
     lingering: Vec<(u32, Time)>,
-    last_census: Time,
+    last_liveness_check: Time,
 }
 
-impl<M: Default> Table<M> {
+impl<M: Default> ProcessTable<M> {
     pub fn get(&mut self, pid: u32) -> Option<&mut Process<M>> {
         self.by_pid.get_mut(&pid)
     }
@@ -72,13 +72,13 @@ impl<M: Default> Table<M> {
         Some(process)
     }
 
-    /// Takes on a process whose exec is among the events to come.
+    /// Adds a process whose exec is among the events to come.
     pub fn expect(&mut self, pid: u32) {
         self.by_pid
             .insert(pid, Process::new(pid, std::process::id(), Rc::default()));
     }
 
-    /// Takes on a process that already runs, with no memory yet.
+    /// Adds a process that already runs, with no memory yet.
     pub fn scan(&mut self, pid: u32) -> &mut Process<M> {
         let stat = procfs::stat(pid);
         let mut process = Process::new(pid, stat.as_ref().map_or(0, |it| it.parent), Rc::default());
@@ -154,7 +154,7 @@ impl<M: Default> Table<M> {
     /// Drops those that have ended. All events up to `now` must have been handled.
     pub fn sweep(&mut self, now: Time) {
         for (pid, time) in std::mem::take(&mut self.lingering) {
-            if time + LINGER > now {
+            if time + LINGER_TIME > now {
                 self.lingering.push((pid, time));
             } else if self
                 .by_pid
@@ -164,9 +164,9 @@ impl<M: Default> Table<M> {
                 self.by_pid.remove(&pid);
             }
         }
-        if now > self.last_census + CENSUS_INTERVAL {
+        if now > self.last_liveness_check + LIVENESS_CHECK_INTERVAL {
             // One that has just gone may still have samples in the rings.
-            if self.last_census != 0 {
+            if self.last_liveness_check != 0 {
                 for (&pid, process) in self.by_pid.iter_mut().filter(|(_, it)| it.is_scanned) {
                     if !procfs::exists(pid) {
                         process.threads.clear();
@@ -174,7 +174,7 @@ impl<M: Default> Table<M> {
                     }
                 }
             }
-            self.last_census = now;
+            self.last_liveness_check = now;
         }
     }
 }
@@ -185,8 +185,8 @@ mod tests {
 
     const PID: u32 = u32::MAX;
 
-    fn with_one_process() -> Table<()> {
-        let mut table = Table::default();
+    fn with_one_process() -> ProcessTable<()> {
+        let mut table = ProcessTable::default();
         table.expect(PID);
         table
     }
@@ -204,7 +204,7 @@ mod tests {
     }
 
     #[test]
-    fn a_stranger_that_reuses_an_id_is_not_known() {
+    fn an_unrelated_process_that_reuses_an_id_is_not_known() {
         let mut table = with_one_process();
         assert!(table.fork(1, PID, 7, 7) && table.fork(2, PID, 8, 8));
         table.exit(3, 8, 8);

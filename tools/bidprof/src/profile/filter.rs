@@ -16,7 +16,7 @@ use crate::text;
 /// The kernel keeps this much of a thread's name.
 const COMM_LENGTH: usize = 15;
 /// The values that a message offers for a filter that matches nothing.
-const OFFERED: usize = 8;
+const MAX_SUGGESTIONS: usize = 8;
 
 /// In nanoseconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -149,7 +149,7 @@ impl Filter {
         ];
         for (test, (any_passed, offered)) in misses.tests.iter_mut().enumerate() {
             *any_passed |= passed[test];
-            if !*any_passed && offered.len() <= OFFERED {
+            if !*any_passed && offered.len() <= MAX_SUGGESTIONS {
                 let value = match test {
                     0 => pid.to_string(),
                     1 => tid.to_string(),
@@ -168,7 +168,7 @@ impl Filter {
             self.tests().into_iter().zip(&misses.tests)
         {
             if !any_passed && !wanted.is_empty() {
-                let more = if offered.len() > OFFERED {
+                let more = if offered.len() > MAX_SUGGESTIONS {
                     " and more"
                 } else {
                     ""
@@ -176,7 +176,7 @@ impl Filter {
                 return format!(
                     "no sample matches {flag} {}; the {kind} are {}{more}",
                     text::printable(wanted.join(",").as_bytes()),
-                    offered[..offered.len().min(OFFERED)].join(", "),
+                    offered[..offered.len().min(MAX_SUGGESTIONS)].join(", "),
                 );
             }
         }

@@ -20,7 +20,7 @@ use super::filter::{Filter, Misses};
 use super::overlap::Overlaps;
 use super::packed::{Packed, unpack};
 use super::table::Table;
-use super::{Amount, Event, Origin, Owner, Profile, Stack, Unit};
+use super::{Amount, Origin, Owner, Profile, Stack, TimelineSample, Unit};
 use crate::symbolize::Locator;
 use crate::text;
 
@@ -55,7 +55,7 @@ pub enum Side {
 
 /// Objects with equal keys are one file. The path counts only where there is no ID.
 #[derive(PartialEq, Eq, Hash)]
-struct ObjectKey {
+struct ObjectIdentity {
     kind: u8,
     id: Option<BuildId>,
     identity: Identity,
@@ -91,7 +91,7 @@ pub struct Merger<'a> {
     total: Amount,
     /// The first recording that has a unit, that unit, and its rate.
     first: Option<(String, Unit, u64)>,
-    objects: HashMap<ObjectKey, u32>,
+    objects: HashMap<ObjectIdentity, u32>,
     page_sizes: Vec<u64>,
     /// By frame.
     packed: HashMap<u32, Packed>,
@@ -104,7 +104,7 @@ fn grown<T: Default + Clone>(list: &mut Vec<T>, index: u32) -> &mut T {
     &mut list[index as usize]
 }
 
-fn key_of(object: &Object) -> ObjectKey {
+fn key_of(object: &Object) -> ObjectIdentity {
     let segments = object
         .segments
         .iter()
@@ -115,7 +115,7 @@ fn key_of(object: &Object) -> ObjectKey {
         &object.path
     };
     let is_unread = object.identity == Identity::Unread;
-    ObjectKey {
+    ObjectIdentity {
         kind: object.kind as u8,
         id: object.id.clone(),
         identity: object.identity,
@@ -217,7 +217,7 @@ impl<'a> Merger<'a> {
                 if self
                     .packed
                     .get(&frame)
-                    .is_none_or(|known| known.gap.is_some())
+                    .is_none_or(|known| known.missing.is_some())
                 {
                     self.packed.insert(frame, packed);
                 }
@@ -284,7 +284,7 @@ impl<'a> Merger<'a> {
              take a slice with --from and --to, --pid or --comm"
         );
         if self.keep == Keep::Timeline {
-            self.profile.events.push(Event {
+            self.profile.events.push(TimelineSample {
                 time,
                 nanoseconds,
                 stack: pair,

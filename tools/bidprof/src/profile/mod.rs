@@ -16,7 +16,7 @@ use std::ops::Range;
 
 use bidprof_format::{Frame, Object, ObjectKind, StackEnd};
 
-use crate::symbolize::Gap;
+use crate::symbolize::MissingCause;
 use crate::text;
 pub use filter::{Filter, Moment};
 pub use merge::{Keep, Merger, Side};
@@ -46,7 +46,7 @@ pub struct Location {
     /// Inlined functions first, from the innermost. Never empty.
     pub lines: Vec<Line>,
     /// If set, the function's name is only an ID and an offset.
-    pub gap: Option<Gap>,
+    pub missing: Option<MissingCause>,
 }
 
 /// Where a recording was made.
@@ -86,7 +86,7 @@ pub struct Stack {
 }
 
 /// One sample, for a timeline.
-pub struct Event {
+pub struct TimelineSample {
     /// Nanoseconds since 1970.
     pub time: u64,
     /// How long it stands for.
@@ -135,7 +135,7 @@ pub struct Profile {
     pub stacks: Vec<Stack>,
     stack_frames: Vec<u32>,
     /// Empty unless [`Keep::Timeline`] was asked for.
-    pub events: Vec<Event>,
+    pub events: Vec<TimelineSample>,
 }
 
 impl About {

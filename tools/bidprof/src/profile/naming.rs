@@ -8,7 +8,7 @@ use foldhash::HashMap;
 
 use super::packed::Packed;
 use super::{Function, Line, Location, Profile, short_name};
-use crate::symbolize::{Gap, Locator, Name, Symbol, name_offsets};
+use crate::symbolize::{FrameName, Locator, MissingCause, Symbol, name_offsets};
 
 /// `offset` is that of the function, if it is known, so that its samples stay together.
 fn placeholder(object: &Object, offset: u64) -> String {
@@ -91,7 +91,7 @@ impl Profile {
                 name_offsets(object, &offsets, page_sizes[index], locator)?
             } else {
                 (
-                    vec![Name::Missing(Gap::NoFile, None); frames.len()],
+                    vec![FrameName::Missing(MissingCause::NoFile, None); frames.len()],
                     Vec::new(),
                 )
             };
@@ -102,50 +102,59 @@ impl Profile {
                     .add(format!("for {binary}, cannot use {problem}"));
             }
             for (frame, name) in frames.into_iter().zip(names) {
-                let (symbols, gap) = self.settle(frame, name, packed.remove(&frame));
-                self.set_lines(frame, programs[index], symbols, gap);
+                let (symbols, missing) =
+                    self.combine_with_packed(frame, name, packed.remove(&frame));
+                self.set_lines(frame, programs[index], symbols, missing);
             }
         }
         Ok(())
     }
 
     /// Files on this machine only add to what was packed.
-    fn settle(
+    fn combine_with_packed(
         &self,
         frame: u32,
-        found: Name,
+        found: FrameName,
         packed: Option<Packed>,
-    ) -> (Vec<Symbol>, Option<Gap>) {
+    ) -> (Vec<Symbol>, Option<MissingCause>) {
         let function = |symbols: &[Symbol]| symbols.last().map(|it| it.name.clone());
         match (found, packed) {
-            (Name::Known(found), Some(Packed { symbols, gap: None }))
-                if function(&found) != function(&symbols) =>
-            {
-                (symbols, None)
-            }
-            (Name::Known(found), _) => (found, None),
-            (Name::Missing(..), Some(Packed { symbols, gap })) => (symbols, gap),
-            (Name::Missing(gap, start), None) => {
+            (
+                FrameName::Known(found),
+                Some(Packed {
+                    symbols,
+                    missing: None,
+                }),
+            ) if function(&found) != function(&symbols) => (symbols, None),
+            (FrameName::Known(found), _) => (found, None),
+            (FrameName::Missing(..), Some(Packed { symbols, missing })) => (symbols, missing),
+            (FrameName::Missing(missing, start), None) => {
                 let offset = start.unwrap_or(self.frames[frame].offset);
                 (
                     vec![Symbol::named(placeholder(self.object_of(frame), offset))],
-                    Some(gap),
+                    Some(missing),
                 )
             }
         }
     }
 
-    fn set_lines(&mut self, frame: u32, object: u32, symbols: Vec<Symbol>, gap: Option<Gap>) {
+    fn set_lines(
+        &mut self,
+        frame: u32,
+        object: u32,
+        symbols: Vec<Symbol>,
+        missing: Option<MissingCause>,
+    ) {
         let line = |Symbol { name, file, line }| Line {
             function: self.functions.add(Function {
                 name,
                 object,
-                is_placeholder: gap.is_some(),
+                is_placeholder: missing.is_some(),
             }),
             file: self.strings.add(file),
             line,
         };
         let lines = symbols.into_iter().map(line).collect();
-        self.locations[frame as usize] = Location { lines, gap };
+        self.locations[frame as usize] = Location { lines, missing };
     }
 }

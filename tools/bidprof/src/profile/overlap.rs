@@ -67,7 +67,7 @@ impl Coverage {
 }
 
 /// An earlier recording of the same boot.
-struct Candidate {
+struct EarlierSpan {
     index: usize,
     /// In nanoseconds from the start of the present recording.
     span: Range<u64>,
@@ -78,26 +78,30 @@ struct Candidate {
 pub struct Overlaps {
     earlier: Vec<Coverage>,
     /// For the present recording, from its first sample on. In the order of their starts.
-    candidates: Option<Vec<Candidate>>,
+    earlier_spans: Option<Vec<EarlierSpan>>,
     /// The end of its last sample.
     end: u64,
 }
 
-fn candidates(earlier: &[Coverage], own: Option<Boot>) -> Vec<Candidate> {
-    let candidate = |(index, coverage): (usize, &Coverage)| {
+fn earlier_spans(earlier: &[Coverage], own: Option<Boot>) -> Vec<EarlierSpan> {
+    let earlier_span = |(index, coverage): (usize, &Coverage)| {
         let (boot, own) = (coverage.boot?, own?);
         let start = boot.start.saturating_sub(own.start);
         let end = boot.start.saturating_add(coverage.length);
         let span = start..end.saturating_sub(own.start);
-        (boot.id == own.id && !span.is_empty()).then_some(Candidate {
+        (boot.id == own.id && !span.is_empty()).then_some(EarlierSpan {
             index,
             span,
             is_overlapped: false,
         })
     };
-    let mut candidates: Vec<_> = earlier.iter().enumerate().filter_map(candidate).collect();
-    candidates.sort_by_key(|it| it.span.start);
-    candidates
+    let mut earlier_spans: Vec<_> = earlier
+        .iter()
+        .enumerate()
+        .filter_map(earlier_span)
+        .collect();
+    earlier_spans.sort_by_key(|it| it.span.start);
+    earlier_spans
 }
 
 impl Overlaps {
@@ -110,11 +114,11 @@ impl Overlaps {
         span: Range<u64>,
     ) -> Option<(u64, u64)> {
         self.end = self.end.max(span.end);
-        let candidates = self
-            .candidates
-            .get_or_insert_with(|| candidates(&self.earlier, recording.info.boot));
+        let earlier_spans = self
+            .earlier_spans
+            .get_or_insert_with(|| earlier_spans(&self.earlier, recording.info.boot));
         let (mut position, mut first, mut length) = (span.start, None, 0);
-        for it in candidates
+        for it in earlier_spans
             .iter_mut()
             .take_while(|it| it.span.start < span.end)
         {
@@ -136,8 +140,8 @@ impl Overlaps {
     pub fn finish(&mut self, name: &str, recording: &Recording) -> Option<String> {
         let length = std::mem::take(&mut self.end).max(recording.progress.duration);
         let own = Coverage::new(name, recording, length);
-        let mut candidates = self.candidates.take().into_iter().flatten();
-        let warning = match candidates.find(|it| it.is_overlapped) {
+        let mut earlier_spans = self.earlier_spans.take().into_iter().flatten();
+        let warning = match earlier_spans.find(|it| it.is_overlapped) {
             Some(it) => Some(format!(
                 "{name} overlaps {}; what both recorded counts once",
                 self.earlier[it.index].name

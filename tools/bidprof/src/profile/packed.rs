@@ -7,24 +7,24 @@ use bidprof_format::wire::{Fields, put_bytes, put_number};
 
 use super::Profile;
 use super::table::Table;
-use crate::symbolize::{Gap, Symbol};
+use crate::symbolize::{MissingCause, Symbol};
 use crate::text;
 
 /// Their numbers in the file, from 1.
-const GAPS: [Gap; 7] = [
-    Gap::NoSymbol,
-    Gap::Stripped,
-    Gap::NoFile,
-    Gap::OnlyDebugFile,
-    Gap::OtherFile,
-    Gap::Disputed,
-    Gap::Unverified,
+const MISSING_CAUSES: [MissingCause; 7] = [
+    MissingCause::NoSymbol,
+    MissingCause::Stripped,
+    MissingCause::NoFile,
+    MissingCause::OnlyDebugFile,
+    MissingCause::OtherFile,
+    MissingCause::Disputed,
+    MissingCause::Unverified,
 ];
 
 /// What a frame was called where it was packed.
 pub struct Packed {
     pub symbols: Vec<Symbol>,
-    pub gap: Option<Gap>,
+    pub missing: Option<MissingCause>,
 }
 
 impl Profile {
@@ -36,11 +36,11 @@ impl Profile {
                 continue;
             };
             let location = &self.locations[frame as usize];
-            let gap = GAPS
+            let missing = MISSING_CAUSES
                 .iter()
-                .position(|&it| Some(it) == location.gap)
+                .position(|&it| Some(it) == location.missing)
                 .map_or(0, |it| it + 1);
-            let mut numbers = vec![index, gap as u32, location.lines.len() as u32];
+            let mut numbers = vec![index, missing as u32, location.lines.len() as u32];
             for line in &location.lines {
                 let (name, file) = (
                     &self.functions[line.function].name,
@@ -76,7 +76,10 @@ pub fn unpack(bytes: &[u8], frames: usize, mut visit: impl FnMut(u32, Packed)) -
     let strings = (0..fields.number()?).map(|_| fields.bytes().filter(|_| spend(0).is_some()));
     let strings: Vec<_> = strings.collect::<Option<_>>()?;
     for _ in 0..fields.number()? {
-        let (frame, gap) = (fields.index(frames)?, fields.optional_index(GAPS.len())?);
+        let (frame, missing) = (
+            fields.index(frames)?,
+            fields.optional_index(MISSING_CAUSES.len())?,
+        );
         let mut symbols = Vec::new();
         for _ in 0..Some(fields.number()?).filter(|&lines| lines > 0)? {
             let mut string = || {
@@ -96,7 +99,7 @@ pub fn unpack(bytes: &[u8], frames: usize, mut visit: impl FnMut(u32, Packed)) -
             frame,
             Packed {
                 symbols,
-                gap: gap.map(|it| GAPS[it as usize]),
+                missing: missing.map(|it| MISSING_CAUSES[it as usize]),
             },
         );
     }

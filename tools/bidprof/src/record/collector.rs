@@ -21,7 +21,7 @@ use crate::objects::mapped_file::Mapped;
 use crate::objects::memory::{Memory, is_generated};
 use crate::process::cgroups::Cgroups;
 use crate::process::jit::Jit;
-use crate::process::table::Table;
+use crate::process::table::ProcessTable;
 use crate::procfs::{self, Inode, Mapping};
 use crate::warnings::Warnings;
 
@@ -50,7 +50,7 @@ struct Watched {
 
 pub struct Collector {
     pub series: Series,
-    pub processes: Table<Memory>,
+    pub processes: ProcessTable<Memory>,
     pub binaries: Binaries,
     pub kernel: KernelSymbols,
     pub waits: Waits,
@@ -84,7 +84,7 @@ impl Collector {
     ) -> Self {
         Self {
             series,
-            processes: Table::default(),
+            processes: ProcessTable::default(),
             binaries,
             kernel,
             waits: Waits::default(),

@@ -13,7 +13,7 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::cli::{self, Format};
 use crate::output::summary::Summary;
 use crate::output::top::{By, Relation, Sort};
-use crate::output::{Sheet, diff, flame_graph, folded, otlp, pprof, speedscope, top};
+use crate::output::{TextTable, diff, flame_graph, folded, otlp, pprof, speedscope, top};
 use crate::private::Output;
 use crate::profile::{Filter, Keep, Merger, Profile, Side};
 use crate::text::{self, say};
@@ -136,7 +136,7 @@ fn load(
     Ok(profile)
 }
 
-fn table(profile: &Profile, options: &cli::Table) -> Result<Sheet> {
+fn table(profile: &Profile, options: &cli::Table) -> Result<TextTable> {
     let by = options.by.unwrap_or_default();
     let sort = options.sort.unwrap_or_else(|| Sort::default_for(profile));
     match (&options.callers, &options.callees, &options.lines) {
@@ -184,7 +184,7 @@ pub fn run(options: &cli::Report) -> Result<()> {
 
     let profile = load(options, format, &main, base.as_ref())?;
     let summary = Summary::new(&profile);
-    let sheet = (format == Format::Top)
+    let text_table = (format == Format::Top)
         .then(|| table(&profile, &options.table))
         .transpose()?;
     let limit = options
@@ -192,11 +192,13 @@ pub fn run(options: &cli::Report) -> Result<()> {
         .limit
         .or(is_terminal.then_some(ROWS_ON_A_TERMINAL));
     let limit = limit.filter(|&rows| rows > 0).unwrap_or(usize::MAX);
-    let left_out = sheet
+    let left_out = text_table
         .as_ref()
         .map_or(0, |it| it.len().saturating_sub(limit));
     let written = write_to(output, |out| match format {
-        Format::Top => sheet.into_iter().try_for_each(|it| it.write(limit, out)),
+        Format::Top => text_table
+            .into_iter()
+            .try_for_each(|it| it.write(limit, out)),
         Format::Folded => folded::write(&profile, out),
         Format::Svg => flame_graph::write_svg(&profile, &summary, out),
         Format::Html => flame_graph::write_html(&profile, &summary, out),

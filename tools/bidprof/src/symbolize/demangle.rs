@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! From the name in a file to the name for people.
+//! Demangles the names of C++ and Rust symbols.
 
 use std::fmt::{self, Write};
 
@@ -10,9 +10,9 @@ use crate::text;
 const MAX_NAME: usize = 16 << 10;
 
 #[derive(Default)]
-struct Bounded(String);
+struct BoundedString(String);
 
-impl Write for Bounded {
+impl Write for BoundedString {
     fn write_str(&mut self, part: &str) -> fmt::Result {
         if self.0.len() + part.len() > MAX_NAME {
             return Err(fmt::Error);
@@ -32,7 +32,7 @@ fn unversioned(name: &[u8]) -> &[u8] {
 }
 
 fn expand(name: &[u8]) -> Option<String> {
-    let mut out = Bounded::default();
+    let mut out = BoundedString::default();
     if let Ok(rust) = rustc_demangle::try_demangle(std::str::from_utf8(name).ok()?) {
         write!(out, "{rust:#}").ok()?;
     } else {

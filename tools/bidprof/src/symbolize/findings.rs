@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What one file says about some addresses, and its form on the way out of the sandbox.
+//! One file's symbols at some addresses, and their encoding for the pipe from the sandbox.
 
 use std::ops::Range;
 
@@ -23,6 +23,7 @@ impl Symbol {
     }
 }
 
+/// What a file has for one address.
 #[derive(Clone, Default)]
 pub struct Finding {
     /// The inlined functions, innermost first, then the real one. Empty if there is no name.
@@ -71,8 +72,8 @@ impl Finding {
 
 #[derive(Default)]
 pub struct Findings {
-    /// One for each address.
-    pub places: Vec<Finding>,
+    /// In the order of the addresses that were looked up.
+    pub by_address: Vec<Finding>,
     /// Debug data that is there, or is referred to, but cannot be used.
     pub problems: Vec<String>,
     /// It has DWARF that was compressed or went through dwz, either of which changes its CRC.
@@ -95,14 +96,14 @@ fn string(fields: &mut Fields<'_>) -> Option<String> {
 impl Findings {
     pub fn encode(&self) -> Vec<u8> {
         let mut out = Vec::new();
-        put_list(&mut out, &self.places, |out, place| {
-            put_list(out, &place.symbols, |out, symbol| {
+        put_list(&mut out, &self.by_address, |out, finding| {
+            put_list(out, &finding.symbols, |out, symbol| {
                 put_bytes(out, symbol.name.as_bytes());
                 put_bytes(out, symbol.file.as_bytes());
                 put_number(out, symbol.line.into());
             });
-            put_list(out, &place.aliases, |out, &it| put_number(out, it.into()));
-            for bounds in [&place.symbol_bounds, &place.unwind_bounds] {
+            put_list(out, &finding.aliases, |out, &it| put_number(out, it.into()));
+            for bounds in [&finding.symbol_bounds, &finding.unwind_bounds] {
                 put_number(out, bounds.start);
                 put_number(out, bounds.end);
             }
@@ -122,7 +123,7 @@ impl Findings {
                 line: fields.number()? as u32,
             })
         };
-        let place = |fields: &mut Fields<'_>| {
+        let finding = |fields: &mut Fields<'_>| {
             Some(Finding {
                 symbols: list(fields, symbol)?,
                 aliases: list(fields, |fields| Some(fields.number()? as u32))?,
@@ -132,7 +133,7 @@ impl Findings {
         };
         let fields = &mut Fields(message);
         Some(Self {
-            places: list(fields, place)?,
+            by_address: list(fields, finding)?,
             problems: list(fields, string)?,
             is_repacked: fields.number()? != 0,
         })

@@ -23,7 +23,7 @@ pub struct Index {
 }
 
 /// A link may lead to the kernel's own files, where a read can block or have an effect.
-fn is_kernels(folder: &Path) -> bool {
+fn is_kernel_file_system(folder: &Path) -> bool {
     let kinds = [
         libc::PROC_SUPER_MAGIC,
         libc::SYSFS_MAGIC,
@@ -48,9 +48,11 @@ impl Index {
             };
             if !metadata.is_dir() {
                 index.add(path);
-            } else if entered.insert((metadata.dev(), metadata.ino())) && !is_kernels(&path) {
+            } else if entered.insert((metadata.dev(), metadata.ino()))
+                && !is_kernel_file_system(&path)
+            {
                 let entries = fs::read_dir(&path).into_iter().flatten().flatten();
-                // A tree is searched by name, which is quicker.
+                // A `.build-id` tree needs no index: its files are found by name.
                 let entries = entries.filter(|entry| entry.file_name() != ".build-id");
                 let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
                 paths.sort_unstable_by(|a, b| b.cmp(a));

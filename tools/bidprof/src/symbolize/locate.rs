@@ -124,7 +124,7 @@ impl Locator {
             .collect()
     }
 
-    /// Whether the recorder filed `candidate` under this fingerprint, having hashed that very copy.
+    /// Whether the recorder filed `candidate` under this fingerprint, having hashed this same copy.
     /// A name in any other tree proves nothing.
     pub fn is_stored_as(&self, candidate: &Candidate, it: &Fingerprint) -> bool {
         let (Some(root), Some(id)) = (&self.store, &candidate.elf.id) else {
@@ -135,7 +135,7 @@ impl Locator {
             && metadata.is_ok_and(|metadata| metadata.len() == it.size)
     }
 
-    /// Gives an unread object its fingerprint, if a later recorder has stored that very file.
+    /// Gives an unread object its fingerprint, if a later recorder has stored it unchanged.
     pub fn identify(&self, object: &mut Object) {
         let (Identity::Unread, Some(key), Some(root)) = (object.identity, &object.key, &self.store)
         else {
@@ -143,7 +143,7 @@ impl Locator {
         };
         let folder = root.join(TREE).join(hash_cache::FOLDER);
         let file = open_regular(&folder.join(key.digest.to_string()));
-        let Some(entry) = file.ok().and_then(hash_cache::Entry::read) else {
+        let Some(entry) = file.ok().and_then(hash_cache::CachedHash::read) else {
             return;
         };
         if !key.ctime.contains(&entry.ctime) || object.id.is_some() && object.id != entry.id {
@@ -170,9 +170,9 @@ impl Locator {
         [&self.paths_in_trees(id), self.index().with_id(Some(id))].concat()
     }
 
-    /// Whether the store has a file with this ID that is passed over. Anybody can run a program
+    /// Whether the store has a file with this ID that must not be used. Anybody can run a program
     /// with any ID, so a stored file stands only for one that the recorder has read. Version 1 does
-    /// not say which file that was, and is believed unless the ID is known to be shared.
+    /// not say which file that was, and is trusted unless the ID is known to be shared.
     pub fn distrusts_store(&self, object: &Object) -> bool {
         let is_doubtful = |id: &&BuildId| match object.identity {
             Identity::Unread => true,

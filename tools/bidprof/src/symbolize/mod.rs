@@ -2,20 +2,20 @@
 
 //! Finds debug data, and names frames with it.
 
-mod allowance;
-mod choose;
 mod debuginfod;
 mod demangle;
-mod family;
 mod findings;
 mod index;
-mod kinship;
 mod locate;
+mod matching_files;
 mod names;
 mod read;
+mod read_limit;
+mod resolver;
 mod sandbox;
+mod similarity;
 
 pub use demangle::demangle;
 pub use findings::Symbol;
 pub use locate::Locator;
-pub use names::{Gap, Name, name_offsets};
+pub use names::{FrameName, MissingCause, name_offsets};

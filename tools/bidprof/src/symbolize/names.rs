@@ -5,14 +5,14 @@
 use anyhow::Result;
 use bidprof_format::{Identity, Object};
 
-use super::choose::{Choice, Panel, Witness};
-use super::family::Family;
 use super::findings::Symbol;
 use super::locate::Locator;
+use super::matching_files::MatchingFiles;
+use super::resolver::{Choice, Resolver, SymbolSource};
 
 /// Why a frame has no name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Gap {
+pub enum MissingCause {
     /// The file has symbols, and none is at this address.
     NoSymbol,
     Stripped,
@@ -27,22 +27,22 @@ pub enum Gap {
 }
 
 #[derive(Clone)]
-pub enum Name {
+pub enum FrameName {
     /// The inlined functions, innermost first, then the real one.
     Known(Vec<Symbol>),
     /// With the offset at which the function starts, if that is known.
-    Missing(Gap, Option<u64>),
+    Missing(MissingCause, Option<u64>),
 }
 
 /// Why a frame that no file names has no name.
-fn gap(family: &Family<'_>, witnesses: &[Witness]) -> Gap {
-    match (witnesses, &family.relatives[..], &family.strangers[..]) {
-        _ if family.has_doubtful => Gap::Disputed,
-        ([_, ..], _, _) if witnesses.iter().any(|it| it.has_symbol_table) => Gap::NoSymbol,
-        ([_, ..], _, _) => Gap::Stripped,
-        ([], [_, ..], _) => Gap::OnlyDebugFile,
-        ([], [], [_, ..]) => Gap::OtherFile,
-        ([], [], []) => Gap::NoFile,
+fn missing_cause(files: &MatchingFiles<'_>, sources: &[SymbolSource]) -> MissingCause {
+    match (sources, &files.matches[..], &files.mismatches[..]) {
+        _ if files.has_ambiguous_debug_file => MissingCause::Disputed,
+        ([_, ..], _, _) if sources.iter().any(|it| it.has_symbol_table) => MissingCause::NoSymbol,
+        ([_, ..], _, _) => MissingCause::Stripped,
+        ([], [_, ..], _) => MissingCause::OnlyDebugFile,
+        ([], [], [_, ..]) => MissingCause::OtherFile,
+        ([], [], []) => MissingCause::NoFile,
     }
 }
 
@@ -52,36 +52,39 @@ pub fn name_offsets(
     offsets: &[u64],
     page_size: u64,
     locator: &Locator,
-) -> Result<(Vec<Name>, Vec<String>)> {
+) -> Result<(Vec<FrameName>, Vec<String>)> {
     if object.identity == Identity::Ambiguous {
         return Ok((
-            vec![Name::Missing(Gap::Disputed, None); offsets.len()],
+            vec![FrameName::Missing(MissingCause::Disputed, None); offsets.len()],
             Vec::new(),
         ));
     }
-    let mut family = Family::gather(object, page_size, locator);
-    let witnesses = family.hear(offsets, locator)?;
-    let gap = match gap(&family, &witnesses) {
-        Gap::NoFile if locator.distrusts_store(object) => Gap::Unverified,
-        gap => gap,
+    let mut files = MatchingFiles::find(object, page_size, locator);
+    let sources = files.read_symbols(offsets, locator)?;
+    let missing_cause = match missing_cause(&files, &sources) {
+        MissingCause::NoFile if locator.distrusts_store(object) => MissingCause::Unverified,
+        missing_cause => missing_cause,
     };
-    let panel = Panel::new(witnesses, &mut family.rejections);
-    let first = family.relatives.first();
-    let segments = first.map_or(Vec::new(), |it| family.segments(&it.candidate.elf));
-    let name = |(place, &offset): (usize, &u64)| match panel.choose(place) {
-        Choice::Named(finding) => Name::Known(finding.symbols),
-        Choice::Disputed => Name::Missing(Gap::Disputed, None),
+    let resolver = Resolver::new(sources, &mut files.rejections);
+    let first = files.matches.first();
+    let segments = first.map_or(Vec::new(), |it| files.segments(&it.candidate.elf));
+    let name = |(index, &offset): (usize, &u64)| match resolver.choose(index) {
+        Choice::Named(finding) => FrameName::Known(finding.symbols),
+        Choice::Disputed => FrameName::Missing(MissingCause::Disputed, None),
         Choice::Unnamed(start) => {
             let address = segments.iter().find_map(|it| it.address_of(offset));
             let distance = address
                 .zip(start)
                 .and_then(|(at, start)| at.checked_sub(start));
-            Name::Missing(gap, distance.and_then(|it| offset.checked_sub(it)))
+            FrameName::Missing(
+                missing_cause,
+                distance.and_then(|it| offset.checked_sub(it)),
+            )
         }
     };
     let names: Vec<_> = offsets.iter().enumerate().map(name).collect();
-    if names.iter().any(|it| matches!(it, Name::Missing(..))) {
-        family.problems.append(&mut family.rejections);
+    if names.iter().any(|it| matches!(it, FrameName::Missing(..))) {
+        files.problems.append(&mut files.rejections);
     }
-    Ok((names, family.problems))
+    Ok((names, files.problems))
 }

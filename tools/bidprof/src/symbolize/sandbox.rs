@@ -60,7 +60,7 @@ impl Sandbox {
     fn enter(pipe: File) -> Result<Self> {
         process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
         process::set_parent_process_death_signal(Some(Signal::KILL))?;
-        // The parent words a failure better than the runtime does.
+        // The parent reports a failure, so the child prints nothing.
         crate::allocator::explain_exhaustion(false);
         rustix::stdio::dup2_stderr(File::create("/dev/null")?)?;
         let pages = fs::read_to_string("/proc/self/statm")?;
@@ -82,7 +82,7 @@ fn limit(resource: Resource, wanted: u64) -> io::Result<()> {
 }
 
 /// Turns a panic in `step` into an error, so that the job can go on with its other steps.
-pub fn contain<T>(step: impl FnOnce() -> Result<T>) -> Result<T> {
+pub fn catch_panic<T>(step: impl FnOnce() -> Result<T>) -> Result<T> {
     panic::catch_unwind(AssertUnwindSafe(step)).unwrap_or_else(|_| Err(anyhow!("it is damaged")))
 }
 
@@ -97,7 +97,7 @@ pub fn run(job: impl FnOnce(&Sandbox) -> Result<()>) -> Result<Outcome> {
     };
     let Some(child) = child else {
         drop(reader);
-        let result = contain(|| job(&Sandbox::enter(writer.into())?));
+        let result = catch_panic(|| job(&Sandbox::enter(writer.into())?));
         // SAFETY: It has no preconditions, and skips the destructors of the parent's values.
         unsafe { libc::_exit(result.is_err().into()) }
     };
@@ -107,7 +107,7 @@ pub fn run(job: impl FnOnce(&Sandbox) -> Result<()>) -> Result<Outcome> {
     File::from(reader).read_to_end(&mut received)?;
     let mut messages = Fields(&received);
     let message = std::iter::from_fn(|| messages.bytes()).last();
-    // With SIGCHLD ignored there is no status, and the messages must speak for themselves.
+    // With SIGCHLD ignored there is no status, and only the messages tell how far the job got.
     let status = process::waitpid(Some(child), WaitOptions::empty()).unwrap_or(None);
     let failure = status.and_then(|(_, status)| match status.terminating_signal() {
         None if status.exit_status() == Some(0) => None,

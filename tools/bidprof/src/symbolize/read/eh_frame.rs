@@ -5,13 +5,11 @@
 use std::ops::Range;
 
 use anyhow::Result;
-use gimli::{BaseAddresses, CieOrFde, EhFrame, EhFrameHdr, EndianSlice, FrameDescriptionEntry};
-use gimli::{RunTimeEndian, UnwindSection};
+use gimli::UnwindSection;
+use gimli::{BaseAddresses, CieOrFde, EhFrame, EhFrameHdr, FrameDescriptionEntry};
 use object::{Object, ObjectSection};
 
-use super::image::Image;
-
-type Reader = EndianSlice<'static, RunTimeEndian>;
+use super::image::{Image, Reader};
 
 fn bounds_of(function: FrameDescriptionEntry<Reader>) -> Range<u64> {
     function.initial_address()..function.end_address()

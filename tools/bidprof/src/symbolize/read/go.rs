@@ -76,22 +76,22 @@ fn string(table: Bytes, at: usize) -> Option<Bytes> {
 }
 
 /// The program's memory as it is after loading at address 0.
-struct Memory<'a> {
+struct LoadedSegments<'a> {
     image: &'a Image,
     word_size: u64,
     relocated: HashMap<u64, u64>,
 }
 
-impl<'a> Memory<'a> {
+impl<'a> LoadedSegments<'a> {
     fn new(image: &'a Image) -> Self {
         let relocations = image.elf.dynamic_relocations().into_iter().flatten();
-        let relative = relocations.filter(|(_, it)| {
+        let matching = relocations.filter(|(_, it)| {
             it.target() == RelocationTarget::Absolute && !it.has_implicit_addend()
         });
         Self {
             image,
             word_size: if image.elf.is_64() { 8 } else { 4 },
-            relocated: relative.map(|(at, it)| (at, it.addend() as u64)).collect(),
+            relocated: matching.map(|(at, it)| (at, it.addend() as u64)).collect(),
         }
     }
 
@@ -144,7 +144,7 @@ impl GoTable {
         if !has(".go.buildinfo") && !has(".gopclntab") {
             return Ok(None);
         }
-        let memory = Memory::new(image);
+        let memory = LoadedSegments::new(image);
         let is_header = |&address: &u64| match memory.from(address) {
             Some(&[first, 0xff, 0xff, 0xff, 0, 0, 1 | 2 | 4, size, ..]) => {
                 first >= 0xf0 && u64::from(size) == memory.word_size
@@ -162,7 +162,7 @@ impl GoTable {
         }
     }
 
-    fn parse(memory: &Memory<'_>, address: u64, magic: u32) -> Option<Self> {
+    fn parse(memory: &LoadedSegments<'_>, address: u64, magic: u32) -> Option<Self> {
         let (table, size) = (memory.from(address)?, memory.word_size as usize);
         let field = |index| usize::try_from(number(table, 8 + index * size, size)?).ok();
         let part = |index| table.get(field(index)?..);

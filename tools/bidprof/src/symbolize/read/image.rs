@@ -11,18 +11,19 @@ use object::elf::{FileHeader32, FileHeader64};
 use object::read::elf::FileHeader;
 use object::{CompressionFormat, Endianness, FileKind, Object, ObjectSection, SectionKind};
 
-use crate::symbolize::allowance::{allowance, bytes_on_disk};
+use crate::symbolize::read_limit::{bytes_on_disk, read_limit};
 use crate::symbolize::sandbox::Sandbox;
 
 const MAX_SECTIONS: usize = 1 << 16;
 
 pub type Bytes = &'static [u8];
+pub type Reader = gimli::EndianSlice<'static, gimli::RunTimeEndian>;
 pub type Section<'a> = object::Section<'static, 'a>;
 
 pub struct Image {
     pub elf: object::File<'static>,
     /// How many more bytes of sections may be read.
-    allowance: Cell<u64>,
+    read_limit: Cell<u64>,
 }
 
 fn section_count<H: FileHeader>(data: Bytes) -> object::Result<usize> {
@@ -36,10 +37,10 @@ impl Image {
         // SAFETY: Nothing in this process writes to the file. If another does, the parsers read
         // wrong bytes or the process gets SIGBUS; the parent checks all that the sandbox sends.
         let map = unsafe { memmap2::Mmap::map(file) }?;
-        Self::parse(Box::leak(Box::new(map)), allowance(file)?)
+        Self::parse(Box::leak(Box::new(map)), read_limit(file)?)
     }
 
-    fn parse(data: Bytes, allowance: u64) -> Result<Self> {
+    fn parse(data: Bytes, read_limit: u64) -> Result<Self> {
         let sections = match FileKind::parse(data) {
             Ok(FileKind::Elf32) => section_count::<FileHeader32<Endianness>>(data)?,
             Ok(FileKind::Elf64) => section_count::<FileHeader64<Endianness>>(data)?,
@@ -51,7 +52,7 @@ impl Image {
         );
         let image = Self {
             elf: object::File::parse(data)?,
-            allowance: Cell::new(allowance),
+            read_limit: Cell::new(read_limit),
         };
         // The tables of symbols and of relocations are read by the library, not through `content`.
         for section in image.elf.sections() {
@@ -63,10 +64,10 @@ impl Image {
     }
 
     fn charge(&self, bytes: u64) -> Result<()> {
-        let left = self.allowance.get().checked_sub(bytes).with_context(|| {
+        let left = self.read_limit.get().checked_sub(bytes).with_context(|| {
             format!("a section of {bytes} bytes is over the limit for a file of its size on disk")
         })?;
-        self.allowance.set(left);
+        self.read_limit.set(left);
         Ok(())
     }
 
@@ -102,13 +103,13 @@ impl Image {
         section.map_or(Ok(&[]), |it| self.content(&it))
     }
 
-    /// The ELF file of symbols that Fedora and its kin compress into a stripped program.
+    /// The ELF file of symbols that Fedora and others compress into a stripped program.
     pub fn mini_debug_info(&self) -> Result<Option<Self>> {
         let packed = self.section(".gnu_debugdata")?;
         if packed.is_empty() {
             return Ok(None);
         }
-        let (limit, mut content) = (self.allowance.get(), Vec::new());
+        let (limit, mut content) = (self.read_limit.get(), Vec::new());
         let decoder = xz4rust::XzReader::new(Cursor::new(packed));
         let read = decoder.take(limit + 1).read_to_end(&mut content);
         ensure!(

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Asks one file about some addresses, in a sandbox.
+//! Looks up some addresses in one file, in a sandbox.
 
 mod dwarf;
 mod eh_frame;
@@ -16,8 +16,8 @@ use object::{CompressionFormat, Object, ObjectSection};
 use super::demangle;
 use super::findings::{Finding, Findings, Symbol};
 use super::locate::{Candidate, Locator};
-use super::sandbox::{self, Sandbox, contain};
-use dwarf::{Companions, Dwarf};
+use super::sandbox::{self, Sandbox, catch_panic};
+use dwarf::{Dwarf, ExternalFiles};
 use eh_frame::function_bounds;
 use go::GoTable;
 use image::{Bytes, Image};
@@ -27,7 +27,7 @@ use symbol_table::SymbolTable;
 impl Findings {
     fn attempt<T>(&mut self, what: &str, step: impl FnOnce() -> Result<T>) -> Option<T> {
         let note = |error| self.problems.push(format!("{what}: {error:#}"));
-        contain(step).map_err(note).ok()
+        catch_panic(step).map_err(note).ok()
     }
 
     /// Returns each function's name as its symbol has it.
@@ -35,7 +35,7 @@ impl Findings {
         let mini = self.attempt("its .gnu_debugdata", || image.mini_debug_info());
         let symbols = SymbolTable::new([image].into_iter().chain(mini.iter().flatten()));
         let bounds = self.attempt("its .eh_frame", || function_bounds(image, addresses));
-        for (finding, bounds) in self.places.iter_mut().zip(bounds.unwrap_or_default()) {
+        for (finding, bounds) in self.by_address.iter_mut().zip(bounds.unwrap_or_default()) {
             finding.unwind_bounds = bounds;
         }
         let go = self.attempt("its Go line table", || GoTable::read(image));
@@ -55,26 +55,30 @@ impl Findings {
             }
             symbol
         };
-        addresses.iter().zip(&mut self.places).map(name).collect()
+        addresses
+            .iter()
+            .zip(&mut self.by_address)
+            .map(name)
+            .collect()
     }
 }
 
-struct Question<'a> {
+struct Lookup<'a> {
     candidate: &'a Candidate,
     addresses: &'a [Option<u64>],
     locator: &'a Locator,
     object: &'a Recorded,
 }
 
-impl Question<'_> {
+impl Lookup<'_> {
     fn blank(&self) -> Findings {
         Findings {
-            places: vec![Finding::default(); self.addresses.len()],
+            by_address: vec![Finding::default(); self.addresses.len()],
             ..Findings::default()
         }
     }
 
-    fn answer(&self, sandbox: &Sandbox) -> Result<()> {
+    fn run(&self, sandbox: &Sandbox) -> Result<()> {
         let mut findings = self.blank();
         let image = findings.attempt("its sections", || Image::map(&self.candidate.file, sandbox));
         let Some(image) = image else {
@@ -87,18 +91,25 @@ impl Question<'_> {
         let stored = stored.filter(|it| it.compressed_size > 0);
         findings.is_repacked = stored.is_some_and(|it| it.format != CompressionFormat::None)
             || section(".gnu_debugaltlink").is_some();
-        // These stand if the DWARF ends the sandbox.
+        // The parent keeps these if reading the DWARF kills the sandbox.
         sandbox.send(&findings.encode())?;
         if stored.is_none() {
             return Ok(());
         }
 
-        let companions = Companions::new(sandbox, self.locator, self.object, &self.candidate.path);
-        if let Some(mut dwarf) = findings.attempt("its DWARF", || Dwarf::read(&image, companions)) {
+        let external_files =
+            ExternalFiles::new(sandbox, self.locator, self.object, &self.candidate.path);
+        if let Some(mut dwarf) =
+            findings.attempt("its DWARF", || Dwarf::read(&image, external_files))
+        {
             let mut failure = None;
-            let places = self.addresses.iter().zip(symbols).zip(&mut findings.places);
-            for ((address, symbol), finding) in places {
-                let result = address.map(|at| contain(|| dwarf.name(at, symbol, finding)));
+            let by_address = self
+                .addresses
+                .iter()
+                .zip(symbols)
+                .zip(&mut findings.by_address);
+            for ((address, symbol), finding) in by_address {
+                let result = address.map(|at| catch_panic(|| dwarf.name(at, symbol, finding)));
                 failure = failure.or(result.and_then(Result::err));
             }
             let failure = failure.map(|error| format!("a part of its DWARF: {error:#}"));
@@ -116,21 +127,21 @@ pub fn read(
     locator: &Locator,
     object: &Recorded,
 ) -> Result<Findings> {
-    let question = Question {
+    let lookup = Lookup {
         candidate,
         addresses,
         locator,
         object,
     };
-    let outcome = sandbox::run(|sandbox| question.answer(sandbox))?;
+    let outcome = sandbox::run(|sandbox| lookup.run(sandbox))?;
     let findings = outcome.message.and_then(|it| Findings::decode(&it));
-    let findings = findings.filter(|it| it.places.len() == addresses.len());
+    let findings = findings.filter(|it| it.by_address.len() == addresses.len());
     let part = if findings.is_some() {
         "DWARF"
     } else {
         "symbols"
     };
-    let mut findings = findings.unwrap_or_else(|| question.blank());
+    let mut findings = findings.unwrap_or_else(|| lookup.blank());
     let failure = outcome.failure.map(|cause| format!("its {part}: {cause}"));
     findings.problems.extend(failure);
     Ok(findings)

@@ -11,7 +11,7 @@ use super::image::{Bytes, Image};
 use crate::symbolize::demangle;
 use crate::symbolize::findings::{Finding, Symbol};
 
-struct Entry {
+struct SymbolEntry {
     bounds: Range<u64>,
     name: Bytes,
     is_local: bool,
@@ -20,11 +20,11 @@ struct Entry {
 
 #[derive(Default)]
 pub struct SymbolTable {
-    sized: Vec<Entry>,
+    sized: Vec<SymbolEntry>,
     /// For each of `sized`, the furthest end up to there.
     reach: Vec<u64>,
     /// Symbols with no size, as assembly leaves them. Their bounds end with their section.
-    labels: Vec<Entry>,
+    labels: Vec<SymbolEntry>,
 }
 
 impl SymbolTable {
@@ -66,7 +66,7 @@ impl SymbolTable {
             ),
             size => (&mut self.sized, it.address().saturating_add(size)),
         };
-        list.push(Entry {
+        list.push(SymbolEntry {
             bounds: it.address()..end,
             name,
             is_local: it.is_local(),
@@ -74,8 +74,8 @@ impl SymbolTable {
         });
     }
 
-    fn covering(&self, address: u64, unwind_bounds: &Range<u64>) -> Vec<&Entry> {
-        let before = |list: &[Entry]| list.partition_point(|it| it.bounds.start <= address);
+    fn covering(&self, address: u64, unwind_bounds: &Range<u64>) -> Vec<&SymbolEntry> {
+        let before = |list: &[SymbolEntry]| list.partition_point(|it| it.bounds.start <= address);
         let sized = &self.sized[..before(&self.sized)];
         let first = self.reach[..sized.len()].partition_point(|&end| end <= address);
         if first < sized.len() {

@@ -2,23 +2,22 @@
 
 //! Source lines and inlined functions.
 
-mod companions;
+mod external_files;
 mod scopes;
 
 use std::collections::BTreeSet;
 
 use addr2line::{Context, Frame, LookupContinuation, LookupResult};
 use anyhow::Result;
-use gimli::{EndianSlice, RunTimeEndian, UnitOffset};
+use gimli::UnitOffset;
 
-use super::image::{Bytes, Image};
+use super::image::{Bytes, Image, Reader};
 use crate::symbolize::demangle::{self, is_mangled};
 use crate::symbolize::findings::{Finding, Symbol};
-pub use companions::Companions;
+pub use external_files::ExternalFiles;
 use scopes::Scopes;
 
-type Reader = EndianSlice<'static, RunTimeEndian>;
-type Unit<'a> = gimli::UnitRef<'a, Reader>;
+type UnitRef<'a> = gimli::UnitRef<'a, Reader>;
 
 fn load(image: &Image) -> Result<gimli::Dwarf<Reader>> {
     // These are large, and say nothing of functions.
@@ -34,13 +33,13 @@ fn section(image: &Image, name: Option<&str>) -> Result<Reader> {
 
 pub struct Dwarf<'a> {
     context: Context<Reader>,
-    companions: Companions<'a>,
+    external_files: ExternalFiles<'a>,
     scopes: Scopes,
 }
 
 /// The linker keeps the DWARF of a function that it drops, at address 0. If that function was
 /// large, it seems to cover real code.
-fn was_dropped(unit: Unit<'_>, function: UnitOffset, address: u64) -> gimli::Result<bool> {
+fn was_dropped(unit: UnitRef<'_>, function: UnitOffset, address: u64) -> gimli::Result<bool> {
     let mut ranges = unit.die_ranges(&unit.entry(function)?)?;
     while let Some(range) = ranges.next()? {
         if (range.begin..range.end).contains(&address) {
@@ -57,40 +56,40 @@ fn without_suffix(mangled: Bytes) -> Bytes {
 
 fn finish<L: LookupContinuation<Buf = Reader>>(
     mut lookup: LookupResult<L>,
-    companions: &mut Companions<'_>,
+    external_files: &mut ExternalFiles<'_>,
 ) -> L::Output {
     loop {
         match lookup {
             LookupResult::Output(output) => return output,
             LookupResult::Load { load, continuation } => {
-                lookup = continuation.resume(companions.split_unit(&load));
+                lookup = continuation.resume(external_files.split_unit(&load));
             }
         }
     }
 }
 
 impl<'a> Dwarf<'a> {
-    pub fn read(image: &Image, mut companions: Companions<'a>) -> Result<Self> {
+    pub fn read(image: &Image, mut external_files: ExternalFiles<'a>) -> Result<Self> {
         let mut dwarf = load(image)?;
-        companions.attach_shared(image, &mut dwarf)?;
+        external_files.attach_shared(image, &mut dwarf)?;
         // The library passes over a unit that it cannot parse.
         let mut headers = dwarf.units();
         while let Some(header) = headers.next()? {
             if let Err(error) = dwarf.unit(header) {
-                companions
+                external_files
                     .problems
                     .insert(format!("a unit of its DWARF: {error}"));
             }
         }
         Ok(Self {
             context: Context::from_dwarf(dwarf)?,
-            companions,
+            external_files,
             scopes: Scopes::default(),
         })
     }
 
     pub fn into_problems(self) -> BTreeSet<String> {
-        self.companions.problems
+        self.external_files.problems
     }
 
     /// Improves on `finding`, whose function the symbol table spells `symbol`.
@@ -100,12 +99,12 @@ impl<'a> Dwarf<'a> {
         symbol: Option<Bytes>,
         finding: &mut Finding,
     ) -> Result<()> {
-        let mut lookup = finish(self.context.find_frames(address), &mut self.companions)?;
+        let mut lookup = finish(self.context.find_frames(address), &mut self.external_files)?;
         let frames: Vec<_> =
             std::iter::from_fn(|| lookup.next().transpose()).collect::<gimli::Result<_>>()?;
         let unit = finish(
             self.context.find_dwarf_and_unit(address),
-            &mut self.companions,
+            &mut self.external_files,
         );
         let (Some((outer, inlined)), Some(unit)) = (frames.split_last(), unit) else {
             return Ok(());

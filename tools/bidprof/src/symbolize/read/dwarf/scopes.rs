@@ -9,7 +9,7 @@ use gimli::{
     AttributeValue, DebugInfoOffset, Reader as _, UnitHeader, UnitOffset, constants as dw,
 };
 
-use super::{Reader, Unit};
+use super::{Reader, UnitRef};
 use crate::symbolize::demangle;
 
 /// An inlined call refers to a definition, and that to a declaration. More is a loop.
@@ -43,7 +43,7 @@ fn is_scope(tag: gimli::DwTag) -> bool {
     )
 }
 
-fn is_cxx(unit: Unit<'_>) -> Option<bool> {
+fn is_cxx(unit: UnitRef<'_>) -> Option<bool> {
     let root = unit.entry(UnitOffset(unit.header.header_size())).ok()?;
     let AttributeValue::Language(language) = root.attr_value(dw::DW_AT_language).ok()?? else {
         return None;
@@ -51,7 +51,7 @@ fn is_cxx(unit: Unit<'_>) -> Option<bool> {
     Some(language.static_string()?.contains("C_plus_plus"))
 }
 
-fn parents(unit: Unit<'_>) -> HashMap<UnitOffset, UnitOffset> {
+fn parents(unit: UnitRef<'_>) -> HashMap<UnitOffset, UnitOffset> {
     let (mut parents, mut open) = (HashMap::default(), Vec::new());
     let (mut entries, mut depth) = (unit.entries(), 0);
     while let Ok(Some((step, entry))) = entries.next_dfs() {
@@ -67,7 +67,7 @@ fn parents(unit: Unit<'_>) -> HashMap<UnitOffset, UnitOffset> {
 
 impl Scopes {
     /// Such as `(anonymous namespace)::Parser::`.
-    pub fn of(&mut self, unit: Unit<'_>, function: UnitOffset) -> Option<String> {
+    pub fn of(&mut self, unit: UnitRef<'_>, function: UnitOffset) -> Option<String> {
         is_cxx(unit).filter(|&it| it)?;
         let key = (identity(&unit.header)?, function);
         if let Some(known) = self.known.get(&key) {
@@ -83,7 +83,7 @@ impl Scopes {
     /// The scope and the own name of the declaration that `offset` leads to.
     fn declared(
         &mut self,
-        unit: Unit<'_>,
+        unit: UnitRef<'_>,
         offset: UnitOffset,
         references: usize,
         nesting: usize,

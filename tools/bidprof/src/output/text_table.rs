@@ -8,13 +8,13 @@ use std::io::{self, Write};
 const WIDEST_TEXT: usize = 24;
 
 /// Columns of figures, set to the right, and then columns of text.
-pub struct Sheet {
+pub struct TextTable {
     figures: usize,
     /// The first has the headings.
     rows: Vec<Vec<String>>,
 }
 
-impl Sheet {
+impl TextTable {
     pub fn new(figures: &[&str], texts: &[&str]) -> Self {
         Self {
             figures: figures.len(),

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Writes to the store, and prunes it. All but `open` is to be called as the store's owner.
+//! Writes to the store, and prunes it. Call every method but `open` as the store's owner.
 
 use std::fs::{File, Metadata};
 use std::io::{self, Read, Seek, Write};
@@ -28,7 +28,7 @@ const RESERVE: u64 = 1 << 30;
 /// Without a limit, the store is searched for leftovers only this often.
 const TIDY_INTERVAL: Duration = Duration::from_secs(24 * 3600);
 
-pub struct Shelves {
+pub struct StoreWriter {
     /// For messages.
     pub name: String,
     /// `None` if it is bidprof's own user.
@@ -43,7 +43,7 @@ pub struct Shelves {
 /// Bytes.
 #[derive(Default)]
 struct Usage {
-    /// No less than the truth, once the tree has been tidied.
+    /// An upper bound, once the tree has been tidied.
     in_tree: u64,
     in_drafts: u64,
 }
@@ -70,7 +70,7 @@ fn split(id: &BuildId) -> (String, String) {
     (folder, rest)
 }
 
-impl Shelves {
+impl StoreWriter {
     pub fn open(store: &Store, limit: Option<u64>) -> io::Result<Self> {
         let ((tree, was_open), owner) = sudo::invoker_first(|| open_tree(store))?;
         Ok(Self {
@@ -83,12 +83,12 @@ impl Shelves {
         })
     }
 
-    pub fn cached_hash(&self, key: Digest) -> Option<hash_cache::Entry> {
+    pub fn cached_hash(&self, key: Digest) -> Option<hash_cache::CachedHash> {
         let folder = self.tree.private_child(hash_cache::FOLDER).ok()?;
-        hash_cache::Entry::read(folder.read(&key.to_string()).ok()?)
+        hash_cache::CachedHash::read(folder.read(&key.to_string()).ok()?)
     }
 
-    pub fn cache_hash(&self, key: Digest, entry: &hash_cache::Entry) -> io::Result<()> {
+    pub fn cache_hash(&self, key: Digest, entry: &hash_cache::CachedHash) -> io::Result<()> {
         let (folder, name) = (
             self.tree.private_child(hash_cache::FOLDER)?,
             key.to_string(),
@@ -120,7 +120,7 @@ impl Shelves {
         }
         lock(&self.usage).in_drafts += size;
         let kept = self
-            .keep_to_limit(false)
+            .enforce_limit(false)
             .and_then(|()| keep(self.draft(file, size)?));
         let mut usage = lock(&self.usage);
         usage.in_drafts -= size;
@@ -128,13 +128,13 @@ impl Shelves {
         kept
     }
 
-    fn keep_to_limit(&self, searches_anyway: bool) -> io::Result<()> {
+    fn enforce_limit(&self, must_scan: bool) -> io::Result<()> {
         let mut usage = lock(&self.usage);
         let room = self
             .limit
             .unwrap_or(u64::MAX)
             .saturating_sub(usage.in_drafts);
-        if searches_anyway || usage.in_tree > room {
+        if must_scan || usage.in_tree > room {
             usage.in_tree = self.prune(room)?;
         }
         Ok(())
@@ -162,11 +162,11 @@ impl Shelves {
     ) -> io::Result<Fingerprint> {
         self.copy(file, |draft| {
             let fingerprint = identify(&draft.file)?;
-            self.shelve(id, draft, fingerprint)
+            self.commit(id, draft, fingerprint)
         })
     }
 
-    fn shelve(
+    fn commit(
         &self,
         id: Option<&BuildId>,
         draft: Draft,
@@ -219,7 +219,7 @@ impl Shelves {
         let is_recent = stamp.is_ok_and(|it| it.elapsed().is_ok_and(|age| age < TIDY_INTERVAL));
         sweep(&self.tree, self.tree.list());
         if self.limit.is_some() || self.was_open || !is_recent {
-            self.keep_to_limit(true)?;
+            self.enforce_limit(true)?;
             let _ = seen.remove("tidied");
             let _ = seen.create("tidied");
         }
@@ -312,24 +312,24 @@ mod tests {
             }
         }
 
-        fn open(&self, limit: Option<u64>) -> Shelves {
-            let shelves = Shelves::open(
+        fn open(&self, limit: Option<u64>) -> StoreWriter {
+            let writer = StoreWriter::open(
                 &Store {
                     root: self.folder.path().into(),
                 },
                 limit,
             )
             .unwrap();
-            shelves.tidy().unwrap();
-            shelves
+            writer.tidy().unwrap();
+            writer
         }
 
         /// Adds the program with one more byte, which keeps its ID.
-        fn add(&self, shelves: &Shelves, last: u8) -> Fingerprint {
+        fn add(&self, writer: &StoreWriter, last: u8) -> Fingerprint {
             let mut file = tempfile::tempfile().unwrap();
             file.write_all(&[&self.program[..], &[last]].concat())
                 .unwrap();
-            shelves
+            writer
                 .add(Some(&self.id), &file, |copy| {
                     fingerprint(copy, &Elf::default())
                 })
@@ -350,23 +350,23 @@ mod tests {
     #[test]
     fn no_file_takes_over_an_entry_and_damage_is_mended() {
         let it = Fixture::new();
-        let shelves = it.open(None);
-        let (first, _) = (it.add(&shelves, 1), it.add(&shelves, 2));
+        let writer = it.open(None);
+        let (first, _) = (it.add(&writer, 1), it.add(&writer, 2));
         assert_eq!(it.last_bytes(), [1, 1, 2]);
 
         fs::write(tree_path(it.folder.path(), &it.id), vec![0; 1 << 20]).unwrap();
-        assert!(!shelves.touch(&it.id, &first));
-        it.add(&shelves, 1);
+        assert!(!writer.touch(&it.id, &first));
+        it.add(&writer, 1);
         assert_eq!(it.last_bytes(), [1, 1, 2]);
     }
 
     #[test]
     fn the_least_recently_used_file_makes_room() {
         let it = Fixture::new();
-        let shelves = it.open(Some(it.program.len() as u64 * 5 / 2));
-        let (first, _) = (it.add(&shelves, 1), it.add(&shelves, 2));
-        assert!(shelves.touch(&it.id, &first));
-        it.add(&shelves, 3);
+        let writer = it.open(Some(it.program.len() as u64 * 5 / 2));
+        let (first, _) = (it.add(&writer, 1), it.add(&writer, 2));
+        assert!(writer.touch(&it.id, &first));
+        it.add(&writer, 3);
         assert_eq!(it.last_bytes(), [1, 1, 3]);
     }
 

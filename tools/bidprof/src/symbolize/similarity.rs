@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! How a file with the right ID is related to the one that was mapped.
+//! How closely a file with the right ID matches the one that was mapped.
 //!
 //! An ID does not name one file. Two programs can share it, a copy can be stripped or laid out
 //! anew, and renaming a function can leave it as it was.
@@ -11,15 +11,15 @@ use std::ops::Range;
 
 use bidprof_format::{Digest, Fingerprint, Identity, Object, ObjectKind, Segment};
 
-use super::allowance::allowance;
 use super::locate::Candidate;
+use super::read_limit::read_limit;
 use crate::files;
 use crate::objects::elf::Elf;
 
 /// The closest first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kinship {
-    /// The very file.
+pub enum Similarity {
+    /// The same bytes as the mapped file.
     Mapped,
     /// The debug file whose CRC is in the mapped file.
     Linked,
@@ -28,11 +28,11 @@ pub enum Kinship {
     /// Its code lies where the mapped file's did, and no more is known.
     SameLayout,
     /// Another program.
-    Stranger,
+    Mismatch,
 }
 
 pub fn crc(mut file: &File) -> io::Result<u32> {
-    if file.metadata()?.len() > allowance(file)? {
+    if file.metadata()?.len() > read_limit(file)? {
         return Err(io::Error::other(
             "it is over the limit for a file of its size on disk",
         ));
@@ -59,7 +59,7 @@ fn fits(elf: &Elf, recorded: &[Segment]) -> bool {
             && ends.any(|at| recorded.iter().any(|it| end(it) == at))
 }
 
-/// A file without section headers says nothing against it.
+/// Also true if either file has no section headers.
 pub fn same_sections(a: &Elf, b: &Elf) -> bool {
     let sorted = |elf: &Elf| {
         let mut sections = elf.code_sections.clone();
@@ -74,37 +74,37 @@ pub fn code_digest(fingerprint: &Fingerprint) -> Option<Digest> {
     Some(fingerprint.code).filter(|&code| code != fingerprint.file)
 }
 
-/// Judges a binary, whose own fingerprint is `own`, by what the recording says.
-pub fn of_binary(object: &Object, candidate: &Candidate, own: Option<&Fingerprint>) -> Kinship {
+/// Classifies a binary, whose own fingerprint is `own`, by what the recording says.
+pub fn of_binary(object: &Object, candidate: &Candidate, own: Option<&Fingerprint>) -> Similarity {
     if object.kind == ObjectKind::HashedFile || candidate.is_recorded_image {
-        return Kinship::Mapped;
+        return Similarity::Mapped;
     }
     if let (Identity::Known(mapped), Some(own)) = (&object.identity, own) {
         match (code_digest(mapped), code_digest(own)) {
-            _ if mapped.file == own.file => return Kinship::Mapped,
-            // Stripping changes the size. This is a twin in which something has another name.
-            _ if mapped.size == own.size => return Kinship::Stranger,
-            (Some(a), Some(b)) if a == b => return Kinship::SameCode,
-            (Some(_), Some(_)) => return Kinship::Stranger,
+            _ if mapped.file == own.file => return Similarity::Mapped,
+            // Stripping would change the size, so this is a build in which a symbol was renamed.
+            _ if mapped.size == own.size => return Similarity::Mismatch,
+            (Some(a), Some(b)) if a == b => return Similarity::SameCode,
+            (Some(_), Some(_)) => return Similarity::Mismatch,
             _ => {}
         }
     }
     if fits(&candidate.elf, &object.segments) {
-        Kinship::SameLayout
+        Similarity::SameLayout
     } else {
-        Kinship::Stranger
+        Similarity::Mismatch
     }
 }
 
-/// Judges a debug file, which has no code to compare. `binary` has the mapped code.
-pub fn of_debug_file(object: &Object, debug: &Elf, binary: Option<&Elf>) -> Kinship {
+/// Classifies a debug file, which has no code to compare. `binary` has the mapped code.
+pub fn of_debug_file(object: &Object, debug: &Elf, binary: Option<&Elf>) -> Similarity {
     let matches = match binary.filter(|it| !it.code_sections.is_empty()) {
         Some(binary) => same_sections(binary, debug),
         None => fits(debug, &object.segments),
     };
     if matches {
-        Kinship::SameLayout
+        Similarity::SameLayout
     } else {
-        Kinship::Stranger
+        Similarity::Mismatch
     }
 }

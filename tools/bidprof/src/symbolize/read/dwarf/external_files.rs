@@ -23,7 +23,7 @@ use crate::symbolize::read::image::{Bytes, Image};
 use crate::symbolize::sandbox::Sandbox;
 use crate::text;
 
-pub struct Companions<'a> {
+pub struct ExternalFiles<'a> {
     sandbox: &'a Sandbox,
     locator: &'a Locator,
     object: &'a Recorded,
@@ -44,7 +44,7 @@ fn supplement(image: &Image) -> Option<(Bytes, Bytes)> {
     Some((path, Fields(&rest[1..]).bytes()?))
 }
 
-impl<'a> Companions<'a> {
+impl<'a> ExternalFiles<'a> {
     pub fn new(
         sandbox: &'a Sandbox,
         locator: &'a Locator,

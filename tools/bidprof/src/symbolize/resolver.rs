@@ -1,15 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Picks a name for each address from what several files say.
+//! Picks a name for each address from the symbols of several files.
 
 use bidprof_format::Digest;
 
 use super::findings::{Finding, Findings};
-use super::kinship::Kinship;
+use super::similarity::Similarity;
 
-/// A file that may name the object's frames, and what it says.
-pub struct Witness {
-    pub kinship: Kinship,
+/// A file that may name the object's frames, and its symbols at their addresses.
+pub struct SymbolSource {
+    pub similarity: Similarity,
     /// For messages.
     pub path: String,
     /// The digest of its code, if it has code.
@@ -18,15 +18,19 @@ pub struct Witness {
     pub findings: Findings,
 }
 
-impl Witness {
+impl SymbolSource {
     fn contradicts(&self, other: &Self) -> bool {
-        let mut pairs = self.findings.places.iter().zip(&other.findings.places);
+        let mut pairs = self
+            .findings
+            .by_address
+            .iter()
+            .zip(&other.findings.by_address);
         matches!((&self.code, &other.code), (Some(a), Some(b)) if a != b)
             || pairs.any(|(a, b)| a.contradicts(b) || b.contradicts(a))
     }
 
     fn is_certain(&self) -> bool {
-        self.kinship <= Kinship::Linked
+        self.similarity <= Similarity::Linked
     }
 }
 
@@ -38,43 +42,45 @@ pub enum Choice {
     Disputed,
 }
 
-pub struct Panel {
-    certain: Vec<Witness>,
-    others: Vec<Witness>,
-    /// Not all of `others` are about one program.
-    is_split: bool,
+pub struct Resolver {
+    /// The mapped file, and the debug file that it links to.
+    certain: Vec<SymbolSource>,
+    others: Vec<SymbolSource>,
+    /// Some of `others` contradict each other, so they belong to different programs.
+    others_disagree: bool,
 }
 
-impl Panel {
-    /// Dismisses each witness that contradicts a certain one.
-    pub fn new(mut witnesses: Vec<Witness>, problems: &mut Vec<String>) -> Self {
-        witnesses.sort_by_key(|it| it.kinship);
+impl Resolver {
+    /// Drops each source that contradicts one that is known to belong to the mapped file.
+    pub fn new(mut sources: Vec<SymbolSource>, problems: &mut Vec<String>) -> Self {
+        sources.sort_by_key(|it| it.similarity);
         let (certain, mut others): (Vec<_>, Vec<_>) =
-            witnesses.into_iter().partition(Witness::is_certain);
+            sources.into_iter().partition(SymbolSource::is_certain);
         others.retain(|other| {
-            let is_stranger = certain.iter().any(|it| it.contradicts(other));
+            let is_mismatch = certain.iter().any(|it| it.contradicts(other));
             let path = &other.path;
             problems.extend(
-                is_stranger.then(|| format!("{path}: it has this ID, but other functions")),
+                is_mismatch.then(|| format!("{path}: it has this ID, but other functions")),
             );
-            !is_stranger
+            !is_mismatch
         });
         let mut pairs = others.iter().enumerate();
-        let is_split = pairs.any(|(index, a)| others[..index].iter().any(|b| a.contradicts(b)));
+        let others_disagree =
+            pairs.any(|(index, a)| others[..index].iter().any(|b| a.contradicts(b)));
         Self {
             certain,
             others,
-            is_split,
+            others_disagree,
         }
     }
 
-    pub fn choose(&self, place: usize) -> Choice {
+    pub fn choose(&self, index: usize) -> Choice {
         let (certain, others) = (
-            findings(&self.certain, place),
-            findings(&self.others, place),
+            findings(&self.certain, index),
+            findings(&self.others, index),
         );
         let known = best(certain.clone());
-        if self.is_split {
+        if self.others_disagree {
             let mut all = others.clone();
             let agreed = all
                 .next()
@@ -100,8 +106,8 @@ impl Panel {
     }
 }
 
-fn findings(witnesses: &[Witness], place: usize) -> impl Iterator<Item = &Finding> + Clone {
-    witnesses.iter().map(move |it| &it.findings.places[place])
+fn findings(sources: &[SymbolSource], index: usize) -> impl Iterator<Item = &Finding> + Clone {
+    sources.iter().map(move |it| &it.findings.by_address[index])
 }
 
 /// The first with a source line, else the first with a name.

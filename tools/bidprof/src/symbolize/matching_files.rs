@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Gathers the files that may name an object's frames, and asks them.
+//! Finds the files that may name an object's frames, and reads their symbols.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -9,107 +9,113 @@ use std::path::Path;
 use anyhow::Result;
 use bidprof_format::{Fingerprint, Identity, Object, Segment};
 
-use super::choose::Witness;
 use super::debuginfod::Artifact;
-use super::kinship::{self, Kinship};
 use super::locate::{Candidate, Locator};
 use super::read::read;
+use super::resolver::SymbolSource;
+use super::similarity::{self, Similarity};
 use crate::objects::elf::{Detail, Elf};
 use crate::objects::fingerprint::{file_digest, fingerprint};
 use crate::text;
 
-pub struct Relative {
-    kinship: Kinship,
+pub struct MatchingFile {
+    similarity: Similarity,
     pub candidate: Candidate,
     fingerprint: Option<Fingerprint>,
 }
 
 /// The files with an object's ID.
-pub struct Family<'a> {
+pub struct MatchingFiles<'a> {
     object: &'a Object,
     page_size: u64,
-    pub relatives: Vec<Relative>,
-    /// Those of the files that are other programs.
-    pub strangers: Vec<Elf>,
-    pub has_doubtful: bool,
+    pub matches: Vec<MatchingFile>,
+    /// The files that have the ID, but are other programs.
+    pub mismatches: Vec<Elf>,
+    /// Some debug file fits both the mapped file and a mismatch.
+    pub has_ambiguous_debug_file: bool,
     pub problems: Vec<String>,
     /// Why files with the ID were not used. Of interest only if a name is missing.
     pub rejections: Vec<String>,
 }
 
-impl<'a> Family<'a> {
-    pub fn gather(object: &'a Object, page_size: u64, locator: &Locator) -> Self {
-        let mut family = Self {
+impl<'a> MatchingFiles<'a> {
+    pub fn find(object: &'a Object, page_size: u64, locator: &Locator) -> Self {
+        let mut files = Self {
             object,
             page_size,
-            relatives: Vec::new(),
-            strangers: Vec::new(),
-            has_doubtful: false,
+            matches: Vec::new(),
+            mismatches: Vec::new(),
+            has_ambiguous_debug_file: false,
             problems: Vec::new(),
             rejections: Vec::new(),
         };
-        // A debug file is judged by the binary, so that comes first.
+        // A debug file is compared with the binary, so binaries are added first.
         let mut debug_files = Vec::new();
         for found in locator.find(object) {
             match found {
                 Ok(it) if it.elf.is_debug_file => debug_files.push(it),
-                Ok(binary) => family.add(binary, locator),
-                Err(error) => family.problems.push(format!("{error:#}")),
+                Ok(binary) => files.add(binary, locator),
+                Err(error) => files.problems.push(format!("{error:#}")),
             }
         }
-        family.follow_link(locator);
+        files.follow_link(locator);
         debug_files
             .into_iter()
-            .for_each(|it| family.add(it, locator));
+            .for_each(|it| files.add(it, locator));
 
-        if !family.has_dwarf() {
+        if !files.has_dwarf() {
             locator
                 .download(object, Artifact::DebugFile)
                 .into_iter()
-                .for_each(|it| family.add(it, locator));
+                .for_each(|it| files.add(it, locator));
         }
-        let has_code = family
-            .relatives
+        let has_code = files
+            .matches
             .iter()
             .any(|it| !it.candidate.elf.is_debug_file);
-        if !has_code && (object.segments.is_empty() || !family.has_dwarf()) {
+        if !has_code && (object.segments.is_empty() || !files.has_dwarf()) {
             locator
                 .download(object, Artifact::Executable)
                 .into_iter()
-                .for_each(|it| family.add(it, locator));
+                .for_each(|it| files.add(it, locator));
         }
-        family.relatives.sort_by_key(|it| it.kinship);
-        family
+        files.matches.sort_by_key(|it| it.similarity);
+        files
     }
 
     fn has_dwarf(&self) -> bool {
-        self.relatives
+        self.matches
             .iter()
             .any(|it| it.candidate.elf.detail == Detail::Dwarf)
     }
 
     /// The binary that is closest to the mapped one, if it is at least this close.
-    fn binary(&self, least: Kinship) -> Option<&Relative> {
+    fn binary(&self, least: Similarity) -> Option<&MatchingFile> {
         let binaries = self
-            .relatives
+            .matches
             .iter()
             .filter(|it| !it.candidate.elf.is_debug_file);
         binaries
-            .filter(|it| it.kinship <= least)
-            .min_by_key(|it| it.kinship)
+            .filter(|it| it.similarity <= least)
+            .min_by_key(|it| it.similarity)
     }
 
     /// Hashing is slow, so it is left out where a look at the headers is enough.
-    fn judge(&self, candidate: &Candidate, locator: &Locator) -> (Kinship, Option<Fingerprint>) {
+    fn classify(
+        &self,
+        candidate: &Candidate,
+        locator: &Locator,
+    ) -> (Similarity, Option<Fingerprint>) {
         let (elf, known) = (
             &candidate.elf,
-            self.binary(Kinship::SameCode).map(|it| &it.candidate.elf),
+            self.binary(Similarity::SameCode)
+                .map(|it| &it.candidate.elf),
         );
         if elf.is_debug_file {
-            return (kinship::of_debug_file(self.object, elf, known), None);
+            return (similarity::of_debug_file(self.object, elf, known), None);
         }
-        if known.is_some_and(|known| !kinship::same_sections(known, elf)) {
-            return (Kinship::Stranger, None);
+        if known.is_some_and(|known| !similarity::same_sections(known, elf)) {
+            return (Similarity::Mismatch, None);
         }
         let is_file = |mapped: &Fingerprint| {
             locator.is_stored_as(candidate, mapped)
@@ -120,35 +126,35 @@ impl<'a> Family<'a> {
             _ => fingerprint(&candidate.file, elf).ok(),
         };
         (
-            kinship::of_binary(self.object, candidate, own.as_ref()),
+            similarity::of_binary(self.object, candidate, own.as_ref()),
             own,
         )
     }
 
     fn add(&mut self, candidate: Candidate, locator: &Locator) {
-        let (kinship, fingerprint) = self.judge(&candidate, locator);
-        let is_known = |it: &Relative| {
+        let (similarity, fingerprint) = self.classify(&candidate, locator);
+        let is_known = |it: &MatchingFile| {
             it.candidate.inode() == candidate.inode()
                 || fingerprint.is_some() && it.fingerprint == fingerprint
         };
-        if self.relatives.iter().any(is_known) {
+        if self.matches.iter().any(is_known) {
             return;
         }
         let (elf, path) = (&candidate.elf, text::path(&candidate.path));
-        let suits = |other: &Elf| !other.is_debug_file && kinship::same_sections(other, elf);
-        if kinship == Kinship::Stranger {
+        let suits = |other: &Elf| !other.is_debug_file && similarity::same_sections(other, elf);
+        if similarity == Similarity::Mismatch {
             self.rejections.push(format!(
                 "{path}: it has this ID, but is not the program that ran"
             ));
-            self.strangers.push(candidate.elf);
-        } else if elf.is_debug_file && self.strangers.iter().any(suits) {
+            self.mismatches.push(candidate.elf);
+        } else if elf.is_debug_file && self.mismatches.iter().any(suits) {
             self.rejections.push(format!(
                 "{path}: it may belong to another program with this ID"
             ));
-            self.has_doubtful = true;
+            self.has_ambiguous_debug_file = true;
         } else {
-            self.relatives.push(Relative {
-                kinship,
+            self.matches.push(MatchingFile {
+                similarity,
                 candidate,
                 fingerprint,
             });
@@ -158,7 +164,7 @@ impl<'a> Family<'a> {
     /// The name and the CRC in the binary's `.gnu_debuglink`.
     fn link(&self) -> Option<(&Path, u32)> {
         let link = self
-            .binary(Kinship::SameLayout)?
+            .binary(Similarity::SameLayout)?
             .candidate
             .elf
             .debug_link
@@ -167,12 +173,12 @@ impl<'a> Family<'a> {
     }
 
     fn follow_link(&mut self, locator: &Locator) {
-        let (Some((name, crc)), Some(binary)) = (self.link(), self.binary(Kinship::SameLayout))
+        let (Some((name, crc)), Some(binary)) = (self.link(), self.binary(Similarity::SameLayout))
         else {
             return;
         };
-        // A debug file is no more certain than the binary that vouches for it.
-        let kinship = binary.kinship.max(Kinship::Linked);
+        // A debug file is no more certain than the binary that links to it.
+        let similarity = binary.similarity.max(Similarity::Linked);
         let mut problems = Vec::new();
         for path in locator.linked_paths(self.object, name) {
             let (shown, has_name) = (text::path(&path), path.file_name() == name.file_name());
@@ -184,16 +190,16 @@ impl<'a> Family<'a> {
             {
                 continue;
             }
-            let checked = opened.and_then(|it| Ok((kinship::crc(&it.file)? == crc, it)));
+            let checked = opened.and_then(|it| Ok((similarity::crc(&it.file)? == crc, it)));
             match checked {
                 Ok((true, candidate)) => {
-                    return self.relatives.push(Relative {
-                        kinship,
+                    return self.matches.push(MatchingFile {
+                        similarity,
                         candidate,
                         fingerprint: None,
                     });
                 }
-                // It is judged by its ID.
+                // It has the ID, so it is classified with the other debug files.
                 Ok((_, it)) if it.elf.id.is_some() && it.elf.id == self.object.id => {}
                 Ok(_) if has_name => {
                     problems.push(format!("{shown}: its CRC is not that in the debug link"))
@@ -216,7 +222,7 @@ impl<'a> Family<'a> {
             let mut starts = elf.segments.iter().map(|it| page(it.offset));
             !elf.is_debug_file && (mapped.is_none() || starts.any(|start| start == mapped))
         };
-        let binaries = self.relatives.iter().map(|it| &it.candidate.elf);
+        let binaries = self.matches.iter().map(|it| &it.candidate.elf);
         if let Some(binary) = [elf].into_iter().chain(binaries).find(has_offsets) {
             return binary.segments.clone();
         }
@@ -232,69 +238,76 @@ impl<'a> Family<'a> {
         Vec::from_iter(from_mapping())
     }
 
-    fn witness(
+    fn read_source(
         &self,
-        relative: &Relative,
+        matching: &MatchingFile,
         offsets: &[u64],
         locator: &Locator,
-    ) -> Result<Option<Witness>> {
-        let segments = self.segments(&relative.candidate.elf);
+    ) -> Result<Option<SymbolSource>> {
+        let segments = self.segments(&matching.candidate.elf);
         if segments.is_empty() {
             return Ok(None);
         }
         let address = |&offset| segments.iter().find_map(|it| it.address_of(offset));
         let addresses: Vec<_> = offsets.iter().map(address).collect();
-        Ok(Some(Witness {
-            kinship: relative.kinship,
-            path: text::path(&relative.candidate.path),
-            code: relative.fingerprint.as_ref().and_then(kinship::code_digest),
-            has_symbol_table: relative.candidate.elf.detail > Detail::Exports,
-            findings: read(&relative.candidate, &addresses, locator, self.object)?,
+        Ok(Some(SymbolSource {
+            similarity: matching.similarity,
+            path: text::path(&matching.candidate.path),
+            code: matching
+                .fingerprint
+                .as_ref()
+                .and_then(similarity::code_digest),
+            has_symbol_table: matching.candidate.elf.detail > Detail::Exports,
+            findings: read(&matching.candidate, &addresses, locator, self.object)?,
         }))
     }
 
-    /// Whether the mapped file's debug link speaks against this debug file. Its CRC also changes
-    /// when its DWARF is repacked, and then the ID is trusted.
-    fn is_disowned(&self, relative: &Relative, witness: &Witness) -> bool {
+    /// Whether this debug file lacks the CRC in the mapped file's debug link. Repacking DWARF also
+    /// changes the CRC, so a repacked file is trusted by its ID.
+    fn fails_debug_link_crc(&self, matching: &MatchingFile, source: &SymbolSource) -> bool {
         let crc = self
-            .binary(Kinship::Mapped)
+            .binary(Similarity::Mapped)
             .and(self.link())
             .map(|(_, crc)| crc);
-        relative.candidate.elf.is_debug_file
-            && relative.kinship > Kinship::Linked
-            && !witness.findings.is_repacked
-            && crc.is_some_and(|crc| kinship::crc(&relative.candidate.file).ok() != Some(crc))
+        matching.candidate.elf.is_debug_file
+            && matching.similarity > Similarity::Linked
+            && !source.findings.is_repacked
+            && crc.is_some_and(|crc| similarity::crc(&matching.candidate.file).ok() != Some(crc))
     }
 
-    pub fn hear(&mut self, offsets: &[u64], locator: &Locator) -> Result<Vec<Witness>> {
-        let (mut witnesses, mut problems) = (Vec::new(), Vec::new());
-        for relative in &self.relatives {
-            let Some(mut witness) = self.witness(relative, offsets, locator)? else {
+    pub fn read_symbols(
+        &mut self,
+        offsets: &[u64],
+        locator: &Locator,
+    ) -> Result<Vec<SymbolSource>> {
+        let (mut sources, mut problems) = (Vec::new(), Vec::new());
+        for matching in &self.matches {
+            let Some(mut source) = self.read_source(matching, offsets, locator)? else {
                 continue;
             };
-            let path = &witness.path;
-            if self.is_disowned(relative, &witness) {
+            let path = &source.path;
+            if self.fails_debug_link_crc(matching, &source) {
                 problems.push(format!(
                     "{path}: it has this ID, but not the CRC in the debug link"
                 ));
                 continue;
             }
-            let is_sound = witness.findings.problems.is_empty();
+            let is_sound = source.findings.problems.is_empty();
             problems.extend(
-                witness
+                source
                     .findings
                     .problems
                     .drain(..)
                     .map(|it| format!("{path}: {it}")),
             );
-            witnesses.push(witness);
-            let has_dwarf = relative.candidate.elf.detail == Detail::Dwarf;
-            if relative.kinship <= Kinship::Linked && has_dwarf && is_sound {
+            sources.push(source);
+            let has_dwarf = matching.candidate.elf.detail == Detail::Dwarf;
+            if matching.similarity <= Similarity::Linked && has_dwarf && is_sound {
                 // No other file can add anything.
                 break;
             }
         }
         self.problems.append(&mut problems);
-        Ok(witnesses)
+        Ok(sources)
     }
 }

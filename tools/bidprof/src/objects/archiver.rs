@@ -18,7 +18,7 @@ use super::elf::{Elf, MAX_HEADERS};
 use super::fingerprint::{check_size, fingerprint};
 use super::hash_cache;
 use super::mapped_file::{Mapped, Version, handle};
-use super::shelves::Shelves;
+use super::store_writer::StoreWriter;
 use crate::files::{self, HANDLE};
 use crate::procfs::handle_in_root;
 use crate::sudo::act_as;
@@ -37,8 +37,8 @@ impl Original<'_> {
         Digest(Sha1::digest(format!("{:?} {:?}", self.version, self.elf.id)).into())
     }
 
-    fn cached_fingerprint(&self, shelves: &Shelves) -> Option<Fingerprint> {
-        let entry = shelves.cached_hash(self.mapped.key_digest())?;
+    fn cached_fingerprint(&self, writer: &StoreWriter) -> Option<Fingerprint> {
+        let entry = writer.cached_hash(self.mapped.key_digest())?;
         (entry.version == self.version_digest()).then_some(entry.fingerprint)
     }
 
@@ -59,7 +59,7 @@ impl Original<'_> {
 }
 
 /// Whether the calling thread could have read `file` by itself, where thread `tid` has it at `path`.
-fn is_within_reach(file: &File, tid: u32, path: &[u8]) -> io::Result<bool> {
+fn is_readable_by_caller(file: &File, tid: u32, path: &[u8]) -> io::Result<bool> {
     let wanted = file.metadata()?;
     let status = |handle: Option<OwnedFd>| File::from(handle?).metadata().ok();
     let is_it = |handle| {
@@ -81,23 +81,23 @@ fn is_within_reach(file: &File, tid: u32, path: &[u8]) -> io::Result<bool> {
             || wanted.nlink() == 0 && was_here()))
 }
 
-pub struct Keeper {
-    pub shelves: Option<Shelves>,
+pub struct Archiver {
+    pub writer: Option<StoreWriter>,
     pub warnings: Warnings,
 }
 
-impl Keeper {
+impl Archiver {
     pub fn tidy(&self) {
-        if let Some(shelves) = &self.shelves {
-            if let Err(error) = act_as(shelves.owner, || shelves.tidy()) {
+        if let Some(writer) = &self.writer {
+            if let Err(error) = act_as(writer.owner, || writer.tidy()) {
                 self.warnings
-                    .add(format!("cannot tidy {}: {error}", shelves.name));
+                    .add(format!("cannot tidy {}: {error}", writer.name));
             }
         }
     }
 
     /// Warns of what fails. `known` is the fingerprint, if it was taken before.
-    pub fn keep(
+    pub fn archive(
         &self,
         original: &Original<'_>,
         known: Option<Fingerprint>,
@@ -110,10 +110,10 @@ impl Keeper {
                 MAX_HEADERS >> 20
             ));
         }
-        let stored = match &self.shelves {
-            Some(shelves) => act_as(shelves.owner, || {
-                let found = known.or_else(|| original.cached_fingerprint(shelves));
-                Ok(found.filter(|it| shelves.touch(&original.id(it), it)))
+        let stored = match &self.writer {
+            Some(writer) => act_as(writer.owner, || {
+                let found = known.or_else(|| original.cached_fingerprint(writer));
+                Ok(found.filter(|it| writer.touch(&original.id(it), it)))
             }),
             None => Ok(known),
         };
@@ -123,15 +123,15 @@ impl Keeper {
 
         let read = open().and_then(|file| {
             check_size(&file.metadata()?)?;
-            if let Some(shelves) = &self.shelves {
-                match act_as(shelves.owner, || store(shelves, original, &file)) {
+            if let Some(writer) = &self.writer {
+                match act_as(writer.owner, || store(writer, original, &file)) {
                     Ok(fingerprint) => {
-                        self.keep_debug_files(shelves, original, &file, &fingerprint);
+                        self.archive_debug_files(writer, original, &file, &fingerprint);
                         return Ok(fingerprint);
                     }
                     Err(error) => self
                         .warnings
-                        .add(format!("cannot keep {name} in {}: {error}", shelves.name)),
+                        .add(format!("cannot keep {name} in {}: {error}", writer.name)),
                 }
             }
             known.map_or_else(|| original.fingerprint(&file, &file), Ok)
@@ -140,10 +140,10 @@ impl Keeper {
             .ok()
     }
 
-    /// Those beside the binary, which are likely to go when it does.
-    fn keep_debug_files(
+    /// The debug files beside the binary, which are likely to be deleted with it.
+    fn archive_debug_files(
         &self,
-        shelves: &Shelves,
+        writer: &StoreWriter,
         original: &Original<'_>,
         binary: &File,
         fingerprint: &Fingerprint,
@@ -178,24 +178,29 @@ impl Keeper {
             let Some(file) = file.filter(belongs) else {
                 continue;
             };
-            let kept = act_as(shelves.owner, || {
-                check_reach(shelves, &file, *tid, &path)?;
-                shelves.add_debug_file(&original.id(fingerprint), fingerprint, kind, &file)
+            let kept = act_as(writer.owner, || {
+                check_owner_may_read(writer, &file, *tid, &path)?;
+                writer.add_debug_file(&original.id(fingerprint), fingerprint, kind, &file)
             });
             if let Err(error) = kept {
                 self.warnings.add(format!(
                     "cannot keep {} in {}: {error}",
                     text::printable(&path),
-                    shelves.name
+                    writer.name
                 ));
             }
         }
     }
 }
 
-fn check_reach(shelves: &Shelves, file: &File, tid: u32, path: &[u8]) -> io::Result<()> {
-    match shelves.owner {
-        Some(owner) if !is_within_reach(file, tid, path)? => Err(io::Error::other(format!(
+fn check_owner_may_read(
+    writer: &StoreWriter,
+    file: &File,
+    tid: u32,
+    path: &[u8],
+) -> io::Result<()> {
+    match writer.owner {
+        Some(owner) if !is_readable_by_caller(file, tid, path)? => Err(io::Error::other(format!(
             "the store belongs to user {}, who may not read the file; give a --store that only root can write",
             owner.uid.as_raw()
         ))),
@@ -204,23 +209,23 @@ fn check_reach(shelves: &Shelves, file: &File, tid: u32, path: &[u8]) -> io::Res
 }
 
 /// It is the copy that is hashed: the original's owner could change that in between.
-fn store(shelves: &Shelves, original: &Original<'_>, file: &File) -> io::Result<Fingerprint> {
-    check_reach(
-        shelves,
+fn store(writer: &StoreWriter, original: &Original<'_>, file: &File) -> io::Result<Fingerprint> {
+    check_owner_may_read(
+        writer,
         file,
         original.mapped.tid,
         &original.mapped.mapping.path,
     )?;
-    let fingerprint = shelves.add(original.elf.id.as_ref(), file, |copy| {
+    let fingerprint = writer.add(original.elf.id.as_ref(), file, |copy| {
         original.fingerprint(file, copy)
     })?;
-    let entry = hash_cache::Entry {
+    let entry = hash_cache::CachedHash {
         version: original.version_digest(),
         ctime: original.version.ctime(),
         id: original.elf.id.clone(),
         fingerprint,
     };
     // A failure costs only another hash.
-    let _ = shelves.cache_hash(original.mapped.key_digest(), &entry);
+    let _ = writer.cache_hash(original.mapped.key_digest(), &entry);
     Ok(fingerprint)
 }
