@@ -179,7 +179,7 @@ def test_unnamed_code_is_grouped_by_function():
     recording = record_places(binary, [*outer, *local])
     output("strip", binary)
     table = bidprof("report", recording, "--symbols=.").stdout
-    rows = re.findall(rf"(\d+)  prog +{build_id(binary)}\+0x(\w+)", table)
+    rows = re.findall(r"(\d+)  prog +prog\+0x(\w+)", table)
     assert {int(at, 16): int(count) for count, at in rows} == {
         outer.start: len(outer),
         local.start: len(local),

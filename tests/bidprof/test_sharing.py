@@ -40,7 +40,8 @@ def test_what_a_pack_lacks_is_said_and_can_be_added_later():
     packing = bidprof("pack", record_places(binary, places), "-ssymbols", "-o", "packed.bid")
     assert "stripped; need its debug file" in packing.stderr
     report = bidprof("report", "packed.bid")
-    assert report.stdout.count("prog") == 1 and "stripped; need its debug file" in report.stderr
+    assert report.stdout.count("prog+0x") == 1
+    assert "stripped; need its debug file" in report.stderr
     assert names("packed.bid", "-sdebug")[0] == [INLINED, ["outer"]]
 
 
