@@ -32,7 +32,7 @@ pub fn printable(bytes: &[u8]) -> String {
     text
 }
 
-/// A string for JSON or for curl's settings, from text that has no control characters.
+/// A string for curl's settings, from text that has no control characters.
 pub fn quoted(text: &str) -> String {
     format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
 }

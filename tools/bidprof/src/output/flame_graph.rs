@@ -14,7 +14,7 @@ use foldhash::HashMap;
 
 use super::paths::{Paths, Role, Weights};
 use super::summary::Summary;
-use crate::profile::table::Table;
+use crate::profile::interner::Interner;
 use crate::profile::{Profile, Side};
 use crate::text::percent;
 
@@ -289,7 +289,7 @@ fn write_graph(profile: &Profile, summary: &Summary, out: &mut impl Write) -> io
         weights: totals,
     };
     let mut drawn = painter.draw("all", Role::Label, &root);
-    let (mut listed, mut names, mut numbers) = (String::new(), String::new(), Table::default());
+    let (mut listed, mut names, mut numbers) = (String::new(), String::new(), Interner::default());
     let mut deepest = 0;
     for block in &blocks {
         if drawn.len() + listed.len() + names.len() > MAX_BYTES {

@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use sha1::{Digest, Sha1};
 
 use super::protobuf::{Message, new, signed};
-use crate::profile::table::Table;
+use crate::profile::interner::Interner;
 use crate::profile::{self, Origin, Owner, Profile, Stack, Unit};
 use crate::text;
 
@@ -98,12 +98,12 @@ mod field {
 
 /// Each table holds a value once, and starts with the empty one, which means "none".
 struct Dictionary {
-    strings: Table<String>,
-    mappings: Table<Message>,
-    locations: Table<Message>,
-    functions: Table<Message>,
-    attributes: Table<Message>,
-    stacks: Table<Message>,
+    strings: Interner<String>,
+    mappings: Interner<Message>,
+    locations: Interner<Message>,
+    functions: Interner<Message>,
+    attributes: Interner<Message>,
+    stacks: Interner<Message>,
 }
 
 fn any_value(text: &str) -> Message {
@@ -112,9 +112,9 @@ fn any_value(text: &str) -> Message {
 
 impl Dictionary {
     fn new() -> Self {
-        let table = || Table::starting_with(new());
+        let table = || Interner::starting_with(new());
         Self {
-            strings: Table::starting_with(String::new()),
+            strings: Interner::starting_with(String::new()),
             mappings: table(),
             locations: table(),
             functions: table(),
@@ -288,7 +288,7 @@ fn resource(origin: &Origin) -> Message {
 }
 
 /// Pairs of a stack and its attributes, and a value for each pair.
-type Samples = (Table<(u32, Vec<u32>)>, Vec<u64>);
+type Samples = (Interner<(u32, Vec<u32>)>, Vec<u64>);
 
 pub struct EncodedPart {
     pub bytes: Vec<u8>,

@@ -9,7 +9,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 
 use super::protobuf::{Message, new, signed};
-use crate::profile::table::Table;
+use crate::profile::interner::Interner;
 use crate::profile::{Owner, Profile, Unit};
 use crate::text;
 
@@ -77,7 +77,7 @@ const MAPPING_SIZE: u64 = 1 << 40;
 struct Encoder<'a, W> {
     profile: &'a Profile,
     out: W,
-    strings: Table<String>,
+    strings: Interner<String>,
 }
 
 impl<W: Write> Encoder<'_, W> {
@@ -199,7 +199,7 @@ impl<W: Write> Encoder<'_, W> {
     fn locations(&mut self) -> io::Result<()> {
         let profile = self.profile;
         // pprof keeps the source file with the function, not with the line.
-        let mut functions = Table::default();
+        let mut functions = Interner::default();
         for (index, frame) in (0..).zip(profile.frames.iter()) {
             let mapping = u64::from(frame.object) + 1;
             let mut message = new()
@@ -244,7 +244,7 @@ pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
     let mut encoder = Encoder {
         profile,
         out: BufWriter::new(GzEncoder::new(out, Compression::fast())),
-        strings: Table::starting_with(String::new()),
+        strings: Interner::starting_with(String::new()),
     };
     encoder.header()?;
     encoder.samples()?;

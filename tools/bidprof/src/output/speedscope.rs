@@ -3,22 +3,49 @@
 //! A timeline for each thread, in the JSON that speedscope opens.
 
 use std::cmp::Reverse;
-use std::fmt::Display;
 use std::io::{self, Write};
 
-use crate::profile::{Profile, TimelineSample, Unit};
-use crate::text::quoted;
+use serde::Serialize;
 
-fn list(out: &mut impl Write, items: impl IntoIterator<Item = impl Display>) -> io::Result<()> {
-    out.write_all(b"[")?;
-    for (index, item) in items.into_iter().enumerate() {
-        write!(out, "{}{item}", if index == 0 { "" } else { "," })?;
-    }
-    out.write_all(b"]")
+use crate::profile::{Owner, Profile, Stack, TimelineSample, Unit};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct SpeedscopeFile<'a> {
+    #[serde(rename = "$schema")]
+    schema: &'a str,
+    exporter: &'a str,
+    name: &'a str,
+    active_profile_index: u32,
+    shared: SharedFrames<'a>,
+    profiles: Vec<SampledProfile<'a>>,
 }
 
-/// A stretch of a timeline. With no stack, the thread was not sampled.
-struct Stretch {
+#[derive(Serialize)]
+struct SharedFrames<'a> {
+    frames: Vec<SpeedscopeFrame<'a>>,
+}
+
+#[derive(Serialize)]
+struct SpeedscopeFrame<'a> {
+    name: &'a str,
+    file: String,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "sampled", rename_all = "camelCase")]
+struct SampledProfile<'a> {
+    name: String,
+    unit: &'a str,
+    start_value: u64,
+    end_value: u64,
+    weights: Vec<u64>,
+    /// Indices of frames, the outermost first.
+    samples: Vec<&'a [u32]>,
+}
+
+/// A part of a timeline. With no stack, the thread was not sampled.
+struct Interval {
     stack: Option<u32>,
     length: u64,
 }
@@ -26,8 +53,8 @@ struct Stretch {
 /// speedscope lays samples end to end, so the time between them is filled in. Samples come a little
 /// early or late, and a gap that is shorter than a period is only that. A probe's hits have no
 /// length, and keep only their order.
-fn stretches(profile: &Profile, events: &[&TimelineSample], start: u64) -> Vec<Stretch> {
-    let (mut stretches, mut position) = (Vec::<Stretch>::new(), start);
+fn intervals(profile: &Profile, events: &[&TimelineSample], start: u64) -> Vec<Interval> {
+    let (mut intervals, mut position) = (Vec::<Interval>::new(), start);
     for event in events {
         let gap = event.time.saturating_sub(position);
         let (slack, length) = match profile.unit {
@@ -36,72 +63,60 @@ fn stretches(profile: &Profile, events: &[&TimelineSample], start: u64) -> Vec<S
             Unit::Samples | Unit::CpuTime => (event.nanoseconds, event.nanoseconds),
         };
         if gap >= slack {
-            stretches.push(Stretch {
+            intervals.push(Interval {
                 stack: None,
                 length: gap,
             });
             position = event.time;
         }
-        match stretches.last_mut() {
+        match intervals.last_mut() {
             Some(last) if last.stack == Some(event.stack) => last.length += length,
-            _ => stretches.push(Stretch {
+            _ => intervals.push(Interval {
                 stack: Some(event.stack),
                 length,
             }),
         }
         position = position.saturating_add(length);
     }
-    stretches
+    intervals
 }
 
-fn write_thread(
+fn thread_name(profile: &Profile, owner: &Owner) -> String {
+    let (thread, host) = (
+        &profile.strings[owner.thread],
+        &profile.origins[owner.origin].host,
+    );
+    let name = format!("{thread} (pid {}, tid {})", owner.pid, owner.tid);
+    let mut hosts = profile.origins.iter().map(|it| &it.host);
+    if hosts.any(|other| !other.is_empty() && other != host) {
+        return format!("{name} on {host}");
+    }
+    name
+}
+
+/// `functions` has those of each stack.
+fn timeline<'a>(
     profile: &Profile,
     events: &[&TimelineSample],
-    start: u64,
-    out: &mut impl Write,
-) -> io::Result<()> {
+    functions: &'a [Vec<u32>],
+) -> SampledProfile<'a> {
     // A thread that calls exec is known by its last name.
     let owner = profile.owner(&profile.stacks[events[events.len() - 1].stack as usize]);
-    let host = match &profile.origins[owner.origin].host {
-        host if profile
-            .origins
-            .iter()
-            .any(|it| !it.host.is_empty() && it.host != *host) =>
-        {
-            format!(" on {host}")
-        }
-        _ => String::new(),
-    };
-    let name = format!(
-        "{} (pid {}, tid {}){host}",
-        profile.strings[owner.thread], owner.pid, owner.tid
-    );
-    let stretches = stretches(profile, events, start);
-    write!(
-        out,
-        r#"{{"type":"sampled","name":{},"unit":"{}","startValue":0,"endValue":{},"weights":"#,
-        quoted(&name),
-        if profile.unit == Unit::Hits {
+    let intervals = intervals(profile, events, profile.about.span.start);
+    let weights: Vec<_> = intervals.iter().map(|it| it.length).collect();
+    let sample = |it: &Interval| it.stack.map_or(&[][..], |stack| &functions[stack as usize]);
+    SampledProfile {
+        name: thread_name(profile, owner),
+        unit: if profile.unit == Unit::Hits {
             "none"
         } else {
             "nanoseconds"
         },
-        stretches
-            .iter()
-            .map(|it| it.length)
-            .fold(0, u64::saturating_add),
-    )?;
-    list(out, stretches.iter().map(|it| it.length))?;
-    out.write_all(br#","samples":["#)?;
-    for (index, stretch) in stretches.iter().enumerate() {
-        out.write_all(if index == 0 { b"" } else { b"," })?;
-        let lines = stretch
-            .stack
-            .iter()
-            .flat_map(|&it| profile.lines_of(&profile.stacks[it as usize]));
-        list(out, lines.rev().map(|line| line.function))?;
+        start_value: 0,
+        end_value: weights.iter().copied().fold(0, u64::saturating_add),
+        weights,
+        samples: intervals.iter().map(sample).collect(),
     }
-    out.write_all(b"]}")
 }
 
 pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
@@ -120,24 +135,31 @@ pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
         ))
     });
 
-    write!(
-        out,
-        r#"{{"$schema":"https://www.speedscope.app/file-format-schema.json","exporter":"bidprof@{}","name":{},"activeProfileIndex":0,"shared":{{"frames":"#,
-        env!("CARGO_PKG_VERSION"),
-        quoted(&profile.about.subject),
-    )?;
-    let frame = |function| {
-        let (name, binary) = (
-            &profile.functions[function].name,
-            profile.binary_of(function),
-        );
-        format!(r#"{{"name":{},"file":{}}}"#, quoted(name), quoted(&binary))
+    let functions_of = |stack: &Stack| {
+        profile
+            .lines_of(stack)
+            .rev()
+            .map(|it| it.function)
+            .collect()
     };
-    list(out, (0..profile.functions.len() as u32).map(frame))?;
-    out.write_all(br#"},"profiles":["#)?;
-    for (index, events) in threads.into_iter().enumerate() {
-        out.write_all(if index == 0 { b"\n" } else { b",\n" })?;
-        write_thread(profile, events, profile.about.span.start, out)?;
-    }
-    out.write_all(b"]}\n")
+    let functions: Vec<_> = profile.stacks.iter().map(functions_of).collect();
+    let frame = |function| SpeedscopeFrame {
+        name: &profile.functions[function].name,
+        file: profile.binary_of(function),
+    };
+    let file = SpeedscopeFile {
+        schema: "https://www.speedscope.app/file-format-schema.json",
+        exporter: concat!("bidprof@", env!("CARGO_PKG_VERSION")),
+        name: &profile.about.subject,
+        active_profile_index: 0,
+        shared: SharedFrames {
+            frames: (0..profile.functions.len() as u32).map(frame).collect(),
+        },
+        profiles: threads
+            .iter()
+            .map(|it| timeline(profile, it, &functions))
+            .collect(),
+    };
+    serde_json::to_writer(&mut *out, &file)?;
+    writeln!(out)
 }

@@ -7,6 +7,7 @@ use std::cmp::Reverse;
 use bidprof_format::{Object, ObjectKind};
 
 use super::wholeness::{Wholeness, user_frames};
+use crate::profile::interner::Interner;
 use crate::profile::{Profile, Side, Stack, Unit, short_name};
 use crate::symbolize::MissingCause;
 use crate::text::{self, percent, say};
@@ -150,7 +151,7 @@ fn remarks(profile: &Profile) -> Vec<String> {
     remarks
 }
 
-fn at_most(warnings: &[String]) -> impl Iterator<Item = String> {
+fn at_most(warnings: &Interner<String>) -> impl Iterator<Item = String> {
     let more = warnings
         .len()
         .checked_sub(MAX_WARNINGS)

@@ -9,7 +9,7 @@ use clap::ValueEnum;
 use foldhash::HashMap;
 
 use super::text_table::{TextTable, share};
-use crate::profile::table::Table;
+use crate::profile::interner::Interner;
 use crate::profile::{Line, Owner, Profile, Side, Stack, Unit};
 use crate::text;
 
@@ -96,7 +96,7 @@ pub struct Row {
 
 pub struct Rows {
     pub headings: &'static [&'static str],
-    pub rows: Table<Row>,
+    pub rows: Interner<Row>,
     /// Each frame's rows, from the innermost; or each owner's one row.
     by_key: Vec<Vec<u32>>,
     is_by_owner: bool,
@@ -128,7 +128,7 @@ impl Rows {
             "" => "?".to_owned(),
             text => text.to_owned(),
         };
-        let mut rows = Table::default();
+        let mut rows = Interner::default();
         let is_by_owner = matches!(by, By::Comm | By::Thread | By::Process | By::Cgroup);
         let by_key = if is_by_owner {
             let names = thread_names(profile);

@@ -44,8 +44,8 @@ pub fn path_of_thread(tid: u32) -> Option<Vec<u8>> {
 }
 
 fn is_cgroup(folder: &File) -> bool {
-    let is_cgroup2 =
-        rustix::fs::fstatfs(folder).is_ok_and(|it| it.f_type == libc::CGROUP2_SUPER_MAGIC as _);
+    let is_cgroup2 = rustix::fs::fstatfs(folder)
+        .is_ok_and(|it| it.f_type as u32 == libc::CGROUP2_SUPER_MAGIC as u32);
     is_cgroup2 && folder.metadata().is_ok_and(|it| it.is_dir())
 }
 

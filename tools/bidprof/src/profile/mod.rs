@@ -4,12 +4,14 @@
 //!
 //! A `u32` is an index into one of [`Profile`]'s tables.
 
+mod builder;
 mod filter;
+pub mod interner;
 mod merge;
 mod naming;
 mod overlap;
 mod packed;
-pub mod table;
+mod selection;
 mod unit;
 
 use std::ops::Range;
@@ -19,9 +21,30 @@ use bidprof_format::{Frame, Object, ObjectKind, StackEnd};
 use crate::symbolize::MissingCause;
 use crate::text;
 pub use filter::{Filter, Moment};
-pub use merge::{Keep, Merger, Side};
-use table::Table;
+use interner::Interner;
+pub use merge::Merger;
 pub use unit::Unit;
+
+/// How finely samples are told apart, beyond their stack and their thread's name.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Keep {
+    Stacks,
+    /// Also by host, labels and cgroup.
+    Origins,
+    /// Also by process, and by whether the thread is its main one.
+    Processes,
+    Threads,
+    /// By thread, and each sample with its time.
+    Timeline,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Side {
+    #[default]
+    Main,
+    /// What `--diff` compares with.
+    Base,
+}
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Function {
@@ -111,9 +134,9 @@ pub struct About {
     pub lost_samples: u64,
     /// The samples that the filter left out.
     pub left_out: u64,
-    pub warnings: Table<String>,
+    pub warnings: Interner<String>,
     /// Debug data that was found, and could not be used.
-    pub problems: Table<String>,
+    pub problems: Interner<String>,
 }
 
 #[derive(Default)]
@@ -123,14 +146,14 @@ pub struct Profile {
     /// It also holds the stacks of a base to compare with.
     pub has_base: bool,
     /// The first is empty.
-    pub strings: Table<String>,
-    pub origins: Table<Origin>,
-    pub owners: Table<Owner>,
+    pub strings: Interner<String>,
+    pub origins: Interner<Origin>,
+    pub owners: Interner<Owner>,
     pub objects: Vec<Object>,
-    pub frames: Table<Frame>,
+    pub frames: Interner<Frame>,
     /// One for each frame.
     pub locations: Vec<Location>,
-    pub functions: Table<Function>,
+    pub functions: Interner<Function>,
     /// Distinct, and each with a sample.
     pub stacks: Vec<Stack>,
     stack_frames: Vec<u32>,

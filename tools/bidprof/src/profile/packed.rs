@@ -6,7 +6,7 @@ use bidprof_format::MAX_TABLE_BYTES;
 use bidprof_format::wire::{Fields, put_bytes, put_number};
 
 use super::Profile;
-use super::table::Table;
+use super::interner::Interner;
 use crate::symbolize::{MissingCause, Symbol};
 use crate::text;
 
@@ -30,7 +30,7 @@ pub struct Packed {
 impl Profile {
     /// `frames` has, for each frame of a recording, the profile's frame.
     pub fn pack_names(&self, frames: &[Option<u32>]) -> Vec<u8> {
-        let (mut strings, mut entries, mut count) = (Table::default(), Vec::new(), 0);
+        let (mut strings, mut entries, mut count) = (Interner::default(), Vec::new(), 0);
         for (index, frame) in (0..).zip(frames) {
             let Some(frame) = frame.filter(|&it| self.frames[it].symbol.is_none()) else {
                 continue;

@@ -1,0 +1,113 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Decides how much of each sample counts: what passes the filter, and is in no earlier recording.
+
+use std::ops::Range;
+
+use anyhow::{Result, ensure};
+use bidprof_format::{Recording, Sample};
+
+use super::filter::{Filter, Misses};
+use super::overlap::Overlaps;
+use super::{Amount, Unit};
+
+/// The part of a sample that counts.
+pub struct Selected {
+    /// Nanoseconds since 1970.
+    pub time: u64,
+    pub amount: Amount,
+}
+
+/// For the recordings of one side.
+pub struct Selection<'a> {
+    pub filter: &'a Filter,
+    pub overlaps: Overlaps,
+    /// What times in the filter count from.
+    start: Option<u64>,
+    /// From the first recording's start to the last one's end.
+    span: Option<Range<u64>>,
+    misses: Misses,
+    /// Numbers of samples.
+    selected: u64,
+    pub filtered_out: u64,
+}
+
+impl<'a> Selection<'a> {
+    /// Times in the filter count from `start`, or else from that of the first recording.
+    pub fn new(filter: &'a Filter, start: Option<u64>) -> Self {
+        Self {
+            filter,
+            overlaps: Overlaps::default(),
+            start,
+            span: None,
+            misses: Misses::default(),
+            selected: 0,
+            filtered_out: 0,
+        }
+    }
+
+    fn window(&mut self, recording: &Recording) -> Result<Range<u64>> {
+        self.filter
+            .window(*self.start.get_or_insert(recording.info.start_time))
+    }
+
+    pub fn select(&mut self, recording: &Recording, sample: &Sample) -> Result<Option<Selected>> {
+        let source = &recording.sources[recording.stacks[sample.stack as usize].source as usize];
+        let is_wait = Unit::of(source) == Unit::WaitTime;
+        let (origin, start) = (recording.info.start_time, sample.time.unwrap_or(0));
+        let length = if is_wait { sample.weight.max(1) } else { 1 };
+        let mut span = start..start.saturating_add(length);
+        if self.filter.needs_times() {
+            // Only the part of a wait that lies in the window counts.
+            let window = self.window(recording)?;
+            span.start = span.start.max(window.start.saturating_sub(origin));
+            span.end = span.end.min(window.end.saturating_sub(origin));
+        }
+        if !span.is_empty() {
+            self.misses.note_in_time();
+        }
+        if !self.filter.takes_owner(recording, sample, &mut self.misses) || span.is_empty() {
+            self.filtered_out = self.filtered_out.saturating_add(sample.count);
+            return Ok(None);
+        }
+        let Some((start, length)) = self.overlaps.uncounted(recording, sample, span) else {
+            return Ok(None);
+        };
+        self.selected = self.selected.saturating_add(sample.count);
+        let nanoseconds = if is_wait {
+            length.min(sample.weight)
+        } else {
+            let period = 1_000_000_000u64.checked_div(source.frequency);
+            period.unwrap_or(0).saturating_mul(sample.count)
+        };
+        Ok(Some(Selected {
+            time: origin.saturating_add(start),
+            amount: Amount {
+                samples: sample.count,
+                nanoseconds,
+            },
+        }))
+    }
+
+    /// After a recording's last sample. Returns its nanoseconds within the filter's times.
+    pub fn end_recording(&mut self, recording: &Recording) -> Result<u64> {
+        let start = recording.info.start_time;
+        let end = start.saturating_add(recording.progress.duration);
+        let span = self.span.get_or_insert(start..end);
+        *span = span.start.min(start)..span.end.max(end);
+        let window = self.window(recording)?;
+        Ok(end.min(window.end).saturating_sub(start.max(window.start)))
+    }
+
+    /// The recordings' span within the filter's times. Fails if the filter left no sample.
+    pub fn end(&self) -> Result<Range<u64>> {
+        let span = self.span.clone().unwrap_or_default();
+        ensure!(
+            self.selected > 0 || self.filtered_out == 0,
+            self.filter.explain(&self.misses, &span)
+        );
+        let window = self.filter.window(self.start.unwrap_or(0))?;
+        let start = span.start.max(window.start);
+        Ok(start..span.end.min(window.end).max(start))
+    }
+}
