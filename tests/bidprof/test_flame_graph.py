@@ -156,6 +156,13 @@ def test_a_java_box_starts_with_its_method_and_keeps_its_whole_name(browser):
     assert graph.texts(".match text") == ["Cart.serve()", "Cart.price(int)"]
 
 
+def test_a_gap_is_grey_like_unnamed_code(browser):
+    recording = TimedRecording()
+    graph = Graph(browser, recording.sample([recording.gap(), recording.generated("work")]))
+    fills = [graph.box(name).get_attribute("fill") for name in ("[gap]", "work")]
+    assert [fill.startswith("hsl(30,8%") for fill in fills] == [True, False]
+
+
 def test_waits_are_drawn_by_their_length(browser):
     recording = TimedRecording(WAITS).sample(["long"], wait=3).sample(["short"], 100, wait=0.01)
     graph = Graph(browser, recording)

@@ -69,7 +69,7 @@ impl<'a> Paths<'a> {
             let role = &mut roles[location.lines[0].function as usize];
             if profile.is_kernel(frame) {
                 *role = Role::Kernel;
-            } else if location.missing.is_some() {
+            } else if location.missing.is_some() || profile.is_gap(frame) {
                 *role = Role::Unnamed;
             }
         }
