@@ -77,7 +77,8 @@ def test_each_kind_of_recording_arrives_as_parca_needs_it(url, kind, value):
     bidprof("push", "day", url)
     [request] = received()
     assert received_stacks() == {"f": value} and request.profiles[0].HasField("period_type")
-    assert request.tables.link_table[0].ByteSize() <= len(b"\x0a\x00\x12\x00")
+    [link] = request.tables.link_table
+    assert link.trace_id == link.span_id == b""
 
 
 def test_a_recording_that_the_recorder_wrote_arrives_whole(url):

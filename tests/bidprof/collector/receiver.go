@@ -3,8 +3,9 @@
 // Usage: receiver ADDRESS FOLDER
 //
 // Runs the OpenTelemetry Collector's OTLP receiver until standard input is closed. What it has
-// decoded is encoded again, into a file in FOLDER for each request. If the file "busy" or "broken"
-// exists, it is removed, and that request gets a temporary or a permanent error.
+// decoded is encoded again as its exporter would, into a file in FOLDER for each request. If the
+// file "busy" or "broken" exists, it is removed, and that request gets a temporary or a permanent
+// error.
 package main
 
 import (
@@ -20,6 +21,7 @@ import (
 	"go.opentelemetry.io/collector/consumer/consumererror"
 	"go.opentelemetry.io/collector/consumer/xconsumer"
 	"go.opentelemetry.io/collector/pdata/pprofile"
+	"go.opentelemetry.io/collector/pdata/pprofile/pprofileotlp"
 	"go.opentelemetry.io/collector/receiver/otlpreceiver"
 	"go.opentelemetry.io/collector/receiver/receivertest"
 	"go.opentelemetry.io/collector/receiver/xreceiver"
@@ -34,7 +36,7 @@ func save(_ context.Context, profiles pprofile.Profiles) error {
 	if os.Remove("broken") == nil {
 		return consumererror.NewPermanent(errors.New("the exporter is broken"))
 	}
-	bytes, err := new(pprofile.ProtoMarshaler).MarshalProfiles(profiles)
+	bytes, err := pprofileotlp.NewExportRequestFromProfiles(profiles).MarshalProto()
 	if err != nil {
 		return err
 	}
