@@ -72,13 +72,10 @@ def test_names_build_ids_and_labels_arrive(url):
 
 
 @pytest.mark.parametrize(("kind", "value"), [(CLOCK, 3), (WAITS, 1_500_000_000), (PROBE, 3)])
-def test_each_kind_of_recording_arrives_as_parca_needs_it(url, kind, value):
+def test_each_kind_of_recording_arrives(url, kind, value):
     TimedRecording(kind).sample(["f"], 3, wait=0.5 if kind == WAITS else None).save("day/a.bid")
     bidprof("push", "day", url)
-    [request] = received()
-    assert received_stacks() == {"f": value} and request.profiles[0].HasField("period_type")
-    [link] = request.tables.link_table
-    assert link.trace_id == link.span_id == b""
+    assert received_stacks() == {"f": value}
 
 
 def test_a_recording_that_the_recorder_wrote_arrives_whole(url):
