@@ -272,6 +272,15 @@ mod tests {
     }
 
     #[test]
+    fn files_are_counted_even_if_the_pusher_never_started() {
+        let folder = tempdir().unwrap();
+        let rotation = Rotation::open(folder.path(), Some(600), true).unwrap();
+        write(&rotation, &Vec::from_iter(1..=20));
+        let error = rotation.finish().unwrap_err().to_string();
+        assert!(error.starts_with("14 recordings removed unsent"), "{error}");
+    }
+
+    #[test]
     fn a_disk_that_stays_full_costs_only_half_of_the_files() {
         let folder = tempdir().unwrap();
         let rotation = Rotation::open(folder.path(), Some(999), false).unwrap();
