@@ -184,6 +184,11 @@ impl Sweep {
                     self.now.fp_slot = Some(-WORD);
                 }
                 let slot = self.now.sp.wrapping_add(offset);
+                // On arm64, Go fills the record of a large frame before it moves sp there.
+                if self.now.has_left_stack && offset == -WORD {
+                    self.now.fp_slot = Some(slot);
+                    self.now.has_left_stack = false;
+                }
                 self.now.record = self.now.fp_slot.filter(|&saved| saved == slot);
             }
             Effect::SpFromFp(offset) => self.now.take_sp_from_fp(offset),
@@ -207,14 +212,14 @@ impl Sweep {
             }
             Effect::Jump(distance) => {
                 // With no frame, it may be a tail call.
-                if self.now.sp < 0 {
+                if self.now.sp < 0 || self.now.record.is_some() {
                     self.note_target(distance);
                     self.body = self.now;
                 }
                 ends_block = true;
             }
             Effect::IndirectJump => {
-                if self.now.sp < 0 {
+                if self.now.sp < 0 || self.now.record.is_some() {
                     self.note_target(instruction.length.into());
                     self.body = self.now;
                 }

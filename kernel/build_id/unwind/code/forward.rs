@@ -416,8 +416,9 @@ impl Search {
         if path.fp == Tracked::Dereferenced && after == After::Epilogue {
             return Some(Next::Done(Outcome::FramePointer));
         }
-        if let Some(exit) = path.exit_by_push() {
+        if let Some(exit) = path.exit_by_push().or(path.exit_by_pop::<A>()) {
             match exit.return_address {
+                ReturnAddress::At(slot) if path.has_called_at(slot) => {}
                 ReturnAddress::At(_) => self.suggest::<A>(Rank::JumpAfterEpilogue, exit),
                 ReturnAddress::In(_) => self.suggest::<A>(Rank::Jump, exit),
             }

@@ -125,7 +125,8 @@ fn rule_by_prologue<A: Arch>(
 
     let mut rule = CodeRule::of(frame);
     rule.record_end = far.or(near).and_then(|prologue| prologue.record_end());
-    if ahead.uses_fp {
+    // HotSpot's interpreter has subroutines that use their caller's frame.
+    if ahead.uses_fp && !(is_return_address && ahead.may_be_frameless) {
         rule.fallback = Fallback::Record;
     } else if ahead.may_be_frameless || (ahead.may_be_leaf && near.or(far).is_some()) {
         rule.fallback = Fallback::Frameless;

@@ -118,6 +118,11 @@ impl Path {
         !A::HAS_LINK_REGISTER && i32::from(self.call_sp).wrapping_mul(WORD) >= self.sp
     }
 
+    /// The same, for a return address in this slot.
+    pub(super) fn has_called_at(&self, slot: i16) -> bool {
+        self.call_sp >= slot
+    }
+
     pub(super) fn take_sp_from_fp(&mut self, offset: i32) {
         if self.fp != Tracked::Unchanged {
             self.origin = Origin::Lost;
@@ -183,10 +188,35 @@ impl Path {
     }
 
     pub(super) fn note_pop<A: Arch>(&mut self, register: u8) {
-        if self.popped == NO_REGISTER && register != A::FP {
+        let is_first = self.popped == NO_REGISTER && register != A::FP;
+        if is_first || (self.follows_fp(self.slot(0)) && !A::PRESERVED.contains(&register)) {
             self.popped = register;
             self.take_link_from(0);
         }
+    }
+
+    /// Whether the frame pointer was loaded from just below a slot.
+    fn follows_fp(&self, slot: Option<i16>) -> bool {
+        matches!(self.fp.saved(), Saved::At(fp) if slot == fp.checked_add(1))
+    }
+
+    /// The result of a jump from here, if the path has popped a frame record whole. HotSpot does
+    /// so to throw an exception.
+    pub(super) fn exit_by_pop<A: Arch>(&self) -> Option<Exit> {
+        let Tracked::Loaded(slot) = self.link else {
+            return None;
+        };
+        let is_scratch = !A::HAS_LINK_REGISTER && !A::PRESERVED.contains(&self.popped);
+        if !is_scratch || !self.follows_fp(Some(slot)) {
+            return None;
+        }
+        let return_address = ReturnAddress::At(slot);
+        Exit::new(
+            Base::Sp,
+            slot.checked_add(1)?,
+            return_address,
+            self.fp.saved(),
+        )
     }
 
     pub(super) fn push_slot(&mut self, offset: i32) {

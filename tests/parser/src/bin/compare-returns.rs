@@ -246,7 +246,9 @@ fn main() -> ExitCode {
         thread::sleep(Duration::from_micros(fastrand::u64(500..4000)));
         tally.sample(child.id(), is_unread, files);
     }
-    // It may have ended already.
+    if let Ok(Some(status)) = child.try_wait() {
+        println!("# {program} ended early, with {status}");
+    }
     let _ = (child.kill(), child.wait());
 
     let share = |count| 100.0 * f64::from(count) / f64::from(tally.samples);

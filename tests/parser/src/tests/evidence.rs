@@ -7,7 +7,7 @@ use super::steps::{arm64_code, start, Process, CALLER, OUTER, RECORD};
 use crate::dwarf::Method::{self, Code, FramePointer, Guess};
 use crate::dwarf::{Arch, Arm64, X86_64};
 use crate::unwind::promises::check_code;
-use crate::unwind::world::SP;
+use crate::unwind::world::{registers_with, SP};
 
 const TEXT: u64 = 0x4_0000;
 /// Return addresses that earlier calls have left on the stack, and the true one.
@@ -159,4 +159,34 @@ fn any_code_is_analyzed_within_the_bounds() {
         }
         check_code(&code);
     });
+}
+
+#[test]
+fn a_return_address_that_is_popped_before_a_jump_is_found() {
+    // HotSpot throws: add $16, %rsp; pop %rbp; pop %rdx; jmp *%rbx
+    let code = b"\x48\x83\xc4\x10\x5d\x5a\xff\xe3";
+    let step = first_step::<X86_64>(b"", code, &[0, 0, 42, RETURN, STALE], 0);
+    assert_eq!(step, Some((RETURN, Code)));
+
+    // The same stub with no frame around it, after a call that never returns:
+    // pop %rax; mov %rax, %rbp; call; push %rbp; pop %rbp; pop %rdx; jmp *%rbx
+    let code = b"\x58\x48\x89\xc5\xe8\0\0\0\0\x55\x5d\x5a\xff\xe3";
+    assert_eq!(first_step::<X86_64>(b"", code, &[0, STALE, STALE], 0), None);
+}
+
+#[test]
+fn a_large_go_frame_on_arm64_is_not_the_outermost() {
+    // sub x20, sp, #256; stp x29, x30, [x20, #-8]; mov sp, x20; sub x29, sp, #8; 1: bl; b 1b
+    let mut process = Process::new::<Arm64>(&[]);
+    let caller = [0, 0xd10403f4, 0xa93ffa9d, 0x9100029f, 0xd10023fd];
+    let rest = [0x94000000, 0x17ffffff, 0xd65f03c0];
+    process.put(TEXT, &arm64_code(&[&caller[..], &rest].concat()));
+    process.words(SP - 8, &[RECORD, CALLER]);
+    let registers = registers_with::<Arm64>(TEXT + 28, |number| match number {
+        29 => SP - 8,
+        30 => TEXT + 24,
+        _ => SP,
+    });
+    let (steps, _) = process.steps(registers);
+    assert_eq!(steps[..2], [(TEXT + 24, Code), (CALLER, FramePointer)]);
 }
