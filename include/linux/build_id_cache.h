@@ -19,7 +19,12 @@ void build_id_cache_distrust(const struct inode *inode);
 /* Defined in kernel/build_id/cache/glue.c */
 bool build_id_cache_allowed(const struct inode *inode);
 void build_id_cache_watch(struct inode *inode);
+bool build_id_cache_is_local(const struct inode *inode);
+bool build_id_cache_can_read(struct inode *inode, struct file *file);
 int build_id_cache_read(struct inode *inode, struct file *file, loff_t pos, u8 *buf, size_t len);
+struct mem_cgroup *build_id_cache_get_memcg(void);
+struct mem_cgroup *build_id_cache_set_memcg(struct mem_cgroup *memcg);
+void build_id_cache_put_memcg(struct mem_cgroup *memcg);
 
 #ifdef CONFIG_INODE_BUILD_ID
 void mapping_set_diverged(struct address_space *mapping);

@@ -10,11 +10,9 @@
 
 struct bpf_stack_build_id;
 struct file;
-struct task_struct;
 struct vm_area_struct;
 
-void build_id_resolve_stack(struct bpf_stack_build_id *frames, u32 nr,
-			    const struct task_struct *owner, bool may_fault);
+void build_id_resolve_stack(struct bpf_stack_build_id *frames, u32 nr, bool user, bool may_fault);
 
 /* These fill BUILD_ID_SIZE_MAX bytes, and return the ID's length or -errno. */
 int build_id_of_file(struct file *file, u8 *id);

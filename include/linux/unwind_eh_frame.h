@@ -5,18 +5,92 @@
 #ifndef _LINUX_UNWIND_EH_FRAME_H
 #define _LINUX_UNWIND_EH_FRAME_H
 
+#include <linux/buildid.h>
 #include <linux/jump_label.h>
 #include <linux/pagemap.h>
 #include <linux/sched.h>
 
 struct unwind_stacktrace;
 
-/* Why a stack ended. BPF programs see these values. */
-enum unwind_eh_frame_end {
-	UNWIND_EH_FRAME_WHOLE,
-	UNWIND_EH_FRAME_NO_ROOM,
-	UNWIND_EH_FRAME_NOT_RESIDENT,
-	UNWIND_EH_FRAME_STOPPED,
+/* A flag of bpf_unwind_user_stack(): each frame is a struct bpf_user_frame. */
+#define BPF_UNWIND_F_FRAMES	BIT_ULL(32)
+
+/**
+ * enum bpf_unwind_end - why a stack ended
+ * @BPF_UNWIND_WHOLE: it reached the start of its thread, and no step was a guess
+ * @BPF_UNWIND_NO_ROOM: the buffer is full
+ * @BPF_UNWIND_NOT_RESIDENT: the last frame's tables are not in memory yet
+ * @BPF_UNWIND_STOPPED: another reason. Without BPF_UNWIND_F_FRAMES, it stands for
+ *	those below too.
+ * @BPF_UNWIND_GAP: it reached the start of its thread, but a step was a guess
+ * @BPF_UNWIND_BUSY: a lock was taken, or the file or the mapping was changing
+ * @BPF_UNWIND_NO_RULE: the last frame has no FDE, no frame pointer, and code that
+ *	cannot be followed
+ * @BPF_UNWIND_BAD_TABLES: its tables are damaged or too costly
+ * @BPF_UNWIND_UNREADABLE: the stack is not in memory
+ * @BPF_UNWIND_NO_REGISTERS: the user registers are being changed, so there are no frames
+ */
+enum bpf_unwind_end {
+	BPF_UNWIND_WHOLE,
+	BPF_UNWIND_NO_ROOM,
+	BPF_UNWIND_NOT_RESIDENT,
+	BPF_UNWIND_STOPPED,
+	BPF_UNWIND_GAP,
+	BPF_UNWIND_BUSY,
+	BPF_UNWIND_NO_RULE,
+	BPF_UNWIND_BAD_TABLES,
+	BPF_UNWIND_UNREADABLE,
+	BPF_UNWIND_NO_REGISTERS,
+};
+
+/**
+ * enum bpf_unwind_method - how a frame was found from the one before it
+ * @BPF_UNWIND_BY_REGISTERS: it is the first
+ * @BPF_UNWIND_BY_TABLES: by an FDE, or by a signal frame
+ * @BPF_UNWIND_BY_CODE: by following the code to its return
+ * @BPF_UNWIND_BY_FRAME_POINTER: by a frame pointer that is shown to be that frame's own
+ * @BPF_UNWIND_BY_GUESS: by a frame pointer that may be an outer frame's, so callers
+ *	may be missing between the two frames
+ */
+enum bpf_unwind_method {
+	BPF_UNWIND_BY_REGISTERS,
+	BPF_UNWIND_BY_TABLES,
+	BPF_UNWIND_BY_CODE,
+	BPF_UNWIND_BY_FRAME_POINTER,
+	BPF_UNWIND_BY_GUESS,
+};
+
+/**
+ * enum bpf_user_frame_flags - what else is known about a frame
+ * @BPF_USER_FRAME_HAS_BUILD_ID: without it, the ID and the offset are zero
+ * @BPF_USER_FRAME_EXACT_IP: the address follows no call, so it is symbolized as it
+ *	is: an interrupted instruction, a signal trampoline or the start of a fiber
+ * @BPF_USER_FRAME_SP_IS_BOUND: the stack pointer is only a lower bound (arm64)
+ * @BPF_USER_FRAME_TABLES_UNREAD: this frame's tables were not in memory
+ */
+enum bpf_user_frame_flags {
+	BPF_USER_FRAME_HAS_BUILD_ID	= 1 << 0,
+	BPF_USER_FRAME_EXACT_IP		= 1 << 1,
+	BPF_USER_FRAME_SP_IS_BOUND	= 1 << 2,
+	BPF_USER_FRAME_TABLES_UNREAD	= 1 << 3,
+};
+
+/**
+ * struct bpf_user_frame - one frame of a user stack
+ * @ip: its address
+ * @sp: its stack pointer
+ * @offset: the file offset of @ip
+ * @build_id: the ID of that file, padded with zeros
+ * @method: an enum bpf_unwind_method
+ * @flags: a set of enum bpf_user_frame_flags
+ */
+struct bpf_user_frame {
+	u64 ip;
+	u64 sp;
+	u64 offset;
+	u8 build_id[BUILD_ID_SIZE_MAX];
+	u16 method;
+	u16 flags;
 };
 
 /**
@@ -26,7 +100,6 @@ enum unwind_eh_frame_end {
  * @address_mask: clears the signature of a return address
  * @uretprobe_trampoline: what uretprobes put in place of return addresses, or all ones
  * @signal_trampoline: where signal handlers return to, if that has no FDE; or all ones
- * @will_wait: the caller waits for missing tables, and then tries again
  * @saved: false if the registers or the page tables are not current's at this moment
  * @at_function_entry: a uprobe has been hit at a function's first instruction
  * @in_uprobe_code: @pc is in code that uprobes made or changed, which no table describes
@@ -37,36 +110,59 @@ struct unwind_eh_frame_start {
 	u64 address_mask;
 	u64 uretprobe_trampoline;
 	u64 signal_trampoline;
-	bool will_wait;
 	bool saved;
 	bool at_function_entry;
 	bool in_uprobe_code;
 };
 
+/**
+ * struct unwind_eh_frame_trace - where a stack goes, and how it ended
+ * @first: where the first frame goes. It need not be aligned.
+ * @stride: the bytes from each frame to the next
+ * @room: the most frames to store
+ * @records: a frame is a struct bpf_user_frame, not a u64 address
+ * @tables_due: set if tables that were missing will soon have been read
+ * @end: set to why the stack ended
+ * @unreadable: set to the user address that ended the stack by not being in memory, or to 0
+ */
+struct unwind_eh_frame_trace {
+	void *first;
+	u32 stride;
+	u32 room;
+	bool records;
+	bool tables_due;
+	enum bpf_unwind_end end;
+	u64 unreadable;
+};
+
 /* Defined and documented in kernel/build_id/unwind/ffi.rs */
-u32 unwind_eh_frame_walk(const struct unwind_eh_frame_start *start, void *first, u32 stride,
-			 u32 room, enum unwind_eh_frame_end *end, u64 *unreadable);
-void unwind_eh_frame_read_tables(struct file *file, bool wait);
-void unwind_eh_frame_forget(const struct inode *inode);
+u32 unwind_eh_frame_walk(const struct unwind_eh_frame_start *start,
+			 struct unwind_eh_frame_trace *trace);
+void unwind_eh_frame_prefetch(struct file *file);
+void unwind_eh_frame_void_rules(const struct inode *inode);
 
 #ifdef CONFIG_UNWIND_USER_EH_FRAME
 
+/* Defined in kernel/events/callchain.c */
+bool perf_callchains_in_use(void);
+
 /* Defined in kernel/unwind/eh_frame.c */
 DECLARE_STATIC_KEY_FALSE(unwind_eh_frame_key);
+extern atomic_t unwind_eh_frame_programs;
 
-int unwind_eh_frame(struct pt_regs *regs, void *first, u32 stride, u32 room,
-		    enum unwind_eh_frame_end *end);
-bool unwind_eh_frame_faultable(struct unwind_stacktrace *trace, unsigned int room);
+int unwind_eh_frame(struct pt_regs *regs, struct unwind_eh_frame_trace *trace);
+int unwind_eh_frame_addresses(struct pt_regs *regs, void *addresses, u32 room);
+bool unwind_eh_frame_deferred(struct unwind_stacktrace *trace, unsigned int room);
 u64 unwind_eh_frame_uretprobe_return(u64 sp, bool exact);
 
 /* Defined in kernel/unwind/eh_frame_tables.c */
-void unwind_eh_frame_note_use(void);
+void unwind_eh_frame_watch(struct inode *inode);
 bool unwind_eh_frame_is_watched(const struct inode *inode);
-void unwind_eh_frame_request_tables(unsigned long addr);
-bool unwind_eh_frame_await_tables(void);
-void unwind_eh_frame_readahead(struct file *file, u64 start, u64 end, bool wait);
-void __unwind_eh_frame_mmap(const struct vm_area_struct *vma);
-void __unwind_eh_frame_folio_changed(const struct address_space *mapping);
+bool unwind_eh_frame_was_requested(const struct inode *inode);
+bool unwind_eh_frame_note_miss(struct file *file);
+void unwind_eh_frame_load(struct inode *inode, struct file *file, u64 start, u64 end);
+bool unwind_eh_frame_needs_pages(struct address_space *mapping);
+void __unwind_eh_frame_folio_changed(struct address_space *mapping);
 
 /* Is kernel.unwind_user_eh_frame set? */
 static __always_inline bool unwind_eh_frame_enabled(void)
@@ -74,20 +170,43 @@ static __always_inline bool unwind_eh_frame_enabled(void)
 	return static_branch_unlikely(&unwind_eh_frame_key);
 }
 
-static inline void unwind_eh_frame_task_init(struct task_struct *task)
+/* Is there a profiler whose stacks this unwinds? */
+static inline bool unwind_eh_frame_in_use(void)
 {
-	task->unwind_tables.queued = 0;
+	return atomic_read(&unwind_eh_frame_programs) ||
+	       (unwind_eh_frame_enabled() && perf_callchains_in_use());
+}
+
+/* A BPF program that calls bpf_unwind_user_stack() is being loaded. */
+static inline void unwind_eh_frame_get(void)
+{
+	atomic_inc(&unwind_eh_frame_programs);
+}
+
+static inline void unwind_eh_frame_put(void)
+{
+	atomic_dec(&unwind_eh_frame_programs);
+}
+
+/* Brackets changes to current's user registers that make sense only together. */
+static __always_inline void unwind_eh_frame_regs_changing(bool changing)
+{
+	/* An interrupt on this CPU may read the flag and the registers. */
+	barrier();
+	current->stale_user_regs = changing;
+	barrier();
 }
 
 /* A VMA was just mapped. */
 static inline void unwind_eh_frame_mmap(const struct vm_area_struct *vma)
 {
-	if (vma->vm_flags & VM_EXEC && vma->vm_file)
-		__unwind_eh_frame_mmap(vma);
+	if (vma->vm_flags & VM_EXEC && vma->vm_file && unwind_eh_frame_in_use() &&
+	    !test_bit(AS_UNWIND_READ, &file_inode(vma->vm_file)->i_data.flags))
+		unwind_eh_frame_prefetch(vma->vm_file);
 }
 
-/* A folio has just left @mapping or changed, and the file may now read differently. */
-static inline void unwind_eh_frame_folio_changed(const struct address_space *mapping)
+/* A folio has just left @mapping or changed. */
+static inline void unwind_eh_frame_folio_changed(struct address_space *mapping)
 {
 	if (unlikely(test_bit(AS_UNWIND_RULES, &mapping->flags)))
 		__unwind_eh_frame_folio_changed(mapping);
@@ -96,17 +215,19 @@ static inline void unwind_eh_frame_folio_changed(const struct address_space *map
 #else /* !CONFIG_UNWIND_USER_EH_FRAME */
 
 static inline bool unwind_eh_frame_enabled(void) { return false; }
-static inline void unwind_eh_frame_task_init(struct task_struct *task) { }
+static inline void unwind_eh_frame_get(void) { }
+static inline void unwind_eh_frame_put(void) { }
+static inline void unwind_eh_frame_regs_changing(bool changing) { }
 static inline void unwind_eh_frame_mmap(const struct vm_area_struct *vma) { }
-static inline void unwind_eh_frame_folio_changed(const struct address_space *mapping) { }
+static inline void unwind_eh_frame_folio_changed(struct address_space *mapping) { }
+static inline bool unwind_eh_frame_needs_pages(struct address_space *mapping) { return false; }
 
-static inline int unwind_eh_frame(struct pt_regs *regs, void *first, u32 stride, u32 room,
-				  enum unwind_eh_frame_end *end)
+static inline int unwind_eh_frame_addresses(struct pt_regs *regs, void *addresses, u32 room)
 {
 	return -EOPNOTSUPP;
 }
 
-static inline bool unwind_eh_frame_faultable(struct unwind_stacktrace *trace, unsigned int room)
+static inline bool unwind_eh_frame_deferred(struct unwind_stacktrace *trace, unsigned int room)
 {
 	return false;
 }

@@ -16,9 +16,9 @@ __bpf_kfunc_start_defs();
  * bpf_unwind_user_stack - unwind the current task's user stack by .eh_frame
  * @buf: receives the frames, innermost first; the rest of it is left alone
  * @buf__sz: the size of @buf, a multiple of the size of a frame
- * @flags: 0 for u64 addresses, or BPF_F_USER_BUILD_ID for struct bpf_stack_build_id
- * @end: set to why the stack ended: 0 it is whole, 1 there was no more room, 2 a
- *       file's tables are not in memory yet, 3 another reason
+ * @flags: what a frame is: 0 for a u64 address, BPF_F_USER_BUILD_ID for a
+ *         struct bpf_stack_build_id, or BPF_UNWIND_F_FRAMES for a struct bpf_user_frame
+ * @end: set to an enum bpf_unwind_end
  *
  * Never sleeps, and works whatever kernel.unwind_user_eh_frame says. It stores at
  * most kernel.perf_event_max_stack frames.
@@ -28,15 +28,24 @@ __bpf_kfunc_start_defs();
  */
 __bpf_kfunc int bpf_unwind_user_stack(void *buf, u32 buf__sz, u64 flags, u32 *end)
 {
-	bool with_ids = flags & BPF_F_USER_BUILD_ID;
-	u32 stride = with_ids ? sizeof(struct bpf_stack_build_id) : sizeof(u64);
-	size_t ip_offset = with_ids ? offsetof(struct bpf_stack_build_id, ip) : 0;
-	u32 room = min_t(u32, buf__sz / stride, READ_ONCE(sysctl_perf_event_max_stack));
-	enum unwind_eh_frame_end why;
+	struct unwind_eh_frame_trace trace = { .first = buf, .stride = sizeof(u64) };
 	int nr;
 
-	*end = UNWIND_EH_FRAME_STOPPED;
-	if (flags & ~BPF_F_USER_BUILD_ID || buf__sz % stride)
+	BTF_TYPE_EMIT(struct bpf_user_frame);
+	BTF_TYPE_EMIT(enum bpf_unwind_method);
+	BTF_TYPE_EMIT(enum bpf_user_frame_flags);
+
+	*end = BPF_UNWIND_STOPPED;
+	if (flags == BPF_UNWIND_F_FRAMES) {
+		trace.records = true;
+		trace.stride = sizeof(struct bpf_user_frame);
+	} else if (flags == BPF_F_USER_BUILD_ID) {
+		trace.first += offsetof(struct bpf_stack_build_id, ip);
+		trace.stride = sizeof(struct bpf_stack_build_id);
+	} else if (flags) {
+		return -EINVAL;
+	}
+	if (buf__sz % trace.stride)
 		return -EINVAL;
 	if (!is_user_task(current) || !user_mode(task_pt_regs(current)))
 		return -EFAULT;
@@ -46,15 +55,16 @@ __bpf_kfunc int bpf_unwind_user_stack(void *buf, u32 buf__sz, u64 flags, u32 *en
 			return -EFAULT;
 	}
 
-	unwind_eh_frame_note_use();
-	nr = unwind_eh_frame(task_pt_regs(current), buf + ip_offset, stride, room, &why);
+	trace.room = min_t(u32, buf__sz / trace.stride, READ_ONCE(sysctl_perf_event_max_stack));
+	nr = unwind_eh_frame(task_pt_regs(current), &trace);
 	if (nr < 0)
 		return nr;
 
-	if (with_ids)
-		build_id_resolve_stack(buf, nr, current, false);
-	*end = why;
-	return nr * stride;
+	if (flags == BPF_F_USER_BUILD_ID)
+		build_id_resolve_stack(buf, nr, true, false);
+	if (trace.records || trace.end < BPF_UNWIND_STOPPED)
+		*end = trace.end;
+	return nr * trace.stride;
 }
 
 __bpf_kfunc_end_defs();
@@ -63,18 +73,9 @@ BTF_KFUNCS_START(unwind_user_kfunc_ids)
 BTF_ID_FLAGS(func, bpf_unwind_user_stack)
 BTF_KFUNCS_END(unwind_user_kfunc_ids)
 
-/* Refuses nothing. Programs that start before the first sample need their tables too. */
-static int unwind_user_kfunc_seen(const struct bpf_prog *prog, u32 kfunc_id)
-{
-	if (btf_id_set8_contains(&unwind_user_kfunc_ids, kfunc_id))
-		unwind_eh_frame_note_use();
-	return 0;
-}
-
 static const struct btf_kfunc_id_set unwind_user_kfunc_set = {
 	.owner = THIS_MODULE,
 	.set = &unwind_user_kfunc_ids,
-	.filter = unwind_user_kfunc_seen,
 };
 
 static int __init unwind_user_kfunc_init(void)

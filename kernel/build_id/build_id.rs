@@ -25,6 +25,7 @@ mod ranges;
 mod resolve;
 mod service;
 mod stats;
+mod streak;
 #[cfg(CONFIG_UNWIND_USER_EH_FRAME)]
 #[path = "unwind/unwind.rs"]
 mod unwind;

@@ -6,7 +6,7 @@ use kernel::bindings;
 
 /// A value of `jiffies`.
 #[derive(Clone, Copy)]
-pub(crate) struct Tick(usize);
+pub(crate) struct Tick(pub(crate) usize);
 
 impl Tick {
     pub(crate) const ZERO: Self = Self(0);
@@ -16,8 +16,9 @@ impl Tick {
         Self(unsafe { (&raw const bindings::jiffies).read_volatile() })
     }
 
-    /// Returns whether `self` is less than `MS` milliseconds after `earlier`.
-    pub(crate) fn is_within<const MS: usize>(self, earlier: Self) -> bool {
-        self.0.wrapping_sub(earlier.0) < const { MS * bindings::CONFIG_HZ as usize / 1000 }
+    /// Returns whether `self` is less than `ms` milliseconds after `earlier`.
+    #[inline]
+    pub(crate) fn is_within(self, earlier: Self, ms: usize) -> bool {
+        self.0.wrapping_sub(earlier.0) < ms.saturating_mul(bindings::CONFIG_HZ as usize) / 1000
     }
 }

@@ -16,7 +16,6 @@ counters! {
     /// Why a frame stays raw. `Documentation/bpf/build_id/contexts.rst` explains each.
     enum RawReason from 0usize;
     NoMm = "raw_no_mm",
-    OtherTask = "raw_other_task",
     Exec = "raw_exec",
     SlotBusy = "raw_slot_busy",
     LockTaken = "raw_lock_taken",

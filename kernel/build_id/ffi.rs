@@ -33,8 +33,7 @@ static_assert!(ID_SIZE_MAX == bindings::BUILD_ID_SIZE_MAX as usize);
 
 /// Turns each frame's address into an ID and an offset, or marks it raw and zeroes its ID.
 ///
-/// `owner` is the task whose user stack this is, or null for a kernel stack. Unless it is
-/// `current`, every frame stays raw.
+/// If `user` is set, the stack is `current`'s user stack. The frames of any other stay raw.
 ///
 /// # Safety
 ///
@@ -44,7 +43,7 @@ static_assert!(ID_SIZE_MAX == bindings::BUILD_ID_SIZE_MAX as usize);
 pub(crate) unsafe extern "C" fn build_id_resolve_stack(
     frames: *mut bindings::bpf_stack_build_id,
     nr: u32,
-    owner: *const bindings::task_struct,
+    user: bool,
     may_fault: bool,
 ) {
     // SAFETY: By the safety requirement. `frames` does not outlive this call.
@@ -53,12 +52,10 @@ pub(crate) unsafe extern "C" fn build_id_resolve_stack(
         return frames.iter().for_each(|frame| frame.set_raw());
     };
     let task = current!();
-    let mm = if owner == task.as_ptr() {
+    let mm = if user {
         own_mm(task)
-    } else if owner.is_null() {
-        Err(RawReason::NoMm)
     } else {
-        Err(RawReason::OtherTask)
+        Err(RawReason::NoMm)
     };
     match mm {
         Ok(mm) if may_fault => resolve::resolve_sleepable(service, mm, frames),

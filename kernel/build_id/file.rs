@@ -55,7 +55,7 @@ pub(crate) fn parse_resident(
 ) -> Result<BuildId, RawReason> {
     let parsed = with_resident_pages(service, inode, |pages| source::parse(pages, None, budget))?;
     if fill_cache {
-        service.cache.fill_later(&service.stats, inode);
+        service.cache.fill_later(inode);
     }
     Ok(parsed??)
 }

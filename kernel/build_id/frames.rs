@@ -64,6 +64,9 @@ static_assert!(ID_SIZE_MAX == bindings::BPF_BUILD_ID_SIZE as usize);
 #[derive(Clone, Copy)]
 pub(crate) struct StatusAndId([u64; ADDRESS]);
 
+#[repr(C)]
+struct Parts(u32, [u8; ID_SIZE_MAX]);
+
 impl StatusAndId {
     pub(crate) const RAW: Self = Self::new(
         bindings::bpf_stack_build_id_status_BPF_STACK_BUILD_ID_IP,
@@ -77,9 +80,15 @@ impl StatusAndId {
         )
     }
 
+    /// Returns the ID of a valid frame.
+    #[cfg(CONFIG_UNWIND_USER_EH_FRAME)]
+    pub(crate) fn id(self) -> Option<[u8; ID_SIZE_MAX]> {
+        // SAFETY: Any bytes are valid `Parts`.
+        let Parts(status, id) = unsafe { core::mem::transmute::<[u64; ADDRESS], Parts>(self.0) };
+        (status == bindings::bpf_stack_build_id_status_BPF_STACK_BUILD_ID_VALID).then_some(id)
+    }
+
     const fn new(status: u32, id: [u8; ID_SIZE_MAX]) -> Self {
-        #[repr(C)]
-        struct Parts(u32, [u8; ID_SIZE_MAX]);
         // SAFETY: `Parts` has no padding, and any bytes are valid words.
         Self(unsafe { core::mem::transmute::<Parts, [u64; ADDRESS]>(Parts(status, id)) })
     }

@@ -282,6 +282,12 @@ impl Drop for Vmas<'_> {
         if self.locked != 0 {
             self.service.stats.add(Event::Vmas, self.locked);
         }
+        if self.guard.has_mmap_lock() {
+            let streak = self.service.streaks.local(self.guard.preempt_disabled());
+            if streak.add_unlock() {
+                self.guard.try_unlock();
+            }
+        }
         match self.guard.unlock() {
             None => {}
             Some(Lock::Mmap) => self.service.stats.add(Event::DeferredMmapUnlock, 1),

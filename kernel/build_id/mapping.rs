@@ -125,7 +125,7 @@ impl Remembered {
         let (now, mut learned) = (Tick::now(), core::mem::take(&mut self.learned));
         if validity.is_none()
             || validity != self.validity
-            || !now.is_within::<LIFETIME_MS>(self.since)
+            || !now.is_within(self.since, LIFETIME_MS)
         {
             (self.validity, self.since) = (validity, now);
             return self.mappings.clear();

@@ -39,7 +39,7 @@ impl Cache {
         None
     }
 
-    pub(crate) fn fill_later(&self, _: &Stats, _: &Inode) {}
+    pub(crate) fn fill_later(&self, _: &Inode) {}
 
     pub(crate) fn sizes(&self) -> [(&'static str, usize); 0] {
         []

@@ -5,7 +5,8 @@
 use crate::{
     cache::Cache,
     mapping::Remembered,
-    stats::Stats, //
+    stats::Stats,
+    streak::Streak, //
 };
 use kernel::{
     context::Level,
@@ -28,6 +29,7 @@ pub(crate) struct Service {
     pub(crate) unlocks: PerCpuSlot<DeferredUnlock>,
     pub(crate) folio_puts: PerCpuSlot<DeferredPut>,
     pub(crate) remembered: PerCpu<[TryLock<Remembered>; Level::COUNT]>,
+    pub(crate) streaks: PerCpu<Streak>,
     pub(crate) stats: Stats,
     pub(crate) cache: Cache,
     vma_lock: Atomic<u32>,
@@ -44,6 +46,7 @@ impl Service {
             remembered: PerCpu::new(|| {
                 pin_init::pin_init_array_from_fn(|_| const { TryLock::new(Remembered::NOTHING) })
             })?,
+            streaks: PerCpu::new(Streak::new)?,
             stats: Stats::new()?,
             cache: Cache::new(memory_pages)?,
             vma_lock: Atomic::new(1),

@@ -52,7 +52,6 @@ counters! {
     FillByRead = "cache_fills_read",
     FillRefused = "cache_fills_refused",
     NoMemory = "cache_no_memory",
-    RequestDropped = "cache_requests_dropped",
     Invalidation = "cache_invalidations",
 }
 

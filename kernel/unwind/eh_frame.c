@@ -2,14 +2,20 @@
 /*
  * Starts the unwinder in kernel/build_id/unwind/ on current's user stack.
  */
+#include <linux/mm.h>
+#include <linux/sched/signal.h>
 #include <linux/sched/task_stack.h>
 #include <linux/sysctl.h>
 #include <linux/unwind_eh_frame.h>
 #include <linux/unwind_user_types.h>
 #include <linux/uprobes.h>
+#include <linux/userfaultfd_k.h>
 #include <asm/unwind_eh_frame.h>
 
+#define DEFERRED_WAIT_MAX	(HZ / 2)
+
 DEFINE_STATIC_KEY_FALSE(unwind_eh_frame_key);
+atomic_t unwind_eh_frame_programs __read_mostly;
 
 static void start_at_uprobe(struct unwind_eh_frame_start *start)
 {
@@ -57,15 +63,20 @@ u64 unwind_eh_frame_uretprobe_return(u64 sp, bool exact)
 	return 0;
 }
 
-/* A caller that passes @unreadable may sleep, and tries again once what was missing is there. */
-static int start_and_walk(struct pt_regs *regs, void *first, u32 stride, u32 room,
-			  enum unwind_eh_frame_end *end, u64 *unreadable)
+/**
+ * unwind_eh_frame - unwind current's user stack
+ * @regs: its user registers
+ * @trace: where the frames go
+ *
+ * Context: Any, NMI included.
+ * Return: The number of frames, or -EOPNOTSUPP for a 32-bit task.
+ */
+int unwind_eh_frame(struct pt_regs *regs, struct unwind_eh_frame_trace *trace)
 {
 	struct unwind_eh_frame_start start = {
 		.address_mask = U64_MAX,
 		.uretprobe_trampoline = U64_MAX,
 		.signal_trampoline = U64_MAX,
-		.will_wait = unreadable,
 		.saved = true,
 	};
 
@@ -74,57 +85,84 @@ static int start_and_walk(struct pt_regs *regs, void *first, u32 stride, u32 roo
 
 	arch_unwind_eh_frame_start(&start, regs);
 	start_at_uprobe(&start);
-	return unwind_eh_frame_walk(&start, first, stride, room, end, unreadable);
+	return unwind_eh_frame_walk(&start, trace);
 }
 
-/**
- * unwind_eh_frame - unwind current's user stack
- * @regs: its user registers
- * @first: where the first address goes, as a u64 that need not be aligned
- * @stride: the bytes from each address to the next
- * @room: the most addresses to store
- * @end: set to why the stack ended
- *
- * Context: Any, NMI included.
- * Return: The number of addresses, or -EOPNOTSUPP for a 32-bit task.
- */
-int unwind_eh_frame(struct pt_regs *regs, void *first, u32 stride, u32 room,
-		    enum unwind_eh_frame_end *end)
+/* Like unwind_eh_frame(), for a callchain: an array of @room 64-bit addresses. */
+int unwind_eh_frame_addresses(struct pt_regs *regs, void *addresses, u32 room)
 {
-	return start_and_walk(regs, first, stride, room, end, NULL);
+	struct unwind_eh_frame_trace trace = {
+		.first = addresses,
+		.stride = sizeof(u64),
+		.room = room,
+	};
+
+	return unwind_eh_frame(regs, &trace);
 }
 
 /*
- * For the deferred unwinder, which may wait for tables and take page faults.
- * Returns false for a 32-bit task.
+ * Maps a page of the stack, or starts reading it from swap and returns -EAGAIN. A
+ * fault on a file or on userfaultfd could wait for ever, so those are refused.
  */
-bool unwind_eh_frame_faultable(struct unwind_stacktrace *trace, unsigned int room)
+static int try_stack_fault(unsigned long addr)
 {
+	const unsigned int flags = FAULT_FLAG_DEFAULT | FAULT_FLAG_RETRY_NOWAIT;
+	struct mm_struct *mm = current->mm;
+	vm_fault_t fault = VM_FAULT_SIGSEGV;
+	struct vm_area_struct *vma;
+
+	if (!mmap_read_trylock(mm))
+		return -EBUSY;
+	vma = vma_lookup(mm, addr);
+	if (vma && vma_is_anonymous(vma) && vma->vm_flags & VM_READ && !userfaultfd_armed(vma))
+		fault = handle_mm_fault(vma, addr, flags, NULL);
+	mmap_read_unlock(mm);
+
+	if (fault & VM_FAULT_ERROR)
+		return -EFAULT;
+	return fault & VM_FAULT_RETRY ? -EAGAIN : 0;
+}
+
+/*
+ * For the deferred unwinder. It alone waits for tables and for swap: killably, and
+ * for at most DEFERRED_WAIT_MAX in all. Returns false for a 32-bit task.
+ */
+bool unwind_eh_frame_deferred(struct unwind_stacktrace *stack, unsigned int room)
+{
+	const unsigned long deadline = jiffies + DEFERRED_WAIT_MAX;
+	struct unwind_eh_frame_trace trace = {
+		.first = stack->entries,
+		.stride = sizeof(u64),
+		.room = room,
+	};
 	struct pt_regs *regs = task_pt_regs(current);
-	int nr, waited_at = -1, faulted_at = -1;
-	enum unwind_eh_frame_end end;
-	u64 unreadable;
+	u64 last_mapped = 0;
+	int nr, err;
 
 	if (!user_mode(regs))
 		return false;
 
-	/* Each frame gets one try at each, so this ends. */
 	for (;;) {
-		nr = start_and_walk(regs, trace->entries, sizeof(u64), room, &end, &unreadable);
+		nr = unwind_eh_frame(regs, &trace);
 		if (nr < 0)
 			return false;
+		if (trace.end == BPF_UNWIND_WHOLE || current->flags & PF_EXITING ||
+		    fatal_signal_pending(current) || time_after(jiffies, deadline))
+			break;
 
-		if (end == UNWIND_EH_FRAME_NOT_RESIDENT && nr > waited_at &&
-		    unwind_eh_frame_await_tables())
-			waited_at = nr;
-		else if (unreadable && nr > faulted_at && !(current->flags & PF_EXITING) &&
-			 !fault_in_readable(u64_to_user_ptr(unreadable), sizeof(u64)))
-			faulted_at = nr;
+		err = -EFAULT;
+		if (trace.unreadable && trace.unreadable != last_mapped)
+			err = try_stack_fault(trace.unreadable);
+
+		if (!err)
+			last_mapped = trace.unreadable;
+		else if (err == -EAGAIN || trace.tables_due)
+			schedule_timeout_killable(1);
 		else
 			break;
 	}
 
-	trace->nr = nr;
+	stack->nr = nr;
 	return true;
 }
 

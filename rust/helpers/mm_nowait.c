@@ -14,6 +14,14 @@ __rust_helper void rust_helper_mmap_read_disown(struct mm_struct *mm)
 	rwsem_release(&mm->mmap_lock.dep_map, _RET_IP_);
 }
 
+__rust_helper bool rust_helper_mmap_read_unlock_unless_contended(struct mm_struct *mm)
+{
+	if (!up_read_unless_contended(&mm->mmap_lock))
+		return false;
+	__mmap_lock_trace_released(mm, false);
+	return true;
+}
+
 __rust_helper void rust_helper_mmap_read_unlock_non_owner(struct mm_struct *mm)
 {
 	mmap_read_unlock_non_owner(mm);

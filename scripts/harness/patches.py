@@ -4,7 +4,6 @@
 A patch holds a commit message, a `---` line, an `Adds: PATH` line for each new file, and a diff.
 New files live at their in-tree paths in this repository, as the last patch leaves them. Their
 earlier forms come from undoing the diffs of the patches that change them.
-Where point releases differ too much for one diff, patches/older/ has a second one.
 """
 
 import re
@@ -31,7 +30,6 @@ class Patch:
     # By path: the diffs of the kernel's own files, and of those that an earlier patch adds.
     edits: dict[str, str]
     amendments: dict[str, str]
-    older_diff: str = ""
 
     @property
     def number(self) -> int:
@@ -42,9 +40,7 @@ class Patch:
         return [*self.adds, *self.edits, *self.amendments]
 
     def apply_edits(self, tree: Path) -> None:
-        diff = "".join(self.edits.values())
-        is_older = self.older_diff and _patch(diff, tree, "--dry-run").returncode
-        result = _patch(self.older_diff if is_older else diff, tree)
+        result = _patch("".join(self.edits.values()), tree)
         if result.returncode:
             raise Failure(f"patches/{self.name} does not apply to this kernel:\n{result.stdout}")
 
@@ -101,14 +97,12 @@ def _parse(path: Path, repo: Path) -> Patch:
     adds = tuple(re.findall(r"^Adds: (\S+)$", head, re.MULTILINE))
     diffs = {text.split()[1].removeprefix("a/"): text for text in texts}
     ours = {file for file in diffs if file.startswith(OVERLAY_DIRS) and (repo / file).is_file()}
-    older = repo / "patches/older" / f"{path.stem.partition('-')[2]}.diff"
     return Patch(
         name,
         message,
         adds,
         {file: diff for file, diff in diffs.items() if file not in ours},
         {file: diff for file, diff in diffs.items() if file in ours},
-        older.read_text() if older.is_file() else "",
     )
 
 

@@ -16,9 +16,10 @@ from .tally import Tally
 
 
 def tarballs(index: str) -> list[str]:
-    """Upstream's tarballs of our release, in an index of Debian's source packages."""
-    pattern = rf"\blinux_{re.escape(source.RELEASE)}(?:\.\d+)?\.orig\.tar\.xz\b"
-    return list(dict.fromkeys(re.findall(pattern, index)))
+    """Upstream's tarballs from our base on, in an index of Debian's source packages."""
+    pattern = rf"\b(linux_{re.escape(source.RELEASE)}\.(\d+)\.orig\.tar\.xz)\b"
+    points = dict(re.findall(pattern, index))
+    return [name for name, point in points.items() if int(point) >= source.BASE]
 
 
 def _download(chosen: Settings, path: str, into: Path) -> Path:
@@ -46,7 +47,7 @@ def _run() -> int:
         scratch = Path(directory)
         index = _download(chosen, f"dists/{roots.STABLE}-backports/main/source/Sources.xz", scratch)
         if not (names := tarballs(lzma.decompress(index.read_bytes()).decode())):
-            raise Failure(f"Debian's mirror has no Linux {source.RELEASE}")
+            raise Failure(f"Debian's mirror has no Linux {source.RELEASE}.{source.BASE} or later")
         for number, name in enumerate(names, start=1):
             try:
                 _check(chosen, name)

@@ -9,8 +9,9 @@ from .process import Failure, locked, need_space, run, say
 from .settings import Settings
 
 RELEASE = "7.3"
-# The point release that the documented results are from.
-TARBALL_URL = f"https://cdn.kernel.org/pub/linux/kernel/v7.x/linux-{RELEASE}.8.tar.xz"
+# The first point release that the series applies to. The documented results are from it.
+BASE = 8
+TARBALL_URL = f"https://cdn.kernel.org/pub/linux/kernel/v7.x/linux-{RELEASE}.{BASE}.tar.xz"
 
 # Build products in the user's tree, which would make kbuild refuse a separate output directory.
 NOT_SOURCE = (

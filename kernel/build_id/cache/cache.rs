@@ -16,9 +16,11 @@
 //! parse, insert with the ticket       write, then decrease i_writecount with release order
 //! ```
 
+mod backoff;
 mod ffi;
+mod held_file;
 mod inode;
-mod requests;
+mod reader;
 
 use crate::{
     file::source::{
@@ -27,6 +29,7 @@ use crate::{
         Fetch,
         IdOrFlaw, //
     },
+    service::Service,
     stats::{
         CacheEvent,
         Stats, //
@@ -57,7 +60,14 @@ use kernel::{
         },
     },
 };
-use requests::Requests;
+pub(crate) use {
+    backoff::Backoff,
+    held_file::HeldFile,
+    reader::{
+        Job,
+        Reader, //
+    },
+};
 
 /// One bucket for this much memory. A cached file's inode and dentry alone take over 1 KiB.
 const MEMORY_PER_BUCKET: u64 = 64 * 1024;
@@ -70,7 +80,7 @@ static_assert!(RcuTable::<IdOrFlaw>::ENTRY_SIZE <= ENTRY_BYTES);
 
 pub(crate) struct Cache {
     table: Pin<KBox<RcuTable<IdOrFlaw>>>,
-    requests: Requests,
+    pub(crate) reader: Pin<KBox<Reader>>,
     enabled: Atomic<u32>,
 }
 
@@ -79,13 +89,27 @@ fn key(inode: &Inode) -> usize {
     inode.as_ptr() as usize
 }
 
+static FILL_BACKOFF: Backoff = Backoff::new();
+static FILL: Job = Job {
+    run: fill_from_disk,
+    backoff: &FILL_BACKOFF,
+};
+
+fn fill_from_disk(file: &HeldFile) {
+    if let Some(Service { cache, stats, .. }) = Service::get() {
+        let fetch = |offset, buf: &mut [u8]| file.read(offset, buf);
+        let event = CacheEvent::FillInBackground;
+        cache.fill(stats, file.inode(), Some(&fetch), event);
+    }
+}
+
 impl Cache {
     pub(crate) fn new(memory_pages: usize) -> Result<Self> {
         let memory = (memory_pages as u64) << PAGE_SHIFT;
         let buckets = (memory / MEMORY_PER_BUCKET).clamp(BUCKETS_MIN, BUCKETS_MAX);
         Ok(Self {
             table: KBox::pin_init(RcuTable::new(buckets as u32), GFP_KERNEL)?,
-            requests: Requests::new()?,
+            reader: Reader::new()?,
             enabled: Atomic::new(1),
         })
     }
@@ -140,13 +164,14 @@ impl Cache {
     }
 
     /// Has a workqueue fill the entry, from disk if need be.
-    pub(crate) fn fill_later(&'static self, stats: &'static Stats, inode: &Inode) {
-        if self.can_fill(inode) && !self.requests.submit(self, stats, inode) {
-            stats.add(CacheEvent::RequestDropped, 1);
+    pub(crate) fn fill_later(&'static self, inode: &Inode) {
+        if self.can_fill(inode) {
+            self.reader.submit(&FILL, inode, None);
         }
     }
 
     fn forget(&self, stats: &Stats, key: usize) {
+        FILL_BACKOFF.forget(key);
         if self.table.remove(key) {
             stats.add(CacheEvent::Invalidation, 1);
         }
@@ -161,9 +186,11 @@ impl Cache {
         }
     }
 
-    pub(crate) fn sizes(&self) -> [(&'static str, usize); 3] {
+    pub(crate) fn sizes(&self) -> [(&'static str, usize); 5] {
         let entries = self.table.len();
         [
+            ("cache_requests_dropped", self.reader.dropped()),
+            ("cache_request_slots_busy", self.reader.busy()),
             ("cache_entries", entries),
             ("cache_bytes", entries.saturating_mul(ENTRY_BYTES)),
             ("cache_bucket_bytes", self.table.empty_size()),

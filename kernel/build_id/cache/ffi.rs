@@ -40,7 +40,7 @@ pub(super) unsafe extern "C" fn build_id_cache_forget(inode: *const bindings::in
         cache.forget(stats, inode as usize);
     }
     #[cfg(CONFIG_UNWIND_USER_EH_FRAME)]
-    crate::unwind::forget(inode as usize);
+    crate::unwind::forget_file(inode as usize);
 }
 
 /// Voids what is remembered about a file that just got `AS_DIVERGED`. The pointer is not followed.
@@ -54,10 +54,10 @@ pub(super) unsafe extern "C" fn build_id_cache_distrust(_inode: *const bindings:
         service.cache.table.void_copies();
     }
     #[cfg(CONFIG_UNWIND_USER_EH_FRAME)]
-    crate::unwind::forget(_inode as usize);
+    crate::unwind::void_rules(_inode as usize);
 }
 
-/// Waits for the background fills on a superblock. The pointer is only compared.
+/// Ends the background reads on a superblock. The pointer is only compared.
 ///
 /// # Safety
 ///
@@ -65,7 +65,7 @@ pub(super) unsafe extern "C" fn build_id_cache_distrust(_inode: *const bindings:
 #[export]
 pub(super) unsafe extern "C" fn build_id_cache_flush(sb: *const bindings::super_block) {
     if let Some(service) = Service::get() {
-        service.cache.requests.flush(sb as usize);
+        service.cache.reader.flush(sb as usize);
     }
 }
 

@@ -4,8 +4,11 @@
  */
 #include <linux/build_id_cache.h>
 #include <linux/export.h>
+#include <linux/filemap_peek.h>
 #include <linux/highmem.h>
+#include <linux/memcontrol.h>
 #include <linux/pagemap.h>
+#include <linux/sched/mm.h>
 #include <linux/shmem_fs.h>
 #include <linux/sysctl.h>
 
@@ -50,6 +53,66 @@ void __inode_forget_build_id(const struct inode *inode)
 }
 EXPORT_SYMBOL(__inode_forget_build_id);
 
+/* Returns current's memory cgroup with a reference, or NULL. Makes one try, for any context. */
+struct mem_cgroup *build_id_cache_get_memcg(void)
+{
+#ifdef CONFIG_MEMCG
+	struct mem_cgroup *memcg;
+
+	guard(rcu)();
+	memcg = mem_cgroup_disabled() ? NULL : mem_cgroup_from_task(current);
+	if (memcg && css_tryget(&memcg->css))
+		return memcg;
+#endif
+	return NULL;
+}
+
+struct mem_cgroup *build_id_cache_set_memcg(struct mem_cgroup *memcg)
+{
+	return set_active_memcg(memcg);
+}
+
+void build_id_cache_put_memcg(struct mem_cgroup *memcg)
+{
+	mem_cgroup_put(memcg);
+}
+
+bool build_id_cache_is_local(const struct inode *inode)
+{
+	return inode->i_sb->s_type->fs_flags & FS_CACHE_BUILD_ID;
+}
+
+/* May a worker call build_id_cache_read() on these? @file can be NULL. Any context. */
+bool build_id_cache_can_read(struct inode *inode, struct file *file)
+{
+	struct address_space *mapping = &inode->i_data;
+
+	/* Keeping a writer's file open would make an execve() fail with ETXTBSY. */
+	if (!build_id_cache_is_local(inode) && (!file || file->f_mode & FMODE_WRITER))
+		return false;
+
+	return (!file || file->f_mapping == mapping) && filemap_may_peek(inode) &&
+	       !IS_DAX(inode) && (shmem_mapping(mapping) || mapping->a_ops->read_folio);
+}
+
+static struct folio *read_folio_without_oom(struct address_space *mapping, struct file *file,
+					    pgoff_t index)
+{
+	gfp_t gfp = mapping_gfp_mask(mapping) | __GFP_NORETRY | __GFP_NOWARN;
+	struct folio *placed, *folio;
+
+	/* Nothing that a profiler wants is worth an OOM kill in the cgroup that is charged. */
+	placed = __filemap_get_folio(mapping, index, FGP_CREAT | FGP_FOR_MMAP, gfp);
+	if (IS_ERR(placed))
+		return placed;
+
+	/* A wait that is killable is not reported as a hung task when the storage stalls. */
+	folio_wait_locked_killable(placed);
+	folio = read_mapping_folio(mapping, index, file);
+	folio_put(placed);
+	return folio;
+}
+
 /* Returns NULL for a hole that has no folio. */
 static struct folio *read_inode_folio(struct inode *inode, struct file *file, pgoff_t index)
 {
@@ -66,11 +129,8 @@ static struct folio *read_inode_folio(struct inode *inode, struct file *file, pg
 		return folio;
 	}
 
-	if (!mapping->a_ops->read_folio)
-		return ERR_PTR(-EINVAL);
-
 	filemap_invalidate_lock_shared(mapping);
-	folio = read_mapping_folio(mapping, index, file);
+	folio = read_folio_without_oom(mapping, file, index);
 	filemap_invalidate_unlock_shared(mapping);
 	return folio;
 }
@@ -97,6 +157,7 @@ int build_id_cache_read(struct inode *inode, struct file *file, loff_t pos, u8 *
 		pos += part;
 		buf += part;
 		len -= part;
+		cond_resched();
 	}
 	return 0;
 }

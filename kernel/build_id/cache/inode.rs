@@ -2,11 +2,9 @@
 
 //! What the cache asks of the VFS.
 
-use core::ptr::null_mut;
 use kernel::{
     bindings,
-    fs::Inode,
-    prelude::*, //
+    fs::Inode, //
 };
 
 /// Returns whether the file's pages may differ from its storage. Safe in any context.
@@ -26,51 +24,4 @@ pub(super) fn allowed(inode: &Inode) -> bool {
 pub(super) fn watch(inode: &Inode) {
     // SAFETY: The inode is valid.
     unsafe { bindings::build_id_cache_watch(inode.as_ptr()) }
-}
-
-/// A reference to an inode that no file backs up. Dropping it may sleep.
-///
-/// # Invariants
-///
-/// Owns a reference to the inode, which was [`allowed`], and whose superblock outlives `self`.
-pub(super) struct HeldInode(*mut bindings::inode);
-
-// SAFETY: Any task may use and drop a reference to an inode.
-unsafe impl Send for HeldInode {}
-
-impl HeldInode {
-    /// Safe in any context.
-    ///
-    /// # Safety
-    ///
-    /// The inode must be [`allowed`], and the result dropped before its superblock is shut down.
-    pub(super) unsafe fn new(inode: &Inode) -> Self {
-        // SAFETY: By the invariants of `Inode`, somebody holds a reference already.
-        unsafe { bindings::ihold(inode.as_ptr()) };
-        // INVARIANT: The reference was taken just above; the rest is the safety requirement.
-        Self(inode.as_ptr())
-    }
-
-    pub(super) fn inode(&self) -> &Inode {
-        // SAFETY: By the type invariants.
-        unsafe { Inode::from_raw(self.0) }
-    }
-
-    /// Fills `buf` through the page cache. May sleep.
-    pub(super) fn read(&self, offset: u64, buf: &mut [u8]) -> Result {
-        let offset = i64::try_from(offset).map_err(|_| EINVAL)?;
-        let (to, len) = (buf.as_mut_ptr(), buf.len());
-        // SAFETY: The inode is valid and needs no file, and `to` is valid for writing `len` bytes.
-        match unsafe { bindings::build_id_cache_read(self.0, null_mut(), offset, to, len) } {
-            0 => Ok(()),
-            _ => Err(EIO),
-        }
-    }
-}
-
-impl Drop for HeldInode {
-    fn drop(&mut self) {
-        // SAFETY: By the type invariants `self` owns a reference.
-        unsafe { bindings::iput(self.0) };
-    }
 }

@@ -5,9 +5,8 @@
 //! Context: any.
 //!
 //! A rule is worked out from pages in the page cache. It stays right until a writer gets access to
-//! the file, or one of those pages is removed: only then can the file read differently, even on a
-//! network file system. Both call [`forget`] for a file that is watched, and so does the inode's
-//! destruction, before its address can be reused.
+//! the file or, on a network file system, one of those pages is removed. Both call [`void_rules`]
+//! for a file that is watched, and so does the inode's destruction, before its address is reused.
 
 use crate::{
     backing::Backing,
@@ -29,6 +28,7 @@ use kernel::{
             smp_mb,
             Read, //
         },
+        rcu_table::hash,
     },
 };
 
@@ -36,11 +36,6 @@ const BUCKETS: usize = 1024;
 
 /// Files share these by a hash of their key, so that no inode grows.
 static VERSIONS: [Atomic<u64>; BUCKETS] = [const { Atomic::new(0) }; BUCKETS];
-
-/// Spreads the evenly spaced addresses of slab objects over 32 bits.
-pub(super) fn hash(key: u64) -> u32 {
-    (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32
-}
 
 fn bucket(key: usize) -> &'static Atomic<u64> {
     &VERSIONS[(hash(key as u64) >> (u32::BITS - BUCKETS.ilog2())) as usize]
@@ -52,12 +47,12 @@ pub(super) fn version(key: usize) -> u64 {
 }
 
 /// Voids the rules of the file with this [`Backing::key`], on every CPU.
-pub(crate) fn forget(key: usize) {
+pub(crate) fn void_rules(key: usize) {
     // After the removal of a folio, and before a writer's stores.
     bucket(key).fetch_add(1, Full);
 }
 
-/// Returns whether [`forget`] is called before what is read after this call can change.
+/// Returns whether [`void_rules`] is called before what is read after this call can change.
 pub(super) fn is_watched(backing: Backing<'_>) -> bool {
     match backing {
         // SAFETY: The inode is valid.
@@ -138,7 +133,7 @@ pub(super) fn read<T>(
         result: read(&mut Content::Pages(pages)),
         may_remember: !pages.saw_dma_pin(),
     })?;
-    // Pairs with `forget`.
+    // Pairs with `void_rules`.
     smp_mb(Read);
     let unchanged = match stamp {
         Some(stamp) => inode.unchanged_since(stamp),

@@ -7,16 +7,16 @@
 use super::{
     content,
     output::Output,
-    readahead::{
-        self,
-        PagedFile, //
-    },
+    readahead,
     stats::{
         End,
         Work, //
     },
     unwinder::Unwinder,
-    walk,
+    walk::{
+        self,
+        Missing, //
+    },
 };
 use crate::service::Service;
 use kernel::{
@@ -25,64 +25,45 @@ use kernel::{
     prelude::*, //
 };
 
-/// Stores the addresses of `current`'s user stack, and returns how many. Safe in any context.
-///
-/// If reading user memory is what stopped it, `unreadable` gets the address, and otherwise 0.
+/// Stores the frames of `current`'s user stack, and returns how many. Safe in any context.
 ///
 /// # Safety
 ///
-/// `start` must be valid for reading, and `end` for writing. `unreadable` must be null, or valid
-/// for writing. `room` words must be valid for writing, aligned or not: at `first`, and every
-/// `stride` bytes from there.
+/// `start` must be valid for reading. `trace` must be valid for reading and writing, and the buffer
+/// that it describes for writing.
 #[export]
 pub(super) unsafe extern "C" fn unwind_eh_frame_walk(
     start: *const bindings::unwind_eh_frame_start,
-    first: *mut c_void,
-    stride: u32,
-    room: u32,
-    end: *mut bindings::unwind_eh_frame_end,
-    unreadable: *mut u64,
+    trace: *mut bindings::unwind_eh_frame_trace,
 ) -> u32 {
     // SAFETY: By the safety requirement.
-    let (start, mut output) =
-        unsafe { (&*start, Output::new(first.cast(), stride as usize, room)) };
-    let (mut why, mut failed_read) = (End::Busy, 0);
+    let (start, trace) = unsafe { (&*start, &mut *trace) };
+    // SAFETY: By the safety requirement. `output` does not outlive this call.
+    let mut output = unsafe { Output::new(trace) };
+    let (mut end, mut missing) = (End::Busy, Missing::default());
     if let (Some(service), Some(unwinder)) = (Service::get(), Unwinder::get()) {
-        let stop = walk::unwind(service, unwinder, start, &mut output, &mut failed_read).err();
-        why = stop.unwrap_or(End::Whole);
+        end = walk::unwind(service, unwinder, start, &mut output, &mut missing);
         unwinder.count(Work::Stacks, 1);
-        unwinder.count(Work::Frames, room.wrapping_sub(output.room()) as usize);
-        unwinder.count(why, 1);
+        unwinder.count(Work::Frames, output.len());
+        unwinder.count(end, 1);
     }
-    if !unreadable.is_null() {
-        let is_cause = matches!(why, End::Unreadable | End::NoFramePointer);
-        // SAFETY: By the safety requirement.
-        unsafe { unreadable.write(if is_cause { failed_read } else { 0 }) };
-    }
-    let why = match why {
-        End::Whole => bindings::unwind_eh_frame_end_UNWIND_EH_FRAME_WHOLE,
-        End::NoRoom => bindings::unwind_eh_frame_end_UNWIND_EH_FRAME_NO_ROOM,
-        End::NotResident => bindings::unwind_eh_frame_end_UNWIND_EH_FRAME_NOT_RESIDENT,
-        _ => bindings::unwind_eh_frame_end_UNWIND_EH_FRAME_STOPPED,
-    };
-    // SAFETY: By the safety requirement.
-    unsafe { end.write(why) };
-    room.wrapping_sub(output.room())
+    let is_cause = matches!(end, End::Unreadable | End::NoFramePointer);
+    trace.unreadable = if is_cause { missing.address } else { 0 };
+    trace.tables_due = missing.tables_due;
+    trace.end = end.for_bpf();
+    output.len() as u32
 }
 
-/// Starts reading a file's unwind tables or, with `wait`, reads them.
+/// Asks for a file's unwind tables, and waits for nothing.
 ///
 /// # Safety
 ///
-/// The caller must be able to sleep, and hold a reference to `file`. Its `f_mapping` must be its
-/// inode's own, and have pages that the kernel may read.
+/// `file` must be open throughout the call.
 #[export]
-pub(super) unsafe extern "C" fn unwind_eh_frame_read_tables(file: *mut bindings::file, wait: bool) {
-    // SAFETY: By the safety requirement. The file's position is not used.
-    let file = unsafe { PagedFile::new(LocalFile::from_raw_file(file)) };
-    readahead::read_tables(file, wait);
-    if let Some(unwinder) = Unwinder::get() {
-        unwinder.count(Work::Readaheads, 1);
+pub(super) unsafe extern "C" fn unwind_eh_frame_prefetch(file: *mut bindings::file) {
+    if let Some(service) = Service::get() {
+        // SAFETY: By the safety requirement. The file's position is not used.
+        readahead::request(service, unsafe { LocalFile::from_raw_file(file) });
     }
 }
 
@@ -92,6 +73,6 @@ pub(super) unsafe extern "C" fn unwind_eh_frame_read_tables(file: *mut bindings:
 ///
 /// Always safe; `#[export]` needs the signature of a C function.
 #[export]
-pub(super) unsafe extern "C" fn unwind_eh_frame_forget(inode: *const bindings::inode) {
-    content::forget(inode as usize);
+pub(super) unsafe extern "C" fn unwind_eh_frame_void_rules(inode: *const bindings::inode) {
+    content::void_rules(inode as usize);
 }

@@ -12,19 +12,19 @@
 //! whichever call it makes.
 
 use super::{
-    content::{
-        self,
-        hash, //
-    },
+    code_rules::CodeRules,
+    content,
     dwarf::{
         Rule,
         Tables, //
     },
     Native,
 };
-use crate::clock::Tick;
 use core::ops::Range;
-use kernel::prelude::*;
+use kernel::{
+    prelude::*,
+    sync::rcu_table::hash, //
+};
 
 /// A file can be in this many places, so that two busy files rarely push each other out.
 const WAYS: usize = 4;
@@ -46,8 +46,6 @@ pub(super) struct File {
     used: u64,
     pub(super) number: u32,
     pub(super) tables: Option<Tables>,
-    /// When its tables were last found missing from memory and asked for.
-    pub(super) requested: Option<Tick>,
 }
 
 impl File {
@@ -57,7 +55,6 @@ impl File {
         used: 0,
         number: 0,
         tables: None,
-        requested: None,
     };
 
     /// Returns the version that its rules depend on, if they last beyond this stack.
@@ -115,11 +112,12 @@ pub(super) struct RuleTable {
     entries: KVVec<Entry>,
     /// The newest of each set comes first.
     rows: KVVec<[Row; WAYS]>,
+    pub(super) code: CodeRules,
     last_number: u32,
     stack: u64,
 }
 
-fn allocate<T: Copy>(bytes: usize, value: T) -> Result<KVVec<T>> {
+pub(super) fn allocate<T: Copy>(bytes: usize, value: T) -> Result<KVVec<T>> {
     let count = bytes.checked_div(size_of::<T>()).unwrap_or(0);
     let mut values = KVVec::with_capacity(count, GFP_KERNEL)?;
     for _ in 0..count {
@@ -129,7 +127,7 @@ fn allocate<T: Copy>(bytes: usize, value: T) -> Result<KVVec<T>> {
 }
 
 /// Returns the element that a key's hash selects.
-fn pick<T>(values: &mut [T], key: u64) -> Option<&mut T> {
+pub(super) fn pick<T>(values: &mut [T], key: u64) -> Option<&mut T> {
     let index = u64::from(hash(key)).wrapping_mul(values.len() as u64) >> 32;
     values.get_mut(index as usize)
 }
@@ -140,20 +138,25 @@ fn entry_key(number: u32, offset: u64) -> Option<u64> {
 }
 
 impl RuleTable {
+    /// Files, entries, rows and rules from code.
+    pub(super) const PARTS: usize = 4;
+
     pub(super) const EMPTY: Self = Self {
         files: KVVec::new(),
         entries: KVVec::new(),
         rows: KVVec::new(),
+        code: CodeRules::EMPTY,
         last_number: 0,
         stack: 0,
     };
 
-    /// May sleep.
-    pub(super) fn new(file_bytes: usize, rule_bytes: usize) -> Result<Self> {
+    /// Gives `bytes` to each of the [`Self::PARTS`]. May sleep.
+    pub(super) fn new(bytes: usize) -> Result<Self> {
         Ok(Self {
-            files: allocate(file_bytes, [File::NONE; WAYS])?,
-            entries: allocate(rule_bytes / 2, Entry::NONE)?,
-            rows: allocate(rule_bytes / 2, [Row::NONE; WAYS])?,
+            files: allocate(bytes, [File::NONE; WAYS])?,
+            entries: allocate(bytes, Entry::NONE)?,
+            rows: allocate(bytes, [Row::NONE; WAYS])?,
+            code: CodeRules::new(bytes)?,
             last_number: 0,
             stack: 0,
         })
@@ -167,6 +170,7 @@ impl RuleTable {
             self.files.fill([File::NONE; WAYS]);
             self.entries.fill(Entry::NONE);
             self.rows.as_flattened_mut().fill(Row::NONE);
+            self.code.clear();
         }
     }
 
@@ -197,8 +201,6 @@ impl RuleTable {
                 true => Lifetime::Version(version),
                 false => Lifetime::Stack(self.stack),
             };
-            // A failed read changes the version, and must not lead to the next one at once.
-            let is_same = file.key == key;
             self.last_number = self.last_number.wrapping_add(1);
             *file = File {
                 key,
@@ -206,7 +208,6 @@ impl RuleTable {
                 used: self.stack,
                 number: self.last_number,
                 tables: None,
-                requested: file.requested.filter(|_| is_same),
             };
         }
         Some(file)
@@ -223,9 +224,11 @@ impl RuleTable {
         pick(&mut self.rows, entry_key(number, block)?)
     }
 
+    /// Returns the rule of a row that covers the offsets from `offset` to `last`.
+    ///
     /// Looks in the blocks on both sides too, since many functions cross from one to the next.
-    pub(super) fn row(&mut self, number: u32, offset: u64) -> Option<Rule<Native>> {
-        let covers = |row: &&Row| (row.start.into()..row.end.into()).contains(&offset);
+    pub(super) fn row(&mut self, number: u32, offset: u64, last: u64) -> Option<Rule<Native>> {
+        let covers = |row: &&Row| u64::from(row.start) <= offset && last < u64::from(row.end);
         [0, -1, 1].into_iter().find_map(|step| {
             let block = (offset >> BLOCK_SHIFT).wrapping_add_signed(step);
             let rows = self.rows_of(number, block)?.iter();

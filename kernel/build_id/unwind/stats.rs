@@ -2,14 +2,12 @@
 
 //! What the unwinder counts, which includes why each stack ends.
 
-use super::dwarf::{
-    Error,
-    Stop, //
-};
+use super::dwarf::Stop;
 use crate::{
     counter::counters,
     error::RawReason, //
 };
+use kernel::bindings;
 
 counters! {
     /// Work done.
@@ -17,6 +15,7 @@ counters! {
     Stacks = "unwind_stacks",
     Frames = "unwind_frames",
     TableReads = "unwind_rule_misses",
+    CodeAnalyses = "unwind_code_misses",
     Readaheads = "unwind_readaheads",
 }
 
@@ -24,6 +23,7 @@ counters! {
     /// Why a stack ends. `Documentation/bpf/build_id/unwinding.rst` explains each.
     enum End from Work::END;
     Whole = "unwind_whole",
+    Gap = "unwind_gap",
     NoRoom = "unwind_stop_no_room",
     NotResident = "unwind_stop_not_resident",
     BadTables = "unwind_stop_bad_tables",
@@ -38,6 +38,25 @@ counters! {
     Busy = "unwind_stop_busy",
     NoRegisters = "unwind_stop_no_registers",
     Uprobe = "unwind_stop_uprobe",
+}
+
+impl End {
+    pub(super) fn for_bpf(self) -> bindings::bpf_unwind_end {
+        match self {
+            Self::Whole => bindings::bpf_unwind_end_BPF_UNWIND_WHOLE,
+            Self::Gap => bindings::bpf_unwind_end_BPF_UNWIND_GAP,
+            Self::NoRoom => bindings::bpf_unwind_end_BPF_UNWIND_NO_ROOM,
+            Self::NotResident => bindings::bpf_unwind_end_BPF_UNWIND_NOT_RESIDENT,
+            Self::Busy | Self::Changed => bindings::bpf_unwind_end_BPF_UNWIND_BUSY,
+            Self::NoFramePointer | Self::SpecialFile => bindings::bpf_unwind_end_BPF_UNWIND_NO_RULE,
+            Self::BadTables | Self::OverBudget => bindings::bpf_unwind_end_BPF_UNWIND_BAD_TABLES,
+            Self::Unreadable => bindings::bpf_unwind_end_BPF_UNWIND_UNREADABLE,
+            Self::NoRegisters => bindings::bpf_unwind_end_BPF_UNWIND_NO_REGISTERS,
+            Self::UnknownRegister | Self::NoProgress | Self::NotCode | Self::Uprobe => {
+                bindings::bpf_unwind_end_BPF_UNWIND_STOPPED
+            }
+        }
+    }
 }
 
 impl From<Stop> for End {
@@ -63,15 +82,6 @@ impl From<RawReason> for End {
             RawReason::Changed => Self::Changed,
             // No ID is parsed here, which leaves the locks and the slots.
             _ => Self::Busy,
-        }
-    }
-}
-
-impl From<Error<RawReason>> for End {
-    fn from(error: Error<RawReason>) -> Self {
-        match error {
-            Error::Stop(stop) => stop.into(),
-            Error::Read(reason) => reason.into(),
         }
     }
 }

@@ -3,6 +3,7 @@
 //! Everything that a walk needs and cannot allocate itself.
 
 use super::{
+    readahead::BuiltIndex,
     rules::RuleTable,
     stats::{
         End,
@@ -26,6 +27,7 @@ use kernel::{
     },
     prelude::*,
     sync::{
+        rcu_table::RcuTable,
         try_lock::{
             TryLock,
             TryLockGuard, //
@@ -34,14 +36,19 @@ use kernel::{
     },
 };
 
-/// The bytes for files and for rules in each of a CPU's tables. The second serves a walk that has
-/// interrupted another.
-const TABLE_BYTES: [(usize, usize); 2] = [(32 << 10, 64 << 10), (1 << 10, 2 << 10)];
+/// The bytes for each part of a CPU's two tables. The second serves a walk that has interrupted
+/// another.
+const TABLE_BYTES: [usize; 2] = [32 << 10, 1 << 10];
+
+/// With 16 entries in a bucket, that is room for the indexes of thousands of static programs.
+const INDEX_BUCKETS: u32 = 1024;
 
 pub(crate) struct Unwinder {
     /// Its own, so that a deferred unlock does not leave the same stack without build IDs.
     pub(super) unlocks: PerCpuSlot<DeferredUnlock>,
     tables: PerCpu<[TryLock<RuleTable>; TABLE_BYTES.len()]>,
+    /// By the [`key`](crate::backing::Backing::key) of each file that has no search table.
+    pub(super) indexes: Pin<KBox<RcuTable<BuiltIndex>>>,
     counters: Counters<{ End::END }>,
 }
 
@@ -52,11 +59,12 @@ impl Unwinder {
         let unwinder = Self {
             unlocks: PerCpuSlot::new()?,
             tables: PerCpu::new(|| [const { TryLock::new(RuleTable::EMPTY) }; TABLE_BYTES.len()])?,
+            indexes: KBox::pin_init(RcuTable::new(INDEX_BUCKETS), GFP_KERNEL)?,
             counters: Counters::new()?,
         };
         for tables in unwinder.tables.iter() {
-            for (table, (file_bytes, rule_bytes)) in tables.iter().zip(TABLE_BYTES) {
-                *table.try_lock().ok_or(EBUSY)? = RuleTable::new(file_bytes, rule_bytes)?;
+            for (table, bytes) in tables.iter().zip(TABLE_BYTES) {
+                *table.try_lock().ok_or(EBUSY)? = RuleTable::new(bytes)?;
             }
         }
         UNWINDER.populate(unwinder).then_some(()).ok_or(EEXIST)
@@ -84,12 +92,13 @@ impl Unwinder {
     /// Returns the unwinder's lines of the `stats` file.
     pub(crate) fn stats(&self) -> impl Iterator<Item = (&'static str, usize)> + '_ {
         const BYTES_PER_CPU: usize = {
-            let [(files, rules), (spare_files, spare_rules)] = TABLE_BYTES;
-            files + rules + spare_files + spare_rules + Level::COUNT * size_of::<Remembered>()
+            let [main, spare] = TABLE_BYTES;
+            RuleTable::PARTS * (main + spare) + Level::COUNT * size_of::<Remembered>()
         };
         let sizes = [
             ("unwind_slots_busy", self.unlocks.busy()),
             ("unwind_bytes_per_cpu", BYTES_PER_CPU),
+            ("unwind_indexes", self.indexes.len()),
         ];
         let counters = Iterator::chain(self.sums::<Work>(), self.sums::<End>());
         Iterator::chain(counters, sizes)

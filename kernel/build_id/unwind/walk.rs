@@ -5,40 +5,41 @@
 //! Context: any. Takes what a [`Locator`] takes, and one of this CPU's rule tables.
 
 use super::{
-    content::{
-        self,
-        Content,
-        Reading, //
-    },
     dwarf::{
-        self,
         Arch,
-        Budget,
         Memory,
+        Method,
         Registers,
         Rule,
-        Step,
-        Tables, //
+        Step, //
     },
-    output::Output,
-    readahead,
-    rules::RuleTable,
-    stats::{
-        End,
-        Work, //
+    lookup::{
+        Code,
+        Failure,
+        Lookup, //
     },
+    output::{
+        self,
+        Output, //
+    },
+    process::{
+        Process,
+        UserMemory, //
+    },
+    stats::End,
     unwinder::Unwinder,
     Native,
 };
 use crate::{
-    backing::Backing,
-    clock::Tick,
     error::RawReason,
+    file::source,
     locate::{
         self,
         Locator, //
     },
+    mapping::Resolution,
     service::Service,
+    stats::Tally,
     vdso,
 };
 use kernel::{
@@ -46,308 +47,264 @@ use kernel::{
         self,
         unwind_eh_frame_start, //
     },
-    context::{
-        preempt_disable,
-        PreemptDisabled, //
-    },
+    context::preempt_disable,
     prelude::current,
     uaccess::nofault::NoFaultReader,
 };
 
-/// Tables that cannot be read must not cost I/O at every sample.
-const REQUEST_INTERVAL_MS: usize = 100;
+/// What a caller that may sleep could wait for, to get further.
+#[derive(Default)]
+pub(super) struct Missing {
+    /// The last user address that could not be read, or 0.
+    pub(super) address: u64,
+    pub(super) tables_due: bool,
+}
 
-/// Stores the address of each frame, and returns why there are no more.
-///
-/// `unreadable` is set to each user address that cannot be read.
+/// Stores each frame, and returns why there are no more.
 pub(super) fn unwind(
     service: &'static Service,
     unwinder: &Unwinder,
     start: &unwind_eh_frame_start,
     output: &mut Output<'_>,
-    unreadable: &mut u64,
-) -> Result<(), End> {
+    missing: &mut Missing,
+) -> End {
     let task = current!();
-    let mm = locate::own_mm(task)?;
-    let values = start.regs.first_chunk().filter(|_| start.saved);
-    let values = values.ok_or(End::NoRegisters)?;
-    output.push(start.pc).ok_or(End::NoRoom)?;
-    if start.in_uprobe_code {
-        return Err(End::Uprobe);
-    }
-
-    let preempt = preempt_disable();
-    let mut locator = Locator::new(service, &unwinder.unlocks, mm)?;
-    let mut table = unwinder.table(&preempt).ok_or(End::Busy)?;
-    table.begin_stack();
-    let reader = NoFaultReader::new(task, &preempt).ok_or(End::Unreadable)?;
-    let mut memory = UserMemory { reader, unreadable };
-    let mut walk = Walk {
-        service,
-        unwinder,
-        start,
-        locator: &mut locator,
-        table: &mut table,
-        budget: Budget::for_stack(),
-        last_file: (0, None),
-        preempt: &preempt,
+    let (Ok(mm), Some(values), true) =
+        (locate::own_mm(task), start.regs.first_chunk(), start.saved)
+    else {
+        return End::NoRegisters;
     };
-    let room = output.room();
     let mut registers = Registers::new(*values, start.pc);
-    match walk.run(&mut registers, &mut memory, output) {
-        Err(End::UnknownRegister) => {
-            registers = Registers::new(*values, start.pc);
-            let stored = room.saturating_sub(output.room());
-            walk.run_with_all_registers(&mut registers, &mut memory, output, stored)
+    let mut walk_all = || {
+        if start.in_uprobe_code {
+            return Err(End::Uprobe);
         }
-        end => end,
-    }
-}
-
-struct UserMemory<'a> {
-    reader: NoFaultReader<'a>,
-    unreadable: &'a mut u64,
-}
-
-impl Memory for UserMemory<'_> {
-    #[inline]
-    fn read(&mut self, address: u64) -> Option<u64> {
-        let word = self.reader.read_u64(address as usize);
-        if word.is_none() {
-            *self.unreadable = address;
+        let preempt = preempt_disable();
+        let mut table = unwinder.table(&preempt).ok_or(End::Busy)?;
+        let mut walk = Walk {
+            start,
+            process: Process {
+                locator: Locator::new(service, &unwinder.unlocks, mm)?,
+                memory: UserMemory {
+                    reader: NoFaultReader::new(task, &preempt).ok_or(End::Unreadable)?,
+                    unreadable: 0,
+                },
+                serial: mm.serial(),
+                uretprobe_trampoline: start.uretprobe_trampoline,
+            },
+            lookup: Lookup::new(service, unwinder, &mut table),
+            ids: output.has_records().then(|| Ids {
+                budget: source::Budget::for_stack(),
+                tally: Tally::new(&service.stats),
+            }),
+            steps_quickly: true,
+            has_gap: false,
+        };
+        let mut end = walk.run(&mut registers, output);
+        // Quick steps lose registers that a few frames need, such as the dynamic loader's.
+        if end == Err(End::UnknownRegister) {
+            (registers, walk.steps_quickly) = (Registers::new(*values, start.pc), false);
+            output.clear();
+            end = walk.run(&mut registers, output);
         }
-        word
+        *missing = Missing {
+            address: walk.process.memory.unreadable,
+            tables_due: walk.lookup.tables_due,
+        };
+        end
+    };
+    let end = walk_all().unwrap_or_else(|end| end);
+    // The first frame is real, whatever is mapped there.
+    if output.len() == 0 && output.push(&registers, &Resolution::PENDING).is_none() {
+        return End::NoRoom;
     }
+    end
 }
 
-/// Where an instruction is.
-#[derive(Clone, Copy)]
-struct Code {
-    /// A [`Backing::key`].
-    file: usize,
-    offset: u64,
+/// For a walk that gives each frame its build ID.
+struct Ids<'a> {
+    budget: source::Budget,
+    tally: Tally<'a>,
 }
 
-struct Walk<'a, 'l> {
-    service: &'static Service,
-    unwinder: &'a Unwinder,
+struct Walk<'a> {
     start: &'a unwind_eh_frame_start,
-    locator: &'a mut Locator<'l>,
-    table: &'a mut RuleTable,
-    budget: Budget,
-    /// The key and the number of the last frame's file, which is usually the next one's too.
-    last_file: (usize, Option<u32>),
-    preempt: &'a PreemptDisabled,
+    process: Process<'a>,
+    lookup: Lookup<'a>,
+    ids: Option<Ids<'a>>,
+    steps_quickly: bool,
+    /// A step was a [`Method::Guess`].
+    has_gap: bool,
 }
 
-impl Walk<'_, '_> {
+impl Walk<'_> {
     #[inline(never)]
     fn run(
         &mut self,
         registers: &mut Registers<Native>,
-        memory: &mut UserMemory<'_>,
         output: &mut Output<'_>,
-    ) -> Result<(), End> {
-        let mut code = self.code_at(registers.lookup_address())?;
+    ) -> Result<End, End> {
         loop {
-            let rule = self.remembered_rule(code);
-            let quick = rule.and_then(|rule| registers.step_quickly(rule, memory));
-            if quick.is_none() && self.step_slowly(code, registers, memory)? == Step::Outermost {
-                return Ok(());
+            let code = self.push_frame(registers, output)?;
+            if self.step_quickly(code, registers).is_none()
+                && self.step(code, registers, output)? == Step::Outermost
+            {
+                return Ok(if self.has_gap { End::Gap } else { End::Whole });
             }
-            let pc = self.correct_pc(registers)?;
-            // Checked before it is stored: an address that is not code is not a frame.
-            code = self.code_at(registers.lookup_address())?;
-            output.push(pc).ok_or(End::NoRoom)?;
+            self.correct_pc(registers)?;
         }
     }
 
-    /// Walks again, for a frame that needs a register which quick steps lose, such as the dynamic
-    /// loader's. The first `stored` callers are in `output` already.
-    #[cold]
-    #[inline(never)]
-    fn run_with_all_registers(
+    /// Finds the code of a frame, and stores the frame. An address that is not code is no frame.
+    #[inline(always)]
+    fn push_frame(
         &mut self,
-        registers: &mut Registers<Native>,
-        memory: &mut UserMemory<'_>,
+        registers: &Registers<Native>,
         output: &mut Output<'_>,
-        mut stored: u32,
-    ) -> Result<(), End> {
-        let mut code = self.code_at(registers.lookup_address())?;
-        while self.step_slowly(code, registers, memory)? != Step::Outermost {
-            let pc = self.correct_pc(registers)?;
-            code = self.code_at(registers.lookup_address())?;
-            match stored.checked_sub(1) {
-                Some(left) => stored = left,
-                None => output.push(pc).ok_or(End::NoRoom)?,
+    ) -> Result<Code, End> {
+        let (address, locator) = (registers.lookup_address(), &mut self.process.locator);
+        let mapping = match &mut self.ids {
+            Some(ids) => locator.identify(address, &mut ids.budget),
+            None => locator.locate(address),
+        };
+        let raw;
+        let (code, resolution) = match mapping {
+            Ok(mapping) if mapping.executable => (Code::at(address, mapping), &mapping.resolution),
+            Ok(_) | Err(RawReason::Unmapped) => return Err(End::NotCode),
+            // A lock is taken, as all are in `fork()`. The instructions may still show the way.
+            Err(reason) if self.process.memory.is_code(address) => {
+                raw = Resolution::raw(reason);
+                (Code::LOCKED, &raw)
             }
+            Err(reason) => return Err(reason.into()),
+        };
+        output.push(registers, resolution).ok_or(End::NoRoom)?;
+        if let Some(ids) = &mut self.ids {
+            ids.tally.add(resolution.counted_as);
         }
-        Ok(())
+        Ok(code)
     }
 
     /// Removes a return address's signature, and undoes a uretprobe.
     #[inline(always)]
-    fn correct_pc(&self, registers: &mut Registers<Native>) -> Result<u64, End> {
+    fn correct_pc(&self, registers: &mut Registers<Native>) -> Result<(), End> {
         if Native::HAS_LINK_REGISTER {
             registers.set_pc(registers.pc() & self.start.address_mask);
         }
         if registers.pc() == self.start.uretprobe_trampoline {
             registers.set_pc(uretprobe_return(registers)? & self.start.address_mask);
         }
-        Ok(registers.pc())
+        Ok(())
     }
 
+    /// Steps from a frame whose rule is cached, and of the common kind.
     #[inline(always)]
-    fn code_at(&mut self, address: u64) -> Result<Code, End> {
-        let mapping = self.locator.locate(address)?;
-        let code = Code {
-            file: mapping.file,
-            offset: address.wrapping_add(mapping.bias),
-        };
-        mapping.executable.then_some(code).ok_or(End::NotCode)
-    }
-
-    #[inline(always)]
-    fn remembered_rule(&mut self, code: Code) -> Option<&Rule<Native>> {
-        if code.file != self.last_file.0 {
-            self.last_file = (code.file, self.table.number(code.file));
+    fn step_quickly(&mut self, code: Code, registers: &mut Registers<Native>) -> Option<()> {
+        if !self.steps_quickly {
+            return None;
         }
-        self.table.rule(self.last_file.1?, code.offset)
+        registers.step_quickly(self.lookup.cached_rule(code)?, &mut self.process.memory)
     }
 
-    /// Steps from a frame whose rule is not remembered, or is not of the common kind.
     #[inline(never)]
-    fn step_slowly(
+    fn step(
         &mut self,
         code: Code,
         registers: &mut Registers<Native>,
-        memory: &mut UserMemory<'_>,
+        output: &mut Output<'_>,
     ) -> Result<Step, End> {
-        let address = registers.lookup_address();
-        let rule = match self.remembered_rule(code).copied() {
-            _ if code.file == 0 => Rule::NoFde,
-            Some(rule) => rule,
-            None => self.learn_rule(address, code, address != registers.pc())?,
-        };
-        // A return address minus one is never a function's first instruction.
-        let is_at_entry = self.start.at_function_entry && address == self.start.pc;
-        let step = match rule {
-            Rule::NoFde if registers.pc() == self.start.signal_trampoline => {
-                registers.step_through_signal(memory)
+        let step = match self.step_by_file(code, registers, output) {
+            Ok(step) => step,
+            Err(Failure::End(end)) => return Err(end),
+            Err(Failure::NoTables(cause)) => {
+                if cause == Some(End::NotResident) {
+                    output.add_flags(output::TABLES_UNREAD);
+                }
+                let step = self
+                    .step_from_known_place(code, registers)
+                    .unwrap_or_else(|| {
+                        let rule = self.lookup.process_code_rule(&self.process, registers);
+                        Ok(registers.step(&Rule::Code(rule), &mut self.process)?)
+                    });
+                step.map_err(|end| cause.unwrap_or(end))?
             }
-            // The breakpoint hides the prologue from the usual look at the code.
-            Rule::NoFde if is_at_entry => registers.step_at_entry(memory),
-            Rule::NoFde => match self.vdso_caller(code, registers, memory) {
-                Some(link) => registers.step_by_link(link, memory),
-                None => registers.step(&rule, memory),
-            },
-            _ => registers.step(&rule, memory),
-        }?;
-        if step != Step::NeedsTables {
-            return Ok(step);
+        };
+        self.has_gap |= registers.method() == Method::Guess;
+        // Only a signal trampoline leads to an interrupted frame.
+        if step == Step::Caller && registers.is_interrupted() {
+            output.add_flags(output::EXACT_IP);
         }
-        let by_tables = self.read_tables(address, code, |tables, content, budget| {
-            registers.step_by_tables(tables, content, code.offset, budget, memory)
-        });
-        Ok(by_tables?.result)
+        Ok(step)
+    }
+
+    /// Steps by what the frame's file holds: its tables, or else its code.
+    fn step_by_file(
+        &mut self,
+        code: Code,
+        registers: &mut Registers<Native>,
+        output: &mut Output<'_>,
+    ) -> Result<Step, Failure> {
+        let mut rule = self.lookup.rule(&mut self.process, code, registers)?;
+        match rule {
+            Rule::NoFde | Rule::Startup => {
+                if let Some(step) = self.step_from_known_place(code, registers) {
+                    return step.map_err(Failure::End);
+                }
+                let found = self
+                    .lookup
+                    .file_code_rule(&mut self.process, code, registers)?;
+                let is_startup = matches!(rule, Rule::Startup);
+                rule = Rule::Code(if is_startup {
+                    found.at_startup()
+                } else {
+                    found
+                });
+            }
+            Rule::FiberStart => output.add_flags(output::EXACT_IP),
+            _ => {}
+        }
+        match registers.step(&rule, &mut self.process) {
+            Ok(Step::NeedsTables) => self.lookup.step_by_row(&mut self.process, code, registers),
+            step => step.map_err(|stop| Failure::End(stop.into())),
+        }
+    }
+
+    /// Steps from code without an FDE about which the kernel knows more than the code shows.
+    fn step_from_known_place(
+        &mut self,
+        code: Code,
+        registers: &mut Registers<Native>,
+    ) -> Option<Result<Step, End>> {
+        let step = if registers.pc() == self.start.signal_trampoline {
+            registers.step_through_signal(&mut self.process)
+        } else if self.start.at_function_entry && registers.lookup_address() == self.start.pc {
+            // The breakpoint hides the prologue. No return address minus one is a function's start.
+            registers.step_at_entry(&mut self.process)
+        } else {
+            let link = self.vdso_caller(code, registers)?;
+            registers.step_by_link(link, &mut self.process)
+        };
+        Some(step.map_err(End::from))
     }
 
     /// arm64's vDSO has no tables, and leaves without frame records. But it calls nothing outside
     /// itself, so a link register that points elsewhere is the return address.
-    fn vdso_caller(
-        &mut self,
-        code: Code,
-        registers: &Registers<Native>,
-        memory: &mut UserMemory<'_>,
-    ) -> Option<u64> {
-        let link = registers
-            .link(memory)
-            .filter(|_| vdso::at(code.file).is_some())?;
-        let caller = self.code_at(link & self.start.address_mask).ok()?;
-        (caller.file != code.file).then_some(link)
-    }
-
-    /// An interrupted instruction gets no entry of its own, since it rarely comes again.
-    fn learn_rule(&mut self, address: u64, code: Code, is_call: bool) -> Result<Rule<Native>, End> {
-        let number = self.last_file.1;
-        let rule = match number.and_then(|number| self.table.row(number, code.offset)) {
-            Some(rule) => rule,
-            None => {
-                let found = self.read_tables(address, code, |tables, content, budget| {
-                    tables.lookup(content, code.offset, budget)
-                })?;
-                let (rule, offsets) = found.result;
-                let Some(number) = self.last_file.1.filter(|_| found.may_remember) else {
-                    return Ok(rule);
-                };
-                self.table.remember_row(number, code.offset, offsets, rule);
-                rule
-            }
-        };
-        if let Some(number) = self.last_file.1.filter(|_| is_call) {
-            self.table.remember(number, code.offset, rule);
-        }
-        Ok(rule)
-    }
-
-    /// Lets `read` use the tables of the file at `address`, and makes that file the last one.
-    ///
-    /// Nothing that is remembered keeps a file alive, so this locks its VMA again.
-    fn read_tables<T>(
-        &mut self,
-        address: u64,
-        code: Code,
-        read: impl FnOnce(
-            &mut Tables,
-            &mut Content<'_, '_>,
-            &mut Budget,
-        ) -> Result<T, dwarf::Error<RawReason>>,
-    ) -> Result<Reading<T>, End> {
-        self.unwinder.count(Work::TableReads, 1);
-        self.locator.with_vma(address, |vma, _| {
-            let backing = Backing::of(vma);
-            let offset = address.wrapping_add(locate::bias(vma));
-            if (backing.key(), offset) != (code.file, code.offset) {
-                return Err(End::Changed);
-            }
-            let file = self.table.file(code.file, || content::is_watched(backing));
-            let file = file.ok_or(End::Busy)?;
-            self.last_file = (code.file, Some(file.number));
-
-            let reading = content::read(self.service, backing, file.watched(), |content| {
-                let tables = match &mut file.tables {
-                    Some(tables) => tables,
-                    none => none.insert(Tables::find::<Native, _>(content, &mut self.budget)?),
-                };
-                read(tables, content, &mut self.budget)
-            });
-            if !reading.as_ref().is_ok_and(|reading| reading.may_remember) {
-                file.tables = None;
-            }
-            let Reading {
-                result,
-                may_remember,
-            } = reading?;
-            if let Err(dwarf::Error::Read(RawReason::NotResident)) = result {
-                let now = Tick::now();
-                let is_recent = |then| now.is_within::<REQUEST_INTERVAL_MS>(then);
-                if self.start.will_wait || !file.requested.is_some_and(is_recent) {
-                    file.requested = Some(now);
-                    readahead::request(address, self.preempt);
-                }
-            }
-            Ok(Reading {
-                result: result?,
-                may_remember,
-            })
-        })?
+    fn vdso_caller(&mut self, code: Code, registers: &Registers<Native>) -> Option<u64> {
+        let link = registers.link(&mut self.process)?;
+        vdso::at(code.file)?;
+        let caller = self
+            .process
+            .locator
+            .locate(link & self.start.address_mask)
+            .ok()?;
+        (caller.executable && caller.file != code.file).then_some(link)
     }
 }
 
 /// Returns the address that a uretprobe took from the frame that was just left.
 #[cold]
 fn uretprobe_return(registers: &Registers<Native>) -> Result<u64, End> {
-    // That stands for no trampoline. Checked here, where it costs other frames nothing.
+    // `u64::MAX` means that there is no trampoline. Checked here, it costs other frames nothing.
     if registers.pc() == u64::MAX {
         return Err(End::NotCode);
     }

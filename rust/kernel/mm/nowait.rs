@@ -8,7 +8,10 @@
 
 use crate::{
     bindings,
-    context::irqs_disabled,
+    context::{
+        irqs_disabled,
+        PreemptDisabled, //
+    },
     deferred::{
         Deferred,
         Reservation,
@@ -188,6 +191,24 @@ impl<'a> NoWaitVmas<'a> {
         Ok(vma.map(|vma| unsafe { VmaRef::from_raw(vma) }))
     }
 
+    /// Releases the mmap lock in place if that wakes nobody, which spares [`Self::unlock`] an
+    /// interrupt.
+    #[inline]
+    pub fn try_unlock(&mut self) {
+        let mm = self.mm.as_raw();
+        // SAFETY: By the type invariants this context holds the lock if the flag is set.
+        if self.mmap_locked && unsafe { bindings::mmap_read_unlock_unless_contended(mm) } {
+            // INVARIANT: The lock was released just above.
+            self.mmap_locked = false;
+        }
+    }
+
+    /// Returns the proof that the caller stays on this CPU.
+    #[inline]
+    pub fn preempt_disabled(&self) -> &PreemptDisabled {
+        self.slot.preempt_disabled()
+    }
+
     /// Gives up the mmap lock, if it was taken. Returns the lock that is left in the slot.
     #[inline]
     pub fn unlock(&mut self) -> Option<Lock> {
@@ -236,17 +257,24 @@ pub struct LayoutVersion {
 }
 
 impl MmWithUser {
+    /// Returns a number that no other mm has. Only with `CONFIG_PER_VMA_LOCK` does no later mm get
+    /// it either.
+    #[inline]
+    pub fn serial(&self) -> u64 {
+        #[cfg(CONFIG_PER_VMA_LOCK)]
+        // SAFETY: The mm is valid, and its serial number never changes.
+        let serial = unsafe { (*self.as_raw()).__bindgen_anon_1.mm_serial };
+        #[cfg(not(CONFIG_PER_VMA_LOCK))]
+        let serial = self.as_raw() as u64;
+        serial
+    }
+
     /// Returns the version of the VMAs that later lookups see, unless a writer has the mmap lock.
     ///
     /// Safe in any context. Without `CONFIG_PER_VMA_LOCK` there is never a version.
     #[inline]
     pub fn layout_version(&self) -> Option<LayoutVersion> {
-        #[cfg(CONFIG_PER_VMA_LOCK)]
-        // SAFETY: The mm is valid, and its serial number never changes.
-        let serial = unsafe { (*self.as_raw()).__bindgen_anon_1.mm_serial };
-        #[cfg(not(CONFIG_PER_VMA_LOCK))]
-        let serial = 0;
-        let mut sequence = 0;
+        let (serial, mut sequence) = (self.serial(), 0);
         // SAFETY: The mm is valid.
         unsafe { bindings::mmap_lock_speculate_try_begin(self.as_raw(), &mut sequence) }
             .then_some(LayoutVersion { serial, sequence })

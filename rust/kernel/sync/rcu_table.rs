@@ -6,7 +6,7 @@
 //! and free outside it, so they may be made during memory reclaim.
 
 use crate::{
-    bindings, new_spinlock,
+    bindings, container_of, new_spinlock,
     prelude::*,
     sync::{
         atomic::{
@@ -26,8 +26,12 @@ pub const CHAIN_MAX: usize = 16;
 
 const STRIPES: usize = 64;
 
-/// 2^64 divided by the golden ratio: spreads the evenly spaced addresses of slab objects.
-const MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
+/// Spreads evenly spaced keys, such as the addresses of slab objects, over 32 bits.
+#[inline]
+pub fn hash(key: u64) -> u32 {
+    // 2^64 divided by the golden ratio.
+    (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32
+}
 
 type Link<V> = Atomic<*mut Entry<V>>;
 
@@ -35,7 +39,16 @@ struct Entry<V> {
     next: Link<V>,
     key: usize,
     value: V,
-    rcu: Opaque<bindings::kvfree_rcu_head>,
+    rcu: Opaque<bindings::callback_head>,
+}
+
+/// # Safety
+///
+/// `head` must be the `rcu` of an `Entry<V>` from [`KBox::into_raw`], which nobody uses any more.
+unsafe extern "C" fn free_entry<V>(head: *mut bindings::callback_head) {
+    let field = Opaque::cast_from(head).cast_mut();
+    // SAFETY: By the safety requirement.
+    drop(unsafe { KBox::from_raw(container_of!(field, Entry<V>, rcu)) });
 }
 
 /// Guards the buckets whose index is the same modulo [`STRIPES`].
@@ -45,7 +58,7 @@ struct Stripe {
     len: usize,
 }
 
-/// Leave to insert a key, which lasts until that key is next removed.
+/// Permission to insert a key. The next removal of that key revokes it.
 ///
 /// Removing another key may void it too.
 pub struct Ticket {
@@ -70,7 +83,7 @@ pub enum InsertError {
 ///
 /// To cache something that is computed without a lock: take a [`Ticket`], compute, and insert with
 /// the ticket. Whoever makes the value wrong calls [`RcuTable::remove`]. A value from before that
-/// call is then either removed or refused.
+/// call is then either removed or refused. A removed value is dropped in an RCU callback.
 ///
 /// # Invariants
 ///
@@ -112,7 +125,7 @@ pub enum InsertError {
 /// # Ok::<(), Error>(())
 /// ```
 #[pin_data(PinnedDrop)]
-pub struct RcuTable<V: Copy + Send + Sync> {
+pub struct RcuTable<V: Send + Sync + 'static> {
     buckets: KVVec<Link<V>>,
     version: Atomic<usize>,
     #[pin]
@@ -120,12 +133,12 @@ pub struct RcuTable<V: Copy + Send + Sync> {
 }
 
 // SAFETY: The table owns its entries, whose values are `Send`.
-unsafe impl<V: Copy + Send + Sync> Send for RcuTable<V> {}
+unsafe impl<V: Send + Sync + 'static> Send for RcuTable<V> {}
 
 // SAFETY: Values are `Send` and `Sync`, and by the type invariants links are synchronized.
-unsafe impl<V: Copy + Send + Sync> Sync for RcuTable<V> {}
+unsafe impl<V: Send + Sync + 'static> Sync for RcuTable<V> {}
 
-impl<V: Copy + Send + Sync> RcuTable<V> {
+impl<V: Send + Sync + 'static> RcuTable<V> {
     /// The size of an entry, before the allocator rounds it up.
     pub const ENTRY_SIZE: usize = size_of::<Entry<V>>();
 
@@ -167,8 +180,7 @@ impl<V: Copy + Send + Sync> RcuTable<V> {
 
     #[inline]
     fn index(&self, key: usize) -> usize {
-        let hash = (key as u64).wrapping_mul(MULTIPLIER) >> 32;
-        (hash.wrapping_mul(self.buckets.len() as u64) >> 32) as usize
+        (u64::from(hash(key as u64)).wrapping_mul(self.buckets.len() as u64) >> 32) as usize
     }
 
     #[inline]
@@ -312,18 +324,19 @@ impl<V: Copy + Send + Sync> RcuTable<V> {
             self.void_copies();
             removed
         };
-        const { assert!(Self::ENTRY_SIZE <= crate::page::PAGE_SIZE) };
-        // SAFETY: By the type invariants the entry is from `kmalloc()`. Only this call unlinked it,
-        // and `V` is `Copy`, so nothing needs dropping.
+        // SAFETY: By the type invariants the entry is from `KBox::into_raw`. Only this call
+        // unlinked it, so nobody uses it after a grace period. `V` is `Send` and `'static`.
         // INVARIANT: It is freed after a grace period.
-        unsafe { bindings::kvfree_call_rcu((*removed).rcu.get(), removed.cast()) };
+        unsafe { bindings::call_rcu((*removed).rcu.get(), Some(free_entry::<V>)) };
         true
     }
 }
 
 #[pinned_drop]
-impl<V: Copy + Send + Sync> PinnedDrop for RcuTable<V> {
+impl<V: Send + Sync + 'static> PinnedDrop for RcuTable<V> {
     fn drop(self: Pin<&mut Self>) {
         self.clear();
+        // `free_entry` may be part of a module.
+        rcu::rcu_barrier();
     }
 }

@@ -59,6 +59,11 @@ pub(crate) trait Memory {
 
     /// Whether `address` is in an executable mapping. Its page need not be readable.
     fn is_code(&mut self, address: u64) -> bool;
+
+    /// Whether `address` is what a uretprobe puts in place of a return address.
+    fn is_uretprobe_trampoline(&self, _address: u64) -> bool {
+        false
+    }
 }
 
 /// How the step to a frame was found.

@@ -49,8 +49,6 @@ const PUSHED_MAX: u64 = 32;
 /// No code is mapped below this address, or this close to sp.
 const CODE_DISTANCE_MIN: u64 = 1 << 16;
 
-const PAGE_SIZE_MIN: u64 = 4096;
-
 /// How a step without an FDE went.
 #[derive(Clone, Copy)]
 pub(super) struct CodeStep {
@@ -415,11 +413,12 @@ pub(super) fn follows_call<A: Arch>(address: u64, memory: &mut impl Memory) -> O
 #[inline(never)]
 fn is_return_site<A: Arch>(address: u64, memory: &mut impl Memory) -> bool {
     let address = address & A::ADDRESS_MASK;
+    if memory.is_uretprobe_trampoline(address) {
+        return true;
+    }
     let read = &mut |address| memory.read(address);
     let text = &mut Text::new(read, 0);
-    // A uretprobe's trampoline starts a page.
-    address % PAGE_SIZE_MIN == 0
-        || A::follows_call(address, text) != Some(false)
+    A::follows_call(address, text) != Some(false)
         || A::resumes_interpreter(address, text)
         || A::is_goexit(address, text)
         || is_sigreturn::<A>(address, true, text)

@@ -175,8 +175,10 @@ static void background_work_is_bounded(const void *unused)
 		evict(text("%u", i));
 		chain_push(&chain, map_file(text("%u", i), PAGE, PAGE));
 	}
+	hold_at("mm_filemap_add_to_page_cache", ANY_WORKER);
 	expect_all_raw(capture_chain(&chain, HOW()));
-	CHECK(stat_growth("cache_requests_dropped") > 0);
+	WAIT_FOR(is_held() && stat_growth("cache_requests_dropped") > 0);
+	hold_release();
 	WAIT_FOR(all_resolve(&chain));
 }
 

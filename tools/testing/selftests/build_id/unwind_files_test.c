@@ -2,89 +2,25 @@
 /* Unwinding by tables that are unread, damaged or rewritten. */
 #include <dlfcn.h>
 #include <fcntl.h>
-#include <link.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
 #include "lib/files.h"
-#include "lib/fuse.h"
 #include "lib/kernel.h"
 #include "unwind/cases.h"
+#include "unwind/library.h"
 
 /* Offsets in .eh_frame_hdr. */
 #define FRAMES_POINTER 4
 #define FIRST_ENTRY 12
 
-static const char *path;
+static struct library library;
 static hop_t *hop;
-/* The file offset of .eh_frame_hdr. */
-static off_t tables;
-
-static off_t find_tables(const char *file)
-{
-	int fd = TRY(open(file, O_RDONLY));
-	Elf64_Phdr segment = {};
-	Elf64_Ehdr header;
-
-	TRY(read(fd, &header, sizeof(header)));
-	for (int i = 0; segment.p_type != PT_GNU_EH_FRAME; i++) {
-		CHECK(i < header.e_phnum);
-		TRY(pread(fd, &segment, sizeof(segment), header.e_phoff + i * sizeof(segment)));
-	}
-	close(fd);
-	return segment.p_offset;
-}
-
-static void place_padded_library(const char *type)
-{
-	char *original = unwind_fixture("hop-padded.so");
-
-	tables = find_tables(original);
-	path = "./library";
-	if (!strcmp(type, "installed")) {
-		path = original;
-		return;
-	}
-	if (!fs_supported(type))
-		skip("the kernel lacks this file system");
-	if (!strcmp(type, "fuse")) {
-		copy_file(original, "library");
-		fuse_serve("library", "fuse");
-		path = "fuse/library";
-	} else if (!strcmp(type, "overlay")) {
-		fs_enter("ext4");
-		overlay_prepare();
-		copy_file(original, "lower/library");
-		evict("lower/library");
-		overlay_mount();
-		path = "merged/library";
-	} else {
-		fs_enter(type);
-		copy_file(original, path);
-	}
-}
-
-static void drop_pages(void)
-{
-	int fd = TRY(open(path, O_RDONLY));
-	const double since = now();
-
-	fdatasync(fd);
-	do
-		posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
-	while (is_resident(path, tables) && keep_waiting(since, "the tables are evicted"));
-	close(fd);
-}
 
 static void capture_until_whole(void)
 {
-	struct dl_find_object library;
-
-	/* All of it, since one folio can hold both tables and code. It has no data to lose. */
-	TRY(_dl_find_object(hop, &library));
-	TRY(madvise(library.dlfo_map_start, library.dlfo_map_end - library.dlfo_map_start,
-		    MADV_DONTNEED));
-	drop_pages();
+	unmap_pages(hop);
+	evict_tables(&library);
 	capture();
 	expect_start(&result->kfunc);
 	CHECK_EQUAL(result->end, END_NOT_RESIDENT);
@@ -99,20 +35,18 @@ static void capture_until_whole(void)
 
 static void unread_tables(const void *type)
 {
-	place_padded_library(type);
-	hop = load_symbol(path, "hop");
+	library = place_library(type);
+	hop = load_symbol(library.path, "hop");
 	sampler_watch(AT_TIMER, getpid());
 	visit(hop, NULL, capture_until_whole);
 }
 
 static void read_ahead(const void *type)
 {
-	place_padded_library(type);
-	drop_pages();
-	set_unwinding(true);
-	map_file(path, 0, PAGE);
-	WAIT_FOR(is_resident(path, tables));
-	set_unwinding(false);
+	library = place_library(type);
+	evict_tables(&library);
+	/* An earlier case may have made the reader pause for this file. */
+	WAIT_FOR(map_file(library.path, 0, PAGE) && has_tables(&library));
 }
 
 static const struct damage {
@@ -132,12 +66,12 @@ static const struct damage {
 
 static void damage_tables(void)
 {
-	int fd = TRY(open(path, O_RDWR));
-	off_t at = tables + damage->offset;
+	int fd = TRY(open(library.path, O_RDWR));
+	off_t at = library.tables + damage->offset;
 	unsigned char bytes[4];
 	__s32 distance;
 
-	TRY(pread(fd, &distance, sizeof(distance), tables + FRAMES_POINTER));
+	TRY(pread(fd, &distance, sizeof(distance), library.tables + FRAMES_POINTER));
 	if (damage->place == IN_FRAMES)
 		at += FRAMES_POINTER + distance;
 	write_at(fd, memset(bytes, damage->byte, sizeof(bytes)), damage->size, at);
@@ -155,10 +89,10 @@ static void bad_tables(const void *argument)
 	hop_t *other_hop;
 
 	damage = argument;
-	path = "./library";
-	hop = load_copy("hop.so", path);
+	library.path = "./library";
+	hop = load_copy("hop.so", library.path);
 	other_hop = load_copy("hop.so", "./other");
-	tables = find_tables(path);
+	library.tables = find_tables(library.path);
 	sampler_watch(AT_TIMER, getpid());
 	/* The second time, the flaw is remembered. */
 	visit(hop, damage_tables, capture);
@@ -186,6 +120,8 @@ static void huge_tables(const void *unused)
 /* Returns the offset of the innermost return address, which both versions must share. */
 static long expect_whole_through(hop_t *through)
 {
+	/* Rules are cached only once the reader has seen the file. */
+	wait_for_idle_slots();
 	for (int i = 0; i < 2; i++) {
 		visit(through, NULL, capture);
 		expect_whole();
@@ -214,7 +150,7 @@ static void rewritten(const void *argument)
 	const char *new_path = unwind_fixture("hop-larger.so");
 	char *shared = NULL, *new_bytes;
 	struct stat before;
-	void *library;
+	void *handle;
 	long offset;
 	int fd = -1;
 
@@ -223,8 +159,8 @@ static void rewritten(const void *argument)
 	copy_file(unwind_fixture("hop.so"), "library");
 	TRY(stat("library", &before));
 	new_bytes = map_file(new_path, 0, before.st_size);
-	library = dlopen("./library", RTLD_NOW);
-	CHECK(library);
+	handle = dlopen("./library", RTLD_NOW);
+	CHECK(handle);
 	if (rewriting->how >= BY_OPEN_WRITER)
 		fd = TRY(open("library", O_RDWR));
 	if (rewriting->how == BY_MAPPING) {
@@ -235,11 +171,11 @@ static void rewritten(const void *argument)
 		       before.st_size);
 	}
 	sampler_watch(AT_RAW_TRACEPOINT, getpid());
-	hop = dlsym(library, "hop");
+	hop = dlsym(handle, "hop");
 	offset = expect_whole_through(hop);
 
 	if (rewriting->how == BY_COPY) {
-		CHECK(!dlclose(library));
+		CHECK(!dlclose(handle));
 		copy_file(new_path, "library");
 		TRY(utimensat(AT_FDCWD, "library",
 			      (struct timespec[]){ before.st_atim, before.st_mtim }, 0));

@@ -12,6 +12,7 @@
 #include "lib/files.h"
 #include "lib/kernel.h"
 #include "unwind/cases.h"
+#include "unwind/library.h"
 
 static char *hop_path;
 static hop_t *hop;
@@ -30,7 +31,7 @@ static void expect_ids(const struct bpf_stack_build_id *frames)
 {
 	for (unsigned int i = 0; i < depth_of(&result->kfunc); i++) {
 		CHECK_EQUAL(frames[i].status, BPF_STACK_BUILD_ID_VALID);
-		CHECK_EQUAL(frames[i].offset % PAGE, result->kfunc.at[i] % PAGE);
+		expect_place(result->kfunc.at[i], frames[i].build_id, frames[i].offset);
 	}
 	CHECK_EQUAL(frames[depth_of(&result->kfunc)].status, BPF_STACK_BUILD_ID_EMPTY);
 }
@@ -331,7 +332,7 @@ static const struct program {
 	bool is_whole, is_32_bit;
 } programs[] = {
 	{ "spin", NULL, "a new process without frame pointers", true },
-	{ "spin-no-table", NULL, "a static program with frame pointers and no table" },
+	{ "spin-no-table", NULL, "a static program with no search table", true },
 	{ "spin-go", "go", "Go", true },
 #ifdef __x86_64__
 	{ "spin-go", "c", "C without frame pointers, called by Go", true },
@@ -386,6 +387,7 @@ static void other_program(const void *argument)
 	request->methods = BY_KFUNC | BY_HELPER;
 	/* It has closed its output, but may not be spinning yet. */
 	usleep(100000);
+	wait_for_idle_slots();
 	for (int i = 0; i < 20; i++) {
 		sample_once();
 		if (program->is_32_bit)
@@ -430,6 +432,7 @@ int main(int argc, char **argv)
 	hop_path = unwind_fixture("hop.so");
 	hop = load_symbol(hop_path, "hop");
 	read_all_tables();
+	learn_loaded_ids();
 
 	for (enum unwind_context context = 0; context < NR_UNWIND_CONTEXTS; context++) {
 		const char *name = unwind_context_names[context];

@@ -40,7 +40,8 @@ static void measure(const char *row, const struct scene *scene, enum storage sto
 
 	/* The figure must be that of the way which it is named for. */
 	expect_growth(cached ? "frames_cache" : "frames_page_cache", repeats * frames);
-	expect_growth("deferred_mmap_unlocks", condition->vma_lock ? 0 : repeats * scene->count);
+	if (condition->vma_lock)
+		expect_growth("deferred_mmap_unlocks", 0);
 	if (!condition->vma_lock)
 		expect_growth("frames_mmap_lock", repeats * frames);
 	else if (!cached || condition->history == AFTER_MMAP)

@@ -15,6 +15,7 @@
 #define VALID_SECONDS 3600
 
 static int device, content;
+static struct fuse_server *server;
 
 static struct {
 	struct fuse_in_header header;
@@ -45,6 +46,35 @@ static struct fuse_attr attributes(__u64 node)
 	};
 }
 
+static void answer_read(void)
+{
+	CHECK(request.read.size <= TRANSFER_MAX);
+	STORE(server->reads_begun, true);
+	if (LOAD(server->reads) == READS_FAIL) {
+		usleep(20000);
+		reply(EIO, NULL, 0);
+		return;
+	}
+	reply(0, request.data,
+	      TRY(pread(content, request.data, request.read.size, request.read.offset)));
+}
+
+/* In a process of its own, so that all but reads are still answered. */
+static void stall_read(void)
+{
+	const double end = now() + 2 * PATIENCE_SECONDS;
+
+	if (spawn())
+		return;
+	STORE(server->reads_begun, true);
+	STORE(server->reads_stalled, true);
+	/* A case that has failed waits for this read to unmount. */
+	while (LOAD(server->reads) == READS_STALL && now() < end)
+		usleep(1000);
+	answer_read();
+	_exit(0);
+}
+
 static void answer(void)
 {
 	switch (request.header.opcode) {
@@ -63,9 +93,10 @@ static void answer(void)
 		REPLY(fuse_open_out, .open_flags = FOPEN_KEEP_CACHE);
 		break;
 	case FUSE_READ:
-		CHECK(request.read.size <= TRANSFER_MAX);
-		reply(0, request.data,
-		      TRY(pread(content, request.data, request.read.size, request.read.offset)));
+		if (LOAD(server->reads) == READS_STALL)
+			stall_read();
+		else
+			answer_read();
 		break;
 	case FUSE_WRITE:
 		write_at(content, request.data, request.write.size, request.write.offset);
@@ -83,19 +114,24 @@ static void answer(void)
 	}
 }
 
-void fuse_serve(const char *path, const char *directory)
+struct fuse_server *fuse_serve(const char *path, const char *directory)
 {
+	server = shared_memory(sizeof(*server));
+	/* First, so that the server keeps none of the outer mounts busy. */
+	mounts_unshare();
 	content = TRY(open(path, O_RDWR | O_CLOEXEC));
 	device = TRY(open("/dev/fuse", O_RDWR | O_CLOEXEC));
-	mounts_unshare();
 	TRY(mkdir(directory, 0755));
 	TRY(mount("fuse", directory, "fuse", 0,
 		  text("fd=%d,rootmode=%o,user_id=0,group_id=0", device, S_IFDIR)));
 	if (!spawn()) {
+		/* Or its exit may unmount an image that it serves, and wait for itself. */
+		mounts_unshare();
 		while (read(device, &request, sizeof(request)) > 0)
 			answer();
 		_exit(0);
 	}
 	close(device);
 	close(content);
+	return server;
 }

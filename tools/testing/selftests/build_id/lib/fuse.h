@@ -3,7 +3,16 @@
 #ifndef BUILD_ID_FUSE_H
 #define BUILD_ID_FUSE_H
 
+#include <stdbool.h>
+
+/* Shared with the server. */
+struct fuse_server {
+	enum fuse_reads { READS_WORK, READS_STALL, READS_FAIL } reads;
+	/* The server sets these. */
+	bool reads_begun, reads_stalled;
+};
+
 /* Every name in @directory is then a file with the content of @path, until the caller ends. */
-void fuse_serve(const char *path, const char *directory);
+struct fuse_server *fuse_serve(const char *path, const char *directory);
 
 #endif

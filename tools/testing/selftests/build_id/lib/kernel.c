@@ -159,5 +159,5 @@ void expect_some_growth(const char *name)
 void wait_for_idle_slots(void)
 {
 	if (has_stats())
-		WAIT_FOR(stat_now("slots_busy") == 0);
+		WAIT_FOR(stat_now("*slots_busy") == 0);
 }

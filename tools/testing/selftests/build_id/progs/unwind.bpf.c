@@ -36,6 +36,16 @@ static __always_inline void make_bad_calls(void)
 					       BPF_F_USER_STACK);
 }
 
+/* Looks at the innermost frames only. */
+static __always_inline bool lacks_address(void)
+{
+	for (__u32 i = 0; i < 4; i++)
+		if (i * sizeof(__u64) < result.kfunc.bytes &&
+		    result.kfunc.at[i] == request.must_have)
+			return false;
+	return request.must_have;
+}
+
 static __always_inline void call_kfunc(void *ctx, __u64 size)
 {
 	__u32 end = 0;
@@ -49,6 +59,7 @@ static __always_inline void call_kfunc(void *ctx, __u64 size)
 		if (result.kfunc.bytes > 0) {
 			totals.stacks++;
 			totals.whole += end == END_WHOLE;
+			totals.lacking += lacks_address();
 			totals.frames += (__u64)result.kfunc.bytes / sizeof(__u64);
 			totals.nanoseconds += result.kfunc.nanoseconds;
 		}
@@ -58,6 +69,11 @@ static __always_inline void call_kfunc(void *ctx, __u64 size)
 							 BPF_F_USER_BUILD_ID, &end);
 		result.stack_id = bpf_get_stackid(ctx, &stacks,
 						  BPF_F_USER_STACK | BPF_F_REUSE_STACKID);
+	}
+	if (request.methods & WITH_RECORDS) {
+		result.records_bytes = bpf_unwind_user_stack(result.records, sizeof(result.records),
+							     UNWIND_F_FRAMES, &end);
+		result.records_end = end;
 	}
 	if (request.methods & BAD_CALLS)
 		make_bad_calls();

@@ -17,7 +17,8 @@ static inline void unwind_cases_init(unsigned int contexts)
 	scratch_init();
 	restore_unwinding_at_exit();
 	set_unwinding(false);
-	sampler_load(contexts);
+	if (contexts)
+		sampler_load(contexts);
 	/* The first backtrace() loads libgcc. */
 	list_callers(&unused);
 	read_all_tables();

@@ -52,7 +52,7 @@ $(DATA)/unwind-shapes-rustc.so: $(UNWIND_FIXTURES)/shapes.rs
 	$(Q)MAKEFLAGS= $(RUSTC) --edition=2021 -O --crate-type=cdylib -C strip=symbols -o $@ $<
 
 UNWIND_spin := $(NO_FRAME_POINTER)
-UNWIND_spin-no-table := -O0 -fno-omit-frame-pointer -static -Wl,--no-eh-frame-hdr
+UNWIND_spin-no-table := $(NO_FRAME_POINTER) -static -Wl,--no-eh-frame-hdr
 UNWIND_spin-32 := -O0 -fno-omit-frame-pointer -static -m32
 
 $(addprefix $(DATA)/unwind-,$(SPINS)): $(DATA)/unwind-%: $(UNWIND_FIXTURES)/spin.c

@@ -106,6 +106,21 @@ void sampler_watch(enum unwind_context context, pid_t tid)
 		fail("cannot attach to %s: %m", unwind_context_names[context]);
 }
 
+bool sampler_watch_function(const char *function, size_t offset)
+{
+	LIBBPF_OPTS(bpf_kprobe_opts, options, .offset = offset);
+	libbpf_print_fn_t print = libbpf_set_print(NULL);
+	bool attached = bpf_program__attach_kprobe_opts(program_of(AT_KPROBE), function, &options);
+
+	libbpf_set_print(print);
+	return attached;
+}
+
+void sampler_watch_tracepoint(enum unwind_context context, const char *tracepoint)
+{
+	attach_raw_tracepoint(program_of(context), tracepoint);
+}
+
 void sampler_probe(const char *path, const char *function, bool on_return)
 {
 	LIBBPF_OPTS(bpf_uprobe_opts, options, .func_name = function, .retprobe = on_return);

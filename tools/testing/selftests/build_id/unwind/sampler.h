@@ -27,6 +27,12 @@ void sampler_load(unsigned int contexts);
 /* Attaches until this process ends, and resets the request to BY_KFUNC with the whole buffer. */
 void sampler_watch(enum unwind_context context, pid_t tid);
 
+/* Attaches the program of AT_KPROBE to one more place. Returns false if none can be there. */
+bool sampler_watch_function(const char *function, size_t offset);
+
+/* Attaches the program of a raw tracepoint to one more. */
+void sampler_watch_tracepoint(enum unwind_context context, const char *tracepoint);
+
 /* Attaches the program of AT_UPROBE to a function's entry or return, in this process. */
 void sampler_probe(const char *path, const char *function, bool on_return);
 

@@ -4,13 +4,15 @@
  *
  * Workers sample their own stacks through a library, which they keep replacing with a version that
  * has the same build ID and code offsets, and other rules. During the samples a second thread
- * unmaps, evicts and writes that library, and opens and closes others. A stack may stop early, but
- * every frame must be one that backtrace() gave.
+ * unmaps, evicts and writes that library, and opens and closes others. One more worker's library
+ * is on storage that stalls or fails. A stack may stop early, but every frame must be one that
+ * backtrace() gave.
  */
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
@@ -18,16 +20,19 @@
 #include "lib/files.h"
 #include "lib/kernel.h"
 #include "lib/mounts.h"
-#include "visit.h"
+#include "library.h"
 
 #define DEFAULT_SECONDS 300
 #define SAMPLES_PER_VISIT 8
+#define SAMPLES_PER_OUTAGE 40
 
 static const struct worker {
+	/* NULL for storage that stalls or fails. */
 	const char *file_system;
 	enum unwind_context context;
 } workers[] = {
 	{ "ext4", AT_TIMER }, { "tmpfs", AT_IRQS_OFF }, { "ext4", AT_NMI }, { "ext4", AT_SWITCH },
+	{ NULL, AT_TIMER },
 };
 
 enum change { UNMAP, EVICT, WRITE, DLCLOSE, NR_CHANGES };
@@ -35,7 +40,7 @@ enum change { UNMAP, EVICT, WRITE, DLCLOSE, NR_CHANGES };
 static struct {
 	bool stop;
 	unsigned long stacks[ARRAY_SIZE(workers)], whole[ARRAY_SIZE(workers)];
-	unsigned long changes[NR_CHANGES], rewrites;
+	unsigned long changes[NR_CHANGES], rewrites, stalls, failures;
 } *shared;
 
 /* Held by the sampled thread, except while it has no need of the library's code. */
@@ -94,10 +99,10 @@ static void *keep_changing(void *unused)
 	return NULL;
 }
 
-static void sample(void)
+/* A stack may have only one frame between capture() and the hop. */
+static __always_inline void check_stacks(int samples)
 {
-	pthread_mutex_unlock(&library_lock);
-	for (int i = 0; i < SAMPLES_PER_VISIT; i++) {
+	for (int i = 0; i < samples; i++) {
 		capture();
 		if (result->end == END_WHOLE) {
 			expect_all(&result->kfunc);
@@ -108,6 +113,12 @@ static void sample(void)
 			expect_start(&result->helper);
 		count(&shared->stacks[worker_number]);
 	}
+}
+
+static void sample(void)
+{
+	pthread_mutex_unlock(&library_lock);
+	check_stacks(SAMPLES_PER_VISIT);
 	pthread_mutex_lock(&library_lock);
 }
 
@@ -156,6 +167,70 @@ static __noreturn void work(const struct worker *worker)
 	_exit(0);
 }
 
+static struct library served;
+static hop_t *served_hop;
+
+static void drop_pages(const char *path)
+{
+	int fd = TRY(open(path, O_RDONLY));
+
+	posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
+	close(fd);
+}
+
+/* If a sample made this task wait for a read, the stall would never end. */
+static void sample_in_outage(void)
+{
+	const bool stalls = random() % 2;
+
+	unmap_pages(served_hop);
+	drop_pages(served.path);
+	if (served.image)
+		drop_pages(served.image);
+	STORE(served.server->reads_begun, false);
+	STORE(served.server->reads, stalls ? READS_STALL : READS_FAIL);
+	check_stacks(SAMPLES_PER_OUTAGE);
+	if (LOAD(served.server->reads_begun))
+		count(stalls ? &shared->stalls : &shared->failures);
+	STORE(served.server->reads, READS_WORK);
+	check_stacks(1 + random() % SAMPLES_PER_OUTAGE);
+}
+
+/* The unmount meets reads that are still under way. */
+static void go_through_outage(const struct worker *worker, const char *type)
+{
+	void *library;
+
+	fs_enter("tmpfs");
+	served = place_library(type);
+	library = dlopen(served.path, RTLD_NOW);
+	CHECK(library);
+	served_hop = dlsym(library, "hop");
+	sampler_watch(worker->context, getpid());
+	visit(served_hop, NULL, sample_in_outage);
+	CHECK(!dlclose(library));
+	if (served.image)
+		TRY(umount("mounted"));
+}
+
+static __noreturn void work_through_outages(const struct worker *worker)
+{
+	static const char *const types[] = { "fuse", "ext4 on fuse", "fuse", "squashfs on fuse" };
+
+	sampler_load(CONTEXT(worker->context));
+	for (unsigned int round = 0; !LOAD(shared->stop); round++) {
+		pid_t child = spawn();
+
+		if (!child) {
+			srandom(round + 1);
+			go_through_outage(worker, types[round % ARRAY_SIZE(types)]);
+			_exit(0);
+		}
+		wait_for_success(child);
+	}
+	_exit(0);
+}
+
 /* Goes on until the workers have ended, since one of them waits for NMIs. */
 static bool disturb(long seconds)
 {
@@ -199,12 +274,15 @@ int main(int argc, char **argv)
 	set_unwinding(true);
 	stats_mark();
 	shared = shared_memory(sizeof(*shared));
-	for (; worker_number < ARRAY_SIZE(workers); worker_number++)
+	for (; worker_number < ARRAY_SIZE(workers); worker_number++) {
+		const struct worker *worker = &workers[worker_number];
+
 		if (!spawn())
-			work(&workers[worker_number]);
+			(worker->file_system ? work : work_through_outages)(worker);
+	}
 	passed = disturb(seconds);
 
-	active = shared->rewrites;
+	active = shared->rewrites && shared->stalls && shared->failures;
 	for (size_t i = 0; i < ARRAY_SIZE(workers); i++) {
 		ksft_print_msg("from %s: %lu stacks, %lu whole\n",
 			       unwind_context_names[workers[i].context], shared->stacks[i],
@@ -214,9 +292,11 @@ int main(int argc, char **argv)
 	ksft_print_msg("%lu rewrites, %lu unmaps, %lu evictions, %lu writes, %lu other closes\n",
 		       shared->rewrites, shared->changes[UNMAP], shared->changes[EVICT],
 		       shared->changes[WRITE], shared->changes[DLCLOSE]);
+	ksft_print_msg("reads stalled %lu times, and failed %lu times\n", shared->stalls,
+		       shared->failures);
 	print_growth();
 	ksft_test_result(passed, "no unwound frame is wrong\n");
-	ksft_test_result(active, "every context gave whole stacks\n");
+	ksft_test_result(active, "every context gave whole stacks, and reads stalled and failed\n");
 	WAIT_FOR(stat_now("*slots_busy") == 0);
 	fs_unmount_all();
 	ksft_test_result_pass("no slot is left busy, and no reference to a file\n");

@@ -11,9 +11,11 @@ $(OUTPUT)/unwind/%.o: unwind/%.c $(UNWIND_HEADERS) $(OUTPUT)/unwind.skel.h
 	$(Q)mkdir -p $(@D)
 	$(Q)$(CC) $(CFLAGS) -c $< -o $@
 
-$(filter $(OUTPUT)/unwind_%,$(TEST_GEN_PROGS)): $(UNWIND_OBJECTS)
+$(filter $(OUTPUT)/unwind_%,$(TEST_GEN_PROGS)): $(UNWIND_OBJECTS) $(OUTPUT)/unwind/library.o
+$(OUTPUT)/unwind_frames_test: $(OUTPUT)/unwind/jit.o
 $(OUTPUT)/unwind_step_test: $(OUTPUT)/unwind/stepper.o $(OUTPUT)/unwind/jit.o
 
+$(OUTPUT)/unwind_stress: $(OUTPUT)/unwind/library.o $(TEST_OBJECTS)
 $(OUTPUT)/unwind_bench $(OUTPUT)/unwind_compare: $(OUTPUT)/unwind/programs.o
 $(addprefix $(OUTPUT)/,unwind_bench unwind_compare unwind_stress): $(OUTPUT)/unwind_%: \
 		$(OUTPUT)/unwind/%.o $(UNWIND_OBJECTS) $(LIB_OBJECTS)
