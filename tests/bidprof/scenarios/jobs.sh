@@ -54,7 +54,7 @@ scenario_full_disk() {
 	umount disk
 }
 
-scenario_two_recorders() {
+scenario_folder_in_use() {
 	record first_recorder --rotate 1 -- \
 		bash -c '! bidprof record -o "$0" --rotate 1 -- true' "$out/first_recorder.bid"
 }
