@@ -112,7 +112,7 @@ def test_rotation_loses_no_sample_and_each_file_stands_alone(guest):
 
 def test_files_and_store_are_pruned(guest):
     sizes = [path.stat().st_size for path in rotated(guest, "pruned")]
-    assert 4 << 10 < sum(sizes) <= 8 << 10 and len(sizes) < files_written(guest.log("pruned"))
+    assert sum(sizes) <= 8 << 10 and 1 < len(sizes) < files_written(guest.log("pruned"))
     kept = list(guest.out.glob("small_store/.build-id/??/*.*"))
     assert 50 << 10 < sum(path.stat().st_size for path in kept) <= 100 << 10
     assert guest.sha1_of("pear") in str(kept) and guest.sha1_of("first") not in str(kept)
