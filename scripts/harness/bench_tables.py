@@ -238,6 +238,9 @@ def unwind(c: Comparison) -> list[str]:
         old, new = c.old(row, "stack"), c.new(row, "stack")
         return [name, _cell(old), _cell(new), _change(new, old)]
 
+    def mapped(name: str, row: str) -> list[str]:
+        return [name, *(_cell(c.new(row, column)) for column in ("off", "sysctl", "profiled"))]
+
     ordinary = c.new("real: python3", "stack")
     return [
         table(
@@ -259,6 +262,11 @@ def unwind(c: Comparison) -> list[str]:
             f"bpf_get_stack() by frame pointers, with the sysctl at 0 ({c.unit}):",
             ["stack", c.old_name, c.new_name, "change"],
             (switched_off(*row) for row in rows("sysctl 0")),
+        ),
+        table(
+            f"The caller's cost of an executable mmap() of python3 ({c.unit}):",
+            ["file", "sysctl at 0", "at 1", "with a profiler"],
+            (mapped(*row) for row in rows("mmap")),
         ),
         f"The unwinder has {_cell(c.new('memory', 'bytes'))} bytes for each CPU.",
     ]

@@ -3,12 +3,17 @@
  * The section `unwind` of bench/bench, in its format. The BPF program reads the clock around each
  * call. On a kernel without the unwinder, only the frame-pointer walk is measured.
  */
+#include <fcntl.h>
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 
 #include "lib/chain.h"
 #include "lib/files.h"
 #include "lib/kernel.h"
+#include "lib/mounts.h"
 #include "programs.h"
 #include "visit.h"
 
@@ -16,6 +21,7 @@
 #define REAL_SAMPLES 500
 #define SHALLOW 10
 #define DEEP 110
+#define MAPPED_PROGRAM "/usr/bin/python3"
 
 static void report(const char *row, const char *column, double value)
 {
@@ -122,15 +128,69 @@ static void crafted_files(void)
 	}
 }
 
+/* Not the clock on the wall, which also counts the background reader. */
+static double thread_nanoseconds(void)
+{
+	struct timespec time;
+
+	TRY(clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time));
+	return time.tv_sec * 1e9 + time.tv_nsec;
+}
+
+static double mmap_cost(int fd)
+{
+	const double start = thread_nanoseconds(), before = thread_nanoseconds();
+	char *map = map_fd(fd, 0, PAGE);
+	const double after = thread_nanoseconds();
+
+	TRY(munmap(map, PAGE));
+	wait_for_idle_slots();
+	return after - before - (before - start);
+}
+
+static void executable_mmap(const char *column)
+{
+	double cold = 1e18, warm = 1e18;
+
+	if (access("mapped.img", F_OK)) {
+		TRY(mkdir("mapped", 0755));
+		copy_file(MAPPED_PROGRAM, "mapped/program");
+		run("mksquashfs", "mapped", "mapped.img", "-Xcompression-level", "1", NULL);
+	}
+	for (int i = 0; i < 3; i++) {
+		double cost;
+		int fd;
+
+		mount_image("mapped.img", "squashfs", "mapped", MS_RDONLY);
+		fd = TRY(open("mapped/program", O_RDONLY));
+		cost = mmap_cost(fd);
+		cold = cost < cold ? cost : cold;
+		TRY(read(fd, &(char){}, 1));
+		for (int j = 0; j < REPEATS; j++) {
+			cost = mmap_cost(fd);
+			warm = cost < warm ? cost : warm;
+		}
+		close(fd);
+		TRY(umount("mapped"));
+	}
+	report("mmap: in memory", column, warm);
+	report("mmap: on squashfs, not in memory", column, cold);
+}
+
 int main(void)
 {
 	const bool unwinds = has_unwinder();
 
 	if (unwinds) {
 		restore_unwinding_at_exit();
+		set_unwinding(true);
+		executable_mmap("sysctl");
 		set_unwinding(false);
+		executable_mmap("off");
 	}
 	sampler_load(CONTEXT(AT_RAW_TRACEPOINT) | CONTEXT(AT_TIMER));
+	if (unwinds)
+		executable_mmap("profiled");
 	sampler_watch(AT_RAW_TRACEPOINT, getpid());
 	frame_pointer_walk();
 	if (!unwinds)
