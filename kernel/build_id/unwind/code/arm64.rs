@@ -17,6 +17,12 @@ pub(crate) fn follows_call(address: u64, text: &mut Text<'_, impl Read>) -> Opti
     Some(address % 4 == 0 && fetch(address.wrapping_sub(4), text)?.is_call())
 }
 
+pub(crate) fn call_target(address: u64, text: &mut Text<'_, impl Read>) -> Option<u64> {
+    let call = address.wrapping_sub(4);
+    let code = fetch(call, text).filter(|code| code.is(0xfc00_0000, 0x9400_0000))?;
+    Some(call.wrapping_add_signed(code.signed(0, 26).wrapping_mul(4).into()))
+}
+
 /// `nop; bl; nop`, with the address at the `bl`.
 pub(crate) fn is_goexit(address: u64, text: &mut Text<'_, impl Read>) -> bool {
     let mut at = |offset| fetch(address.wrapping_add_signed(offset), text);

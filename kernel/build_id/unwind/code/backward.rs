@@ -27,15 +27,21 @@ use super::{
 };
 use core::num::NonZeroI16;
 
-/// How far back the decoding starts, in bytes: for a prologue, and for a change of stack.
-const WINDOW: u64 = 384;
+/// How far back the decoding starts, in bytes: for a prologue, for a second try at it, and for a
+/// change of stack.
+pub(super) const WINDOW: u64 = 384;
+pub(super) const WIDE_WINDOW: u64 = 4096;
 const SWITCH_WINDOW: u64 = 32;
 
 /// The most instructions of a prologue that was found by its bytes.
-const PROLOGUE_MAX: u32 = 12;
+const PROLOGUE_MAX: u32 = 16;
+pub(super) const PROLOGUE_COST_MAX: u32 = PROLOGUE_MAX * INSTRUCTION_COST;
+
+/// The most instructions in one window.
+const SWEEP_MAX: u32 = 1400;
 
 pub(super) const COST_MAX: u32 =
-    (WINDOW as u32 + SWITCH_WINDOW as u32 + PROLOGUE_MAX) * INSTRUCTION_COST + scan::COST_MAX;
+    (WINDOW as u32 + SWEEP_MAX) * INSTRUCTION_COST + PROLOGUE_COST_MAX + scan::COST_MAX;
 
 /// A branch that goes further than this probably leads to a function's cold part.
 const BRANCH_MAX: i32 = 8192;
@@ -53,6 +59,7 @@ pub(super) struct Prologue {
     pub(super) clears_fp: bool,
     pub(super) has_left_stack: bool,
     has_loaded_sp: bool,
+    is_jit: bool,
     has_called: bool,
 }
 
@@ -61,21 +68,33 @@ struct Sweep {
     now: Prologue,
     /// The state at the last branch or call, which is what an epilogue leaves to the next block.
     body: Prologue,
+    /// The last body that made a call, from before the last start of a function.
+    previous: Prologue,
     /// Whether the start of a function has been passed.
     has_start: bool,
     /// How far the function is known to go on, in bytes from the next instruction.
     reach: i32,
     /// Nothing but padding has followed a call.
     follows_call: bool,
+    /// The same, for the end of a block.
+    follows_end: bool,
+    /// There was some padding, after either.
+    follows_gap: bool,
+    /// The frame pointer was set to 0 in this block.
+    follows_clear: bool,
     /// The instruction before stored the frame pointer here, in bytes from sp.
     fp_stored_at: Option<i32>,
 }
 
 /// Returns the state at `pc`, if a function seems to start close before it.
 #[inline(never)]
-pub(super) fn find_prologue<A: Arch>(pc: u64, text: &mut Text<'_, impl Read>) -> Option<Prologue> {
+pub(super) fn find_prologue<A: Arch>(
+    pc: u64,
+    window: u64,
+    text: &mut Text<'_, impl Read>,
+) -> Option<Prologue> {
     // Fixed-length instructions are fewer to the byte.
-    let sweep = sweep::<A>(pc, WINDOW.wrapping_mul(A::INSTRUCTION_ALIGN), text)?;
+    let sweep = sweep::<A>(pc, window.wrapping_mul(A::INSTRUCTION_ALIGN), text)?;
     sweep.has_start.then_some(sweep.now)
 }
 
@@ -86,7 +105,19 @@ pub(super) fn find_far_prologue<A: Arch>(
     may_be_leaf: bool,
     text: &mut Text<'_, impl Read>,
 ) -> Option<Prologue> {
-    let mut address = A::scan_back(pc, may_be_leaf, text)?;
+    let mark = A::scan_back(pc, may_be_leaf, text)?;
+    let mut prologue = read_prologue::<A>(mark.address, pc, text)?;
+    prologue.is_jit = mark.is_jit;
+    Some(prologue)
+}
+
+/// Decodes the first few instructions at `address`, but none from `end` on.
+#[inline(never)]
+pub(super) fn read_prologue<A: Arch>(
+    mut address: u64,
+    end: u64,
+    text: &mut Text<'_, impl Read>,
+) -> Option<Prologue> {
     let mut sweep = Sweep::default();
     for index in 0..PROLOGUE_MAX {
         text.charge(INSTRUCTION_COST)?;
@@ -97,11 +128,11 @@ pub(super) fn find_far_prologue<A: Arch>(
                 sweep.now.fp_slot = Some(offset);
                 false
             }
-            // Go checks the size of its stack first.
+            // Go first checks the size of its stack, and HotSpot the class of the receiver.
             Effect::Branch(_) => !sweep.now.is_empty(),
             effect => effect.changes_flow() || instruction.sp_change > 0,
         };
-        if address >= pc || is_past {
+        if address >= end || is_past {
             break;
         }
         sweep.pass::<A>(&instruction);
@@ -125,7 +156,10 @@ fn sweep<A: Arch>(pc: u64, window: u64, text: &mut Text<'_, impl Read>) -> Optio
     if text.byte(address).is_none() {
         address = address.max(pc & !0xfff);
     }
-    while address < pc {
+    for _ in 0..SWEEP_MAX {
+        if address >= pc {
+            break;
+        }
         text.charge(INSTRUCTION_COST)?;
         text.byte(address)?;
         let Some(instruction) = A::decode(address, text) else {
@@ -141,7 +175,9 @@ fn sweep<A: Arch>(pc: u64, window: u64, text: &mut Text<'_, impl Read>) -> Optio
 
 impl Sweep {
     fn start_function(&mut self) {
+        let is_proper = self.has_start && self.body.has_called && self.body.sp < 0;
         *self = Self {
+            previous: if is_proper { self.body } else { self.previous },
             has_start: true,
             reach: -1,
             ..Self::default()
@@ -150,7 +186,11 @@ impl Sweep {
 
     fn pass<A: Arch>(&mut self, instruction: &Instruction) {
         // The call before does not return.
-        if self.follows_call && self.reach < 0 && instruction.sp_change < 0 {
+        let is_past_call = self.follows_call && self.reach < 0 && instruction.sp_change < 0;
+        // A branch to another function, or a misread one, can make the reach too long.
+        let saves =
+            matches!(instruction.effect, Effect::Stores(r, ..) if A::PRESERVED.contains(&r));
+        if is_past_call || (self.follows_gap && saves && instruction.sp_change < 0) {
             self.start_function();
         }
         let fp_stored_at = self.fp_stored_at.take();
@@ -162,6 +202,7 @@ impl Sweep {
             Effect::ClearsFp => {
                 self.now.record = None;
                 self.now.clears_fp = self.now.fp_slot.is_none();
+                self.follows_clear = true;
             }
             Effect::Loads(first, second, _) => {
                 self.now.write::<A>(first);
@@ -196,6 +237,11 @@ impl Sweep {
                 self.now.take_sp_from_fp(0);
                 self.now.record = None;
             }
+            // Only a program's entry point aligns sp with no frame pointer.
+            Effect::AdjustsSp if self.follows_clear => {
+                self.start_function();
+                (self.now.clears_fp, self.now.is_sp_lost) = (true, true);
+            }
             Effect::SpFromFrame | Effect::AdjustsSp => self.now.is_sp_lost = true,
             Effect::ReplacesSp | Effect::LoadsSp => {
                 self.now.has_loaded_sp = matches!(instruction.effect, Effect::LoadsSp);
@@ -203,8 +249,13 @@ impl Sweep {
                 self.now.has_left_stack = true;
             }
             Effect::Call => {
+                // A call needs a frame, so this is a block of the function before.
+                let is_unmoved = self.now.sp == 0 && !self.now.is_sp_lost;
+                if (self.now.is_empty() || is_unmoved) && !A::HAS_LINK_REGISTER {
+                    self.now = self.previous;
+                }
                 self.now.has_called = true;
-                self.body = self.now;
+                self.note_body();
             }
             Effect::Branch(distance) => {
                 self.note_target(distance);
@@ -214,7 +265,7 @@ impl Sweep {
                 // With no frame, it may be a tail call.
                 if self.now.sp < 0 || self.now.record.is_some() {
                     self.note_target(distance);
-                    self.body = self.now;
+                    self.note_body();
                 }
                 ends_block = true;
             }
@@ -229,13 +280,24 @@ impl Sweep {
         }
         self.now.sp = self.now.sp.wrapping_add(instruction.sp_change);
         self.reach = self.reach.wrapping_sub(instruction.length.into());
-        if instruction.effect != Effect::Padding {
+        self.follows_clear &= !instruction.effect.changes_flow();
+        let is_padding = instruction.effect == Effect::Padding;
+        self.follows_gap = is_padding && (self.follows_call || self.follows_end);
+        if !is_padding {
             self.follows_call = instruction.effect == Effect::Call;
+            self.follows_end = ends_block;
         }
         if ends_block && self.reach < 0 {
             self.start_function();
         } else if ends_block {
             self.now = self.body;
+        }
+    }
+
+    /// Leaves out the arguments that were pushed for a call.
+    fn note_body(&mut self) {
+        if !self.body.has_called || self.now.sp >= self.body.sp {
+            self.body = self.now;
         }
     }
 
@@ -278,6 +340,14 @@ impl Prologue {
             self.sp = self.sp.wrapping_sub(size);
         }
         self
+    }
+
+    pub(super) fn has_jit_record(&self) -> bool {
+        self.is_jit && self.record.is_some()
+    }
+
+    pub(super) fn saves_fp(&self) -> bool {
+        self.fp_slot.is_some()
     }
 
     pub(super) fn is_sp_lost(&self) -> bool {

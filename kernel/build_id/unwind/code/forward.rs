@@ -31,6 +31,8 @@ use super::{
 
 /// For all paths together: about 1,000 instructions.
 pub(super) const COST_MAX: u32 = 6000;
+/// For a first try, which is enough for most functions.
+pub(super) const SHORT_COST_MAX: u32 = 1000;
 /// The extra cost of an instruction that searches the pending paths.
 const BRANCH_COST: u32 = 5;
 
@@ -122,6 +124,7 @@ enum After {
 pub(super) fn search<A: Arch>(
     pc: u64,
     is_return_address: bool,
+    cost_max: u32,
     text: &mut Text<'_, impl Read>,
 ) -> Ahead {
     let mut search = Search {
@@ -140,7 +143,7 @@ pub(super) fn search<A: Arch>(
     if is_return_address {
         search.after = After::Call;
     }
-    let outcome = search.run::<A>(pc, Path::new(is_return_address), text);
+    let outcome = search.run::<A>(pc, Path::new(is_return_address), cost_max, text);
     Ahead {
         outcome: outcome.unwrap_or(search.likely),
         restores_sp: search.restores_sp,
@@ -157,9 +160,9 @@ impl Search {
         &mut self,
         start: u64,
         mut path: Path,
+        mut cost_left: u32,
         text: &mut Text<'_, impl Read>,
     ) -> Option<Outcome> {
-        let mut cost_left = COST_MAX;
         loop {
             let instruction = A::decode(start.wrapping_add_signed(path.pc.into()), text);
             let cost = match instruction {

@@ -27,6 +27,8 @@ use super::dwarf::{
     Arch,
     Budget, //
 };
+use backward::Prologue;
+use core::num::NonZeroI16;
 use forward::{
     Ahead,
     Outcome,
@@ -50,7 +52,8 @@ pub(crate) use {
 };
 
 /// The most that one analysis takes from the [`Budget`].
-pub(crate) const COST_MAX: u32 = FIXED_COST + forward::COST_MAX + backward::COST_MAX;
+pub(crate) const COST_MAX: u32 =
+    FIXED_COST + forward::SHORT_COST_MAX + forward::COST_MAX + backward::COST_MAX;
 
 const FIXED_COST: u32 = 16;
 
@@ -83,7 +86,22 @@ fn find_rule<A: Arch>(
     if is_return_address && A::is_goexit(pc, text) {
         return Some(CodeRule::of(Frame::Outermost));
     }
-    let ahead = forward::search::<A>(pc, is_return_address, text);
+    // Rules for generated code soon expire, and its stacks are deep. So where a JIT compiler's
+    // prologue has set up a frame record, a short search has to do.
+    let is_short = is_return_address && !A::HAS_LINK_REGISTER;
+    let cost_max = if is_short {
+        forward::SHORT_COST_MAX
+    } else {
+        forward::COST_MAX
+    };
+    let mut ahead = forward::search::<A>(pc, is_return_address, cost_max, text);
+    let mut far = None;
+    if let Outcome::Likely(..) | Outcome::Unknown = ahead.outcome {
+        far = backward::find_far_prologue::<A>(pc, ahead.may_be_leaf, text);
+        if is_short && !far.is_some_and(|prologue| prologue.has_jit_record()) {
+            ahead = forward::search::<A>(pc, is_return_address, forward::COST_MAX, text);
+        }
+    }
     let frame = match ahead.outcome {
         Outcome::FramePointer => Frame::Record,
         // Go's `mcall` goes on after its call, but only to report that it got there.
@@ -92,7 +110,13 @@ fn find_rule<A: Arch>(
         }
         Outcome::Returns(exit) => Frame::Exit(exit),
         Outcome::Likely(..) | Outcome::Unknown => {
-            return Some(rule_by_prologue::<A>(pc, is_return_address, &ahead, text));
+            return Some(rule_by_prologue::<A>(
+                pc,
+                is_return_address,
+                &ahead,
+                far,
+                text,
+            ));
         }
     };
     Some(CodeRule::of(frame))
@@ -103,19 +127,20 @@ fn rule_by_prologue<A: Arch>(
     pc: u64,
     is_return_address: bool,
     ahead: &Ahead,
+    far: Option<Prologue>,
     text: &mut Text<'_, impl Read>,
 ) -> CodeRule {
     let (rank, frame) = match ahead.outcome {
         Outcome::Likely(rank, exit) => (Some(rank), Frame::Exit(exit)),
         _ => (None, Frame::Unknown),
     };
-    let near = backward::find_prologue::<A>(pc, text);
+    let near = backward::find_prologue::<A>(pc, backward::WINDOW, text);
     // With a link register, nothing on the stack would show that a prologue is another function's.
     let is_doubtful = A::HAS_LINK_REGISTER && (ahead.may_be_leaf || ahead.may_be_frameless);
     let far = match near {
         Some(prologue) if prologue.record.is_some() => None,
         _ if rank > Some(Rank::AfterJump) => None,
-        _ => backward::find_far_prologue::<A>(pc, ahead.may_be_leaf, text),
+        _ => far,
     };
     // HotSpot's intrinsics push a few words in the middle of a method.
     let body_sp = ahead.body_sp.unwrap_or(0);
@@ -132,17 +157,27 @@ fn rule_by_prologue<A: Arch>(
         rule.fallback = Fallback::Frameless;
     }
     let is_weak = rank <= Some(Rank::NoFrame);
-    let near = near.filter(|prologue| !prologue.is_empty());
+    let is_plausible =
+        |prologue: &Prologue| !prologue.is_empty() && (prologue.saves_fp() || !ahead.uses_fp);
+    let mut near = near.filter(is_plausible);
     // Such pushes look like a prologue, and the pops like an epilogue.
     let prefers_far = match body_sp {
         ..0 => false,
         0 => is_weak && near.is_none(),
         1.. => rank <= Some(Rank::Jump),
     };
-    let far = far.filter(|prologue| prefers_far && prologue.record.is_none());
-    if let Some(exit) = far.and_then(|prologue| prologue.exit::<A>()) {
+    let preferred = far.filter(|prologue| prefers_far && prologue.record.is_none());
+    if let Some(exit) = preferred.and_then(|prologue| prologue.exit::<A>()) {
         rule.frame = Frame::Exit(exit);
         return rule;
+    }
+    let has_record = |prologue: Prologue| prologue.record.is_some();
+    let is_settled = near.is_some_and(has_record) || far.is_some_and(|far| far.has_jit_record());
+    if rank <= Some(Rank::Jump) && !is_settled && !A::HAS_LINK_REGISTER {
+        let wide = backward::find_prologue::<A>(pc, backward::WIDE_WINDOW, text);
+        near = wide
+            .filter(|&wide| is_plausible(&wide) && !has_record(wide))
+            .or(near);
     }
     let Some(prologue) = near else {
         return rule;
@@ -156,12 +191,23 @@ fn rule_by_prologue<A: Arch>(
     } else if prologue.has_left_stack && is_return_address && !ahead.restores_sp {
         rule.frame = Frame::Outermost;
     } else if rank <= Some(Rank::Jump) {
-        if prologue.clears_fp {
-            rule.fallback = Fallback::Startup;
+        match prologue.exit::<A>() {
+            Some(exit) => rule.frame = Frame::Exit(exit),
+            None if prologue.clears_fp => rule.fallback = Fallback::Startup,
+            None => {}
         }
-        rule.frame = prologue.exit::<A>().map_or(frame, Frame::Exit);
     }
     rule
+}
+
+/// Returns [`CodeRule::record_end`] for the function that the call before an address leads to.
+pub(crate) fn record_end_of_callee<A: Arch>(
+    return_address: u64,
+    code: &mut impl Read,
+) -> Option<NonZeroI16> {
+    let text = &mut Text::new(code, backward::PROLOGUE_COST_MAX);
+    let start = A::call_target(return_address, text)?;
+    backward::read_prologue::<A>(start, u64::MAX, text)?.record_end()
 }
 
 /// Whether `pc` is in a signal trampoline.

@@ -10,9 +10,25 @@ use super::{
 /// Enough for 16 KiB of most code.
 pub(super) const COST_MAX: u32 = 5000;
 
-/// Returns the nearest address before `pc` from which a prologue can be decoded.
+/// Where a prologue can be decoded from.
+pub(crate) struct Mark {
+    pub(super) address: u64,
+    /// It is a JIT compiler's, so the functions around it are built alike.
+    pub(super) is_jit: bool,
+}
+
+impl Mark {
+    fn at(address: u64) -> Self {
+        Self {
+            address,
+            is_jit: false,
+        }
+    }
+}
+
+/// Finds the nearest prologue or start of a function before `pc`.
 #[cfg(not(CONFIG_ARM64))]
-pub(crate) fn x86_64(pc: u64, text: &mut Text<'_, impl Read>) -> Option<u64> {
+pub(crate) fn x86_64(pc: u64, text: &mut Text<'_, impl Read>) -> Option<Mark> {
     const WORD_COST: u32 = 2;
     /// The extra cost of a word whose bytes are looked at one by one.
     const MATCH_COST: u32 = 3;
@@ -40,7 +56,7 @@ pub(crate) fn x86_64(pc: u64, text: &mut Text<'_, impl Read>) -> Option<u64> {
         {
             let end = address.wrapping_add(8);
             if end % FUNCTION_ALIGN == 0 {
-                return Some(end);
+                return Some(Mark::at(end));
             }
         }
         if has_byte(word, PUSH_RBP) {
@@ -50,17 +66,21 @@ pub(crate) fn x86_64(pc: u64, text: &mut Text<'_, impl Read>) -> Option<u64> {
             for index in (0..8u32).rev() {
                 let at = address.wrapping_add(index.into());
                 bytes = (bytes << 8) | u32::from(word.wrapping_shr(index << 3) as u8);
-                let starts_frame = match bytes.to_le_bytes() {
+                let sets_fp = match bytes.to_le_bytes() {
                     // `mov %rsp, %rbp`, in both encodings.
                     [PUSH_RBP, 0x48, 0x89, 0xe5] | [PUSH_RBP, 0x48, 0x8b, 0xec] => true,
-                    // `sub` from rsp, after HotSpot's store far below it.
-                    [PUSH_RBP, 0x48, 0x81 | 0x83, 0xec] => {
-                        text.matches(at.wrapping_sub(7), b"\x89\x84\x24\0")
-                    }
-                    _ => false,
+                    // `sub` from rsp.
+                    [PUSH_RBP, 0x48, 0x81 | 0x83, 0xec] => false,
+                    _ => continue,
                 };
-                if starts_frame {
-                    return Some(at);
+                // HotSpot first stores far below rsp. V8 goes on to push rsi and rdi.
+                let is_jit = text.matches(at.wrapping_sub(7), b"\x89\x84\x24\0")
+                    || text.matches(at.wrapping_add(4), b"\x56\x57");
+                if sets_fp || is_jit {
+                    return Some(Mark {
+                        address: at,
+                        is_jit,
+                    });
                 }
             }
         }
@@ -70,23 +90,23 @@ pub(crate) fn x86_64(pc: u64, text: &mut Text<'_, impl Read>) -> Option<u64> {
     None
 }
 
-/// Returns the nearest address before `pc` that sets the frame pointer or starts a function.
+/// Finds the nearest instruction before `pc` that sets the frame pointer or starts a function.
 ///
 /// A `ret` or a jump back counts as the end of a function only for a leaf: others have several.
 #[cfg(not(CONFIG_X86_64))]
-pub(crate) fn arm64(pc: u64, may_be_leaf: bool, text: &mut Text<'_, impl Read>) -> Option<u64> {
+pub(crate) fn arm64(pc: u64, may_be_leaf: bool, text: &mut Text<'_, impl Read>) -> Option<Mark> {
     let mut address = pc & !3;
     for _ in 0..COST_MAX {
         text.charge(1)?;
         let end = address;
         address = address.checked_sub(4)?;
         match text.rest_of_word(address)? as u32 {
-            0 => return Some(end),
+            0 => return Some(Mark::at(end)),
             0xd65f_03c0 | 0x1600_0000..=0x17ff_ffff if may_be_leaf && end % 16 == 0 => {
-                return Some(end);
+                return Some(Mark::at(end));
             }
             // `add x29, sp, #offset` or `sub`.
-            code if code & 0xbfc0_03ff == 0x9100_03fd => return Some(address),
+            code if code & 0xbfc0_03ff == 0x9100_03fd => return Some(Mark::at(address)),
             _ => {}
         }
     }

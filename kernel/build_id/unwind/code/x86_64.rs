@@ -50,6 +50,17 @@ pub(crate) fn follows_call(address: u64, text: &mut Text<'_, impl Read>) -> Opti
     Some(false)
 }
 
+pub(crate) fn call_target(address: u64, text: &mut Text<'_, impl Read>) -> Option<u64> {
+    let mut bytes = [0; 5];
+    for (byte, distance) in bytes.iter_mut().zip([5, 4, 3, 2, 1]) {
+        *byte = text.byte(address.wrapping_sub(distance))?;
+    }
+    let [0xe8, distance @ ..] = bytes else {
+        return None;
+    };
+    Some(address.wrapping_add_signed(i32::from_le_bytes(distance).into()))
+}
+
 /// `nop; call; nop; int3`, with the address at the call.
 pub(crate) fn is_goexit(address: u64, text: &mut Text<'_, impl Read>) -> bool {
     text.matches(address, b"\xe8")

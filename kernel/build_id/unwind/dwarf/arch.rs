@@ -3,6 +3,7 @@
 //! What differs between architectures. Registers go by their DWARF numbers.
 
 use super::super::code::{
+    scan::Mark,
     Instruction,
     Read,
     Text, //
@@ -59,6 +60,9 @@ pub(crate) trait Arch: Copy + Debug + PartialEq {
     /// Whether the instruction before `address` can be a call, if it can be read.
     fn follows_call(address: u64, text: &mut Text<'_, impl Read>) -> Option<bool>;
 
+    /// Where the instruction before `address` leads, if it is a direct call.
+    fn call_target(address: u64, text: &mut Text<'_, impl Read>) -> Option<u64>;
+
     /// Whether `address` is the return address that Go gives to a goroutine's first function.
     fn is_goexit(address: u64, text: &mut Text<'_, impl Read>) -> bool;
 
@@ -66,7 +70,7 @@ pub(crate) trait Arch: Copy + Debug + PartialEq {
     fn resumes_interpreter(address: u64, text: &mut Text<'_, impl Read>) -> bool;
 
     /// Searches a long way back from `pc` for a prologue, or for the start of its function.
-    fn scan_back(pc: u64, may_be_leaf: bool, text: &mut Text<'_, impl Read>) -> Option<u64>;
+    fn scan_back(pc: u64, may_be_leaf: bool, text: &mut Text<'_, impl Read>) -> Option<Mark>;
 
     /// Decodes an instruction, unless its effect on the stack or on the flow is not known.
     fn decode(address: u64, text: &mut Text<'_, impl Read>) -> Option<Instruction>;

@@ -50,6 +50,10 @@ impl Arch for Arm64 {
         arm64::follows_call(address, text)
     }
 
+    fn call_target(address: u64, text: &mut Text<'_, impl Read>) -> Option<u64> {
+        arm64::call_target(address, text)
+    }
+
     fn is_goexit(address: u64, text: &mut Text<'_, impl Read>) -> bool {
         arm64::is_goexit(address, text)
     }
@@ -58,7 +62,7 @@ impl Arch for Arm64 {
         arm64::resumes_interpreter(address, text)
     }
 
-    fn scan_back(pc: u64, may_be_leaf: bool, text: &mut Text<'_, impl Read>) -> Option<u64> {
+    fn scan_back(pc: u64, may_be_leaf: bool, text: &mut Text<'_, impl Read>) -> Option<scan::Mark> {
         scan::arm64(pc, may_be_leaf, text)
     }
 

@@ -10,6 +10,7 @@ use super::{
     super::code::{
         analyze,
         is_sigreturn,
+        record_end_of_callee,
         Base,
         CodeRule,
         Exit,
@@ -36,12 +37,14 @@ use super::{
     Stop, //
 };
 
-/// On another stack, a frame record counts only if the next one is at most this far above it.
+/// A frame record that is in doubt counts only if the next one is at most this far above it.
 const NEXT_RECORD_MAX: u64 = 1 << 20;
 
 /// The most words that are searched for return addresses, in one frame and in one walk.
 const FRAME_SCANS_MAX: u64 = 256;
 pub(super) const SCANS_MAX: u16 = 1024;
+/// Decoding a prologue counts as this many.
+const PROLOGUE_SCANS: u16 = 16;
 
 /// The most bytes that a function is taken to have pushed below its frame.
 const PUSHED_MAX: u64 = 32;
@@ -213,12 +216,15 @@ impl<A: Arch> Registers<A> {
             let record = prologue_record
                 .filter(|_| self.knows_sp())
                 .and_then(|address| checked_record::<A>(address, memory))
-                .filter(|record| record.next.wrapping_sub(record.address) < NEXT_RECORD_MAX)
+                .filter(Record::has_next)
                 .filter(|record| checked_record::<A>(record.next, memory).is_some());
             let record = record.ok_or(Stop::NoFramePointer)?;
             return self.step_by_record(&record, Method::Code, memory);
         };
-        let is_used = rule.fallback == Fallback::Record && record.address >= self.sp();
+        // Other code may point the register into a buffer that holds an old return address.
+        let is_used = rule.fallback == Fallback::Record
+            && record.address >= self.sp()
+            && (record.has_next() || interpreter_caller_sp(record.address, memory).is_some());
         // Since its prologue, the function may have pushed a few words.
         let pushed = prologue_record.map(|address| record.address.wrapping_sub(address));
         let is_shifted = !A::HAS_LINK_REGISTER
@@ -227,7 +233,10 @@ impl<A: Arch> Registers<A> {
         // in the link register.
         let size = slot_address(record.address, 1).wrapping_sub(self.sp());
         let may_be_leaf = self.link(memory).is_some_and(|link| link != record.pc);
-        let is_own = is_used || is_shifted || (!may_be_leaf && self.has_no_caller_in(size, memory));
+        let is_own = is_used
+            || is_shifted
+            || (!may_be_leaf
+                && (self.has_no_caller_in(size, memory) || self.fits_callee(&record, memory)));
         let method = if is_own {
             Method::FramePointer
         } else {
@@ -310,6 +319,19 @@ impl<A: Arch> Registers<A> {
         })
     }
 
+    /// Whether the function that set up a record has just the frame that is on the stack, which
+    /// leaves no room for an inner one.
+    fn fits_callee(&mut self, record: &Record, memory: &mut impl Memory) -> bool {
+        let Some(left) = self.scans_left.checked_sub(PROLOGUE_SCANS) else {
+            return false;
+        };
+        self.scans_left = left;
+        let mut read: &mut dyn FnMut(u64) -> Option<u64> = &mut |address| memory.read(address);
+        let end = record_end_of_callee::<A>(record.pc & A::ADDRESS_MASK, &mut read);
+        let end = end.map(|end| slot_address(self.sp(), end.get()));
+        self.knows_sp() && end == Some(slot_address(record.address, 2))
+    }
+
     fn step_by_record(
         &mut self,
         record: &Record,
@@ -320,7 +342,7 @@ impl<A: Arch> Registers<A> {
         // On arm64, Go keeps the first word of the record just below sp.
         let slack = if A::HAS_LINK_REGISTER { WORD } else { 0 };
         if displaced(record.address, slack) < self.sp() {
-            if method == Method::Guess && record.next.wrapping_sub(sp) > NEXT_RECORD_MAX {
+            if method == Method::Guess && !record.has_next() {
                 return Err(Stop::NoFramePointer);
             }
             self.change_stack(sp, record.pc, memory)?;
@@ -360,6 +382,10 @@ impl Record {
         }
         let pc = memory.read(slot_address(address, 1))?;
         (pc != 0).then_some(Self { address, next, pc })
+    }
+
+    fn has_next(&self) -> bool {
+        self.next.wrapping_sub(slot_address(self.address, 2)) <= NEXT_RECORD_MAX
     }
 }
 

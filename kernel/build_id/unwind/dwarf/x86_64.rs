@@ -46,6 +46,10 @@ impl Arch for X86_64 {
         x86_64::follows_call(address, text)
     }
 
+    fn call_target(address: u64, text: &mut Text<'_, impl Read>) -> Option<u64> {
+        x86_64::call_target(address, text)
+    }
+
     fn is_goexit(address: u64, text: &mut Text<'_, impl Read>) -> bool {
         x86_64::is_goexit(address, text)
     }
@@ -54,7 +58,7 @@ impl Arch for X86_64 {
         x86_64::resumes_interpreter(address, text)
     }
 
-    fn scan_back(pc: u64, _may_be_leaf: bool, text: &mut Text<'_, impl Read>) -> Option<u64> {
+    fn scan_back(pc: u64, _may_be_leaf: bool, text: &mut Text<'_, impl Read>) -> Option<scan::Mark> {
         scan::x86_64(pc, text)
     }
 

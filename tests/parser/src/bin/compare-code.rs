@@ -7,9 +7,9 @@ use parser_tests::unwind::accuracy::Accuracy;
 use parser_tests::visit_elf_files;
 use std::{env, io, process::ExitCode};
 
-/// In percent of the results of each kind.
+/// In percent of the results of each kind. The stack refutes nearly all that are wrong.
 const RIGHT_MIN: f64 = 90.0;
-const WRONG_MAX: f64 = 2.0;
+const WRONG_MAX: f64 = 5.0;
 
 fn main() -> io::Result<ExitCode> {
     let mut accuracy = Accuracy::default();

@@ -4,10 +4,12 @@
 
 use super::for_seeds;
 use super::steps::{arm64_code, start, Process, CALLER, OUTER, RECORD};
+use crate::code::{analyze, COST_MAX};
 use crate::dwarf::Method::{self, Code, FramePointer, Guess};
-use crate::dwarf::{Arch, Arm64, X86_64};
+use crate::dwarf::{Arch, Arm64, Budget, Step, Stop, X86_64};
 use crate::unwind::promises::check_code;
 use crate::unwind::world::{registers_with, SP};
+use std::num::NonZeroI16;
 
 const TEXT: u64 = 0x4_0000;
 /// Return addresses that earlier calls have left on the stack, and the true one.
@@ -60,6 +62,10 @@ fn a_frame_pointer_that_the_code_uses_is_its_own() {
     assert_eq!(step(b"\x48\x8b\x45\xf8\xcc"), Some((RETURN, FramePointer)));
     let overwritten = step(b"\x48\x89\xfd\x48\x8b\x45\xf8\xcc");
     assert_eq!(overwritten, Some((RETURN, Guess)));
+    // A buffer, not a record.
+    let buffer = [STALE, STALE, 7, RETURN];
+    let step = first_step::<X86_64>(b"", b"\x48\x8b\x45\xf8\xcc", &buffer, SP + 16);
+    assert_eq!(step, Some((RETURN, Guess)));
 
     // ldur x0, [x29, #-8]
     let step = first_step::<Arm64>(b"", &arm64_code(&[0xf85f83a0]), &stack, SP + 16);
@@ -189,4 +195,67 @@ fn a_large_go_frame_on_arm64_is_not_the_outermost() {
     });
     let (steps, _) = process.steps(registers);
     assert_eq!(steps[..2], [(TEXT + 24, Code), (CALLER, FramePointer)]);
+}
+
+#[test]
+fn the_prologue_of_the_callee_proves_a_frame_pointer() {
+    let step = |frame_size: u8| {
+        let mut process = Process::new::<X86_64>(b"\xcc");
+        // call 1f; 1: push %rbp; mov %rsp, %rbp; sub $frame_size, %rsp; ret
+        process.put(RETURN, b"\x55\x48\x89\xe5\x48\x83\xec");
+        process.put(RETURN + 7, &[frame_size, 0xc3, 0, 0, 0, 0, 0, 0, 0]);
+        process.words(RETURN - 8, &[0xe8 << 24]);
+        process.put_call::<X86_64>(STALE);
+        process.words(SP, &[STALE, STALE, RECORD, RETURN]);
+        process.steps(start::<X86_64>(0x1000, SP, SP + 16)).0[0]
+    };
+    assert_eq!(
+        [step(16), step(8)],
+        [(RETURN, FramePointer), (RETURN, Guess)]
+    );
+}
+
+#[test]
+fn a_c_function_that_never_returns_is_known_by_its_prologue() {
+    // call exit; endbr64; push %rbx; sub $16, %rsp
+    let prologue = b"\xe8\0\0\0\0\xf3\x0f\x1e\xfa\x53\x48\x83\xec\x10";
+    // call; a block that shares a call: push %rax; push %rax; jmp back; and call
+    let blocks = b"\xe8\0\0\0\0\x50\x50\xeb\xf0\xe8\0\0\0\0";
+    let before = [prologue, &long_x86_64()[..900], blocks].concat();
+    let stack = [STALE, STALE, 7, RETURN, STALE, STALE];
+    let step = first_step::<X86_64>(&before, b"\xe8\0\0\0\0\xcc", &stack, 0);
+    assert_eq!(step, Some((RETURN, Code)));
+}
+
+#[test]
+fn only_startup_code_ends_at_a_frame_pointer_of_zero() {
+    let end = |code: &[u8]| {
+        let mut process = Process::new::<X86_64>(b"\xc3");
+        process.put(TEXT, &[code, b"\xe8\0\0\0\0\xf4", &[0; 8]].concat());
+        process.words(SP, &[TEXT + code.len() as u64 + 5]);
+        process.steps(start::<X86_64>(0x1000, SP, 0)).1
+    };
+    // call; xor %ebp, %ebp; and $-16, %rsp
+    assert_eq!(
+        end(b"\xe8\0\0\0\0\x31\xed\x48\x83\xe4\xf0"),
+        Ok(Step::Outermost)
+    );
+    // ret; xor %ebp, %ebp
+    assert_eq!(end(b"\xc3\x31\xed"), Err(Stop::NoFramePointer));
+}
+
+#[test]
+fn a_large_java_method_with_a_frame_pointer_takes_little_work() {
+    // mov %eax, -0x14000(%rsp); push %rbp; mov %rsp, %rbp; sub $16, %rsp
+    let prologue = b"\x89\x84\x24\0\xc0\xfe\xff\x55\x48\x8b\xec\x48\x83\xec\x10";
+    let mut process = Process::default();
+    process.put(TEXT, &[prologue, &long_x86_64()[..]].concat());
+    let (code, mut budget) = (&mut |address| process.read(address), Budget(2500));
+    let rule = analyze::<X86_64>(TEXT + 15 + 1500, true, code, &mut budget);
+    assert_eq!(rule.unwrap().record_end, NonZeroI16::new(4));
+}
+
+#[test]
+fn any_analysis_fits_in_its_share_of_a_stacks_budget() {
+    assert_eq!(COST_MAX.min(Budget::PER_STACK / 4 * 3), COST_MAX);
 }
