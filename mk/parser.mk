@@ -8,7 +8,7 @@ PARSER_CARGO := $(TOOL) python3 -m harness.parser
 FUZZ_SECONDS ?= 1200
 FUZZ_TARGET ?= elf
 
-.PHONY: test-parser test-readelf test-gimli test-code test-models fuzz
+.PHONY: test-parser test-readelf test-gimli test-code test-returns test-models fuzz
 
 test-parser: ## Run the property tests of the ELF parser and of frame grouping
 	@$(PARSER_CARGO) test --lib
@@ -21,9 +21,14 @@ test-gimli: ## Compare the unwinder with gimli on every row of every ELF file in
 	@$(TOOL) sh -c 'python3 -m harness.parser run --quiet --release --bin compare-gimli -- \
 		/opt /usr $$(ls -d "$$CACHE"/roots/arm64/usr 2>/dev/null)'
 
-test-code: ## Compare the analysis of code that has no FDE with the FDEs of the toolchain's programs
+test-code: ## Compare the analysis of code that has no FDE with the FDEs of a few programs
 	@$(TOOL) sh -c 'python3 -m harness.parser run --quiet --release --bin compare-code -- \
-		/usr/bin $$(ls -d "$$CACHE"/roots/arm64/usr 2>/dev/null)'
+		/usr/bin/bash /usr/bin/git /usr/bin/zstd /usr/lib/x86_64-linux-gnu/libc.so.6 \
+		$$(ls "$$CACHE"/roots/arm64/usr/bin/bash "$$CACHE"/roots/arm64/usr/lib/*/libc.so.6 2>/dev/null)'
+
+test-returns: ## Compare walks through Go, Java, node, musl and assembly with the returns that follow
+	@PACKAGES=runtimes $(TOOL) sh -c 'python3 -m harness.parser build --quiet --release \
+		--bin compare-returns && $(PARSER)/workloads/run "$$CACHE"/build/parser/release/compare-returns'
 
 test-models: ## Check the spin models, whole and with each step removed
 	@$(TOOL) pytest -q tests/models

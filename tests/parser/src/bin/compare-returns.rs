@@ -161,6 +161,10 @@ impl Tally {
     ) -> Option<()> {
         let mut now = thread.values()?;
         let first_sp = now[SP];
+        // An interrupted system call would start again.
+        if process.word(now[PC] - 2)? as u16 == 0x050f {
+            return None;
+        }
         // The return addresses of the calls that were made since the sample.
         let (mut calls, mut index) = (Vec::new(), 0);
         // HotSpot's interpreter calls by a push and a jump.
@@ -172,8 +176,8 @@ impl Tally {
                 .iter()
                 .take_while(|&&b| matches!(b, 0x3e | 0x40..0x50 | 0x66 | 0x67 | 0xf2 | 0xf3));
             let code = &code[prefixes.count()..];
-            // A system call may block, and `pushf` would keep the flag for single steps.
-            if let [0x0f, 0x05, ..] | [0x9c, ..] = code {
+            // A system call may block, and `pushf` and `popf` would keep the flag for single steps.
+            if let [0x0f, 0x05, ..] | [0x9c | 0x9d, ..] = code {
                 break;
             }
             let before = now;
@@ -200,8 +204,10 @@ impl Tally {
                 self.confirmed += u32::from(caller.lacks_fde);
                 index += 1;
             } else if is_return && !pushes.contains(&before[SP]) {
-                self.wrong += 1;
-                self.show("false", process, stack, index);
+                if caller.lacks_fde {
+                    self.wrong += 1;
+                    self.show("false", process, stack, index);
+                }
                 break;
             }
         }
