@@ -24,8 +24,9 @@ test-bidprof: ## Test the profiler: alone, in a browser and in a guest
 	@$(BIDPROF_CARGO) test --release --locked
 	@PACKAGES='browser debug-data' $(TOOL) pytest -q tests/bidprof
 
-test-bidprof-slow: ## Record node, kernel modules and a storm of forks, and push
-	@PACKAGES=node $(TOOL) pytest -q tests/bidprof/slow/test_record_slow.py tests/bidprof/slow/test_push_slow.py
+test-bidprof-slow: ## Record node, kernel modules, 4,000 libraries and a storm of forks, and push
+	@PACKAGES=node $(TOOL) pytest -q tests/bidprof/slow/test_record_slow.py tests/bidprof/slow/test_push_slow.py \
+		tests/bidprof/slow/test_plugins.py
 
 test-bidprof-collector: ## Push to the OpenTelemetry Collector's receiver, built from Debian sid
 	@PACKAGES=collector $(TOOL) pytest -q tests/bidprof/collector/check_collector.py

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
  * Usage: odd libraries LIBRARY...	loads them all, then works in each
+ *        odd plugins LIBRARY...		loads each in turn, and calls it once
  *        odd unload LIBRARY		loads it, unloads it, says so and waits
  *        odd survive LIBRARY		works in it for ever, after the main thread has exited
  *        odd sleeps			sleeps once for 2 s, and 200 times for 0.5 ms
@@ -178,6 +179,9 @@ int main(int argc, char **argv)
 			load(argv[i]);
 		for (int i = 2; i < argc; i++)
 			repeat(load(argv[i]), 3);
+	} else if (!strcmp(mode, "plugins")) {
+		for (int i = 2; i < argc; i++)
+			load(argv[i])();
 	} else if (!strcmp(mode, "unload")) {
 		void *library = dlopen(argv[2], RTLD_NOW);
 

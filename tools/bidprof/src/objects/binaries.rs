@@ -22,6 +22,7 @@ use super::mapped_file::{Mapped, Version, generation, generations_agree};
 use super::open_files::{Lease, OpenFiles};
 use super::store::Store;
 use super::store_writer::StoreWriter;
+use crate::capture::events::PaddedId;
 use crate::clock::{self, Time};
 use crate::pool::{Pool, lock};
 use crate::warnings::Warnings;
@@ -66,6 +67,13 @@ impl Search {
         self.binary()
             .map_or(&self.mapped.mapping.id, |binary| &binary.elf.id)
             .as_ref()
+    }
+
+    /// As the kernel gives it in a frame. `None` also if it is too long for that.
+    pub fn padded_id(&self) -> Option<PaddedId> {
+        let (id, mut padded) = (self.id()?.as_bytes(), PaddedId::default());
+        padded.get_mut(..id.len())?.copy_from_slice(id);
+        Some(padded)
     }
 
     pub fn file_key(&self) -> FileKey {

@@ -1,32 +1,46 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! The code in one process's memory, by address and by build ID.
+//!
+//! A process can load thousands of libraries while it is sampled, so neither a mapping nor a sample
+//! may cost time in proportion to the mappings that are there.
 
-use std::borrow::Cow;
-use std::cell::{Cell, OnceCell};
+use std::cell::RefCell;
+use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
+use std::rc::Rc;
 use std::sync::Arc;
-
-use foldhash::HashMap;
 
 use super::binaries::Search;
 use crate::capture::events::PaddedId;
+use crate::capture::user_stack::UserStack;
 use crate::process::address_space::AddressSpace;
 
 /// Real programs have hundreds. Further ones are not known.
 const MAX_MAPPINGS: usize = 8192;
-
-/// For each ID, one mapping of each different file that has it.
-pub type ById = HashMap<PaddedId, Vec<Arc<Search>>>;
+/// With more files whose IDs are still unknown, sharing all mappings is cheaper than a subset.
+const MAX_UNKNOWN_IDS: usize = 256;
 
 #[derive(Clone, Default)]
 pub struct Memory {
     /// `None` is code that no file holds, such as a JIT's.
     pub space: AddressSpace<Option<Arc<Search>>>,
     pub has_generated_code: bool,
-    is_resolved: Cell<bool>,
-    /// Set at its first use once every search has ended.
-    by_id: OnceCell<ById>,
+    index: RefCell<FileIndex>,
+}
+
+/// The addresses of mapped files. One may have been mapped over since, so readers check `space`.
+#[derive(Clone, Default)]
+struct FileIndex {
+    /// A file whose ID is not known yet is under `None`.
+    by_id: BTreeSet<(Option<PaddedId>, u64)>,
+    /// Those whose search may still be running, the oldest first.
+    pending: VecDeque<u64>,
+}
+
+pub struct FileRegion<'a> {
+    pub addresses: Range<u64>,
+    pub search: &'a Arc<Search>,
 }
 
 /// Some runtimes put their code in a memfd, but one can also hold a program.
@@ -38,8 +52,6 @@ pub fn is_generated(mapping: &Option<Arc<Search>>) -> bool {
 
 impl Memory {
     pub fn map(&mut self, addresses: Range<u64>, offset: u64, search: Option<Arc<Search>>) {
-        self.by_id.take();
-        self.is_resolved.set(false);
         self.has_generated_code |= is_generated(&search);
         // Generated code leaves room for files.
         let room = if search.is_some() {
@@ -47,52 +59,150 @@ impl Memory {
         } else {
             MAX_MAPPINGS / 2
         };
-        match self.space.len() < room {
-            true => self.space.map(addresses, offset, search),
-            false => self.space.unmap(addresses),
+        let Range { start, end } = addresses;
+        let splits_file = self.file_at(end).is_some_and(|it| it.addresses.start < end);
+        if self.space.len() < room {
+            self.space.map(addresses, offset, search);
+        } else {
+            self.space.unmap(addresses);
+        }
+        self.add_to_index(start);
+        if splits_file {
+            self.add_to_index(end);
+        }
+
+        let FileIndex { by_id, pending } = self.index.get_mut();
+        if by_id.len().max(pending.len()) > 4 * self.space.len() + 64 {
+            self.rebuild_index();
         }
     }
 
-    fn searches(&self) -> impl Iterator<Item = &Arc<Search>> {
-        self.space
-            .regions()
-            .filter_map(|(_, search)| search.as_ref())
+    fn add_to_index(&self, address: u64) {
+        if let Some(file) = self.file_at(address) {
+            let mut index = self.index.borrow_mut();
+            index.by_id.insert((file.search.padded_id(), address));
+            index.pending.push_back(address);
+        }
+    }
+
+    fn rebuild_index(&self) {
+        self.index.take();
+        for (addresses, _) in self.space.regions() {
+            self.add_to_index(addresses.start);
+        }
+    }
+
+    pub fn file_at(&self, address: u64) -> Option<FileRegion<'_>> {
+        let (addresses, search) = self.space.region(address)?;
+        let search = search.as_ref()?;
+        Some(FileRegion { addresses, search })
+    }
+
+    fn indexed_under(&self, id: Option<PaddedId>) -> Vec<u64> {
+        let index = self.index.borrow();
+        let entries = index.by_id.range((id, 0)..=(id, u64::MAX));
+        entries.map(|&(_, address)| address).collect()
     }
 
     /// False while some mapping's file is still being looked for.
     pub fn is_resolved(&self) -> bool {
-        if !self.is_resolved.get() {
-            self.is_resolved
-                .set(self.searches().all(|it| it.found.get().is_some()));
+        let FileIndex { by_id, pending } = &mut *self.index.borrow_mut();
+        while let Some(&address) = pending.front() {
+            if let Some(FileRegion { search, .. }) = self.file_at(address) {
+                if search.found.get().is_none() {
+                    return false;
+                }
+                by_id.insert((search.padded_id(), address));
+            }
+            by_id.remove(&(None, address));
+            pending.pop_front();
         }
-        self.is_resolved.get()
+        true
     }
 
-    pub fn by_id(&self) -> Cow<'_, ById> {
-        if !self.is_resolved() {
-            return Cow::Owned(self.by_id_so_far());
-        }
-        Cow::Borrowed(self.by_id.get_or_init(|| self.by_id_so_far()))
-    }
-
-    fn by_id_so_far(&self) -> ById {
-        let mut by_id = ById::default();
-        for search in self.searches() {
-            let (id, mut padded) = (search.id().map(|id| id.as_bytes()), PaddedId::default());
-            let Some(id) = id.filter(|id| id.len() <= padded.len()) else {
-                continue;
-            };
-            padded[..id.len()].copy_from_slice(id);
-            let file = |it: &Search| {
-                it.binary()
-                    .map(|binary| binary.serial)
-                    .ok_or(it.mapped.mapping.inode)
-            };
-            let files = by_id.entry(padded).or_default();
-            if files.iter().all(|other| file(other) != file(search)) {
-                files.push(search.clone());
+    /// One mapping of each different file that is known to have this ID.
+    pub fn files_with_id(&self, id: PaddedId) -> Vec<FileRegion<'_>> {
+        let mut addresses = [self.indexed_under(Some(id)), self.indexed_under(None)].concat();
+        addresses.sort_unstable();
+        let identity = |it: &FileRegion<'_>| {
+            let serial = it.search.binary().map(|binary| binary.serial);
+            serial.ok_or(it.search.mapped.mapping.inode)
+        };
+        let mut files = Vec::new();
+        for file in addresses.into_iter().filter_map(|it| self.file_at(it)) {
+            let is_new = files.iter().all(|other| identity(other) != identity(&file));
+            if is_new && file.search.padded_id() == Some(id) {
+                files.push(file);
             }
         }
-        by_id
+        files
+    }
+
+    /// All mappings if they are resolved, and otherwise only those that the frames can lie in. The
+    /// sample then waits for no other file, and the process's next mapping need not copy them all.
+    pub fn for_stack(self: &Rc<Self>, stack: UserStack<'_>) -> Rc<Self> {
+        if self.is_resolved() {
+            return self.clone();
+        }
+        let (mut addresses, mut ids) = (Vec::new(), BTreeSet::new());
+        for frame in stack.frames() {
+            addresses.extend(frame.instruction());
+            let file = frame.instruction().and_then(|it| self.file_at(it));
+            let mapped_id = file.and_then(|it| it.search.padded_id());
+            ids.extend(
+                frame
+                    .file
+                    .map(|it| it.id)
+                    .filter(|&id| mapped_id != Some(id)),
+            );
+        }
+        if !ids.is_empty() {
+            let unknown = self.indexed_under(None);
+            if unknown.len() > MAX_UNKNOWN_IDS {
+                return self.clone();
+            }
+            addresses.extend(unknown);
+            addresses.extend(ids.into_iter().flat_map(|id| self.indexed_under(Some(id))));
+        }
+        let subset = Self {
+            space: self.space.subset(addresses),
+            has_generated_code: self.has_generated_code,
+            index: RefCell::default(),
+        };
+        subset.rebuild_index();
+        Rc::new(subset)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use bidprof_format::BuildId;
+
+    use super::*;
+    use crate::objects::binaries::Binaries;
+    use crate::objects::mapped_file::tests::mapped;
+    use crate::warnings::Warnings;
+
+    #[test]
+    fn the_index_agrees_with_the_mappings_and_stays_small() {
+        let mut binaries = Binaries::new(None, None, &Warnings::default());
+        let (mut memory, mut seed) = (Memory::default(), 1u64);
+        let mut random = |below: u64| {
+            seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1);
+            (seed >> 33) % below
+        };
+        for _ in 0..2000 {
+            let (mut file, start) = (mapped(Path::new("/")), random(500));
+            file.mapping.id = BuildId::new(&[random(30) as u8; 20]);
+            memory.map(start..start + 1 + random(100), 0, binaries.search(file));
+            for id in (0..30).map(|it| [it; 20]) {
+                let mut searches = memory.space.regions().flat_map(|(_, search)| search);
+                let is_mapped = searches.any(|it| it.padded_id() == Some(id));
+                assert_eq!(memory.files_with_id(id).len(), usize::from(is_mapped));
+            }
+            assert!(memory.index.borrow().by_id.len() < 200);
+        }
     }
 }

@@ -78,15 +78,37 @@ impl<T: Clone> AddressSpace<T> {
             .map(|it| &it.content)
     }
 
-    /// Spaces with the same version have the same mappings.
+    /// Only the regions that have one of these addresses.
+    pub fn subset(&self, addresses: impl IntoIterator<Item = u64>) -> Self {
+        let mut by_start = BTreeMap::new();
+        for (start, region) in addresses.into_iter().filter_map(|it| self.entry(it)) {
+            by_start.entry(start).or_insert_with(|| region.clone());
+        }
+        Self {
+            by_start,
+            version: self.version,
+        }
+    }
+
+    /// Spaces with the same version have the same mappings, or subsets of them.
     pub fn version(&self) -> u64 {
         self.version
     }
 
     /// What is mapped at `address`, and the offset in it.
     pub fn find(&self, address: u64) -> Option<(&T, u64)> {
-        let (_, region) = self.by_start.range(..=address).next_back()?;
-        (address < region.end).then(|| (&region.content, address.wrapping_add(region.bias)))
+        let (_, region) = self.entry(address)?;
+        Some((&region.content, address.wrapping_add(region.bias)))
+    }
+
+    pub fn region(&self, address: u64) -> Option<(Range<u64>, &T)> {
+        let (start, region) = self.entry(address)?;
+        Some((start..region.end, &region.content))
+    }
+
+    fn entry(&self, address: u64) -> Option<(u64, &Region<T>)> {
+        let (&start, region) = self.by_start.range(..=address).next_back()?;
+        (address < region.end).then_some((start, region))
     }
 }
 

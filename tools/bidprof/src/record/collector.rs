@@ -29,7 +29,7 @@ use crate::warnings::Warnings;
 const MAX_ASIDE_TIME: Time = 5 * SECOND;
 const MAX_ASIDE_BYTES: usize = 32 << 20;
 /// What a mapping costs in a copy of a process's memory.
-const MAPPING_BYTES: usize = 64;
+const MAPPING_BYTES: usize = 128;
 /// Code that is replaced has no name for as long as lies between two readings of its map.
 const JIT_INTERVAL: Time = 20 * MILLISECOND;
 /// A map is read that often for this long after a sample in its code.
@@ -207,7 +207,7 @@ impl Collector {
                     .expect("a scan takes on any process")
             }
         };
-        let memory = process.memory.clone();
+        let memory = process.memory.for_stack(sample.user());
         let in_generated = |address| {
             memory
                 .space
@@ -523,6 +523,44 @@ mod tests {
         assert!(
             matches!(identities(BuildId, [1, 1], [0, 0x1000])[..], [Known(a), Known(b)] if a == b)
         );
+    }
+
+    #[test]
+    fn samples_among_thousands_of_new_mappings_all_wait_for_their_files() {
+        let (path, count) = (Path::new("/bin/true"), 4000);
+        let elf = Elf::read(&File::open(path).unwrap()).unwrap();
+        let file = FileOffset {
+            id: elf.id.as_ref().unwrap().as_bytes().try_into().unwrap(),
+            offset: elf.segments[0].offset,
+        };
+        let head = Head {
+            layout: FrameLayout::Unwound,
+            ..Head::default()
+        };
+        // No worker starts before the last event.
+        let recording = record(|collector| {
+            for start in (1..=count).map(|it| it << 16) {
+                let mapping = Mapping {
+                    addresses: start..start + 0x1000,
+                    id: elf.id.clone(),
+                    ..mapped(path).mapping
+                };
+                map(collector, mapping);
+                sample(collector, head, &unwound(start, Some(file), 0, EXACT_IP));
+            }
+            assert_eq!(collector.aside.len() as u64, count);
+            assert!(
+                collector
+                    .aside
+                    .iter()
+                    .all(|it| it.taken.memory.space.len() == 1)
+            );
+        });
+        assert_eq!(recording.frames.len(), 1);
+        assert!(matches!(
+            recording.object_of(0).identity,
+            Identity::Known(_)
+        ));
     }
 
     /// Each stack's frames, innermost first. `r` marks a return address.

@@ -2,11 +2,7 @@
 
 //! Turns the user frames of samples into frames of one recording.
 
-use std::borrow::Cow;
-use std::cell::OnceCell;
 use std::rc::Rc;
-use std::slice;
-use std::sync::Arc;
 
 use bidprof_format::{BuildId, Frame, Identity, Object, ObjectKind, StackEnd};
 
@@ -16,7 +12,7 @@ use crate::capture::user_stack::{FileOffset, UserFrame};
 use crate::clock::Time;
 use crate::objects::binaries::{Binaries, Search};
 use crate::objects::mapped_file::Mapped;
-use crate::objects::memory::{ById, Memory, is_generated};
+use crate::objects::memory::{FileRegion, Memory, is_generated};
 use crate::process::jit::Jit;
 use crate::text;
 use crate::warnings::Warnings;
@@ -42,7 +38,7 @@ pub struct FrameCounts {
 /// Where a user frame points.
 enum Place<'a> {
     /// At an offset in one of these mappings' files.
-    Files(&'a [Arc<Search>], u64),
+    Files(Vec<FileRegion<'a>>, u64),
     /// In a file with this ID, of whose mapping nothing is known.
     Unseen(PaddedId, u64),
     Generated(u64),
@@ -66,49 +62,31 @@ fn may_have_code_at(search: &Search, offset: u64) -> bool {
     }
 }
 
-fn has_id(search: &Search, padded: &PaddedId) -> bool {
-    let padding = search
-        .id()
-        .and_then(|id| padded.strip_prefix(id.as_bytes()));
-    padding.is_some_and(|it| it.iter().all(|&byte| byte == 0))
-}
-
-/// Finds the places of one sample's frames.
-struct Places<'a> {
-    memory: &'a Memory,
-    by_id: OnceCell<Cow<'a, ById>>,
-}
-
-impl Places<'_> {
-    fn of(&self, frame: &UserFrame) -> Place<'_> {
-        let address = frame.address.unwrap_or(0);
-        let mapping = frame
-            .instruction()
-            .and_then(|it| self.memory.space.find(it));
-        match (mapping, frame.file) {
-            (Some((Some(search), _)), Some(file)) if has_id(search, &file.id) => {
-                Place::Files(slice::from_ref(search), file.offset)
-            }
-            (_, Some(file)) => self.by_id(file),
-            (Some((code @ Some(search), offset)), None) if !is_generated(code) => Place::Files(
-                slice::from_ref(search),
-                offset.wrapping_add(frame.is_return_address.into()),
-            ),
-            (Some(_), None) => Place::Generated(address),
-            (None, None) => Place::Nowhere(address),
+fn place_of<'a>(frame: &UserFrame, memory: &'a Memory) -> Place<'a> {
+    let instruction = frame.instruction();
+    let region = instruction.and_then(|it| memory.file_at(it));
+    if let Some(FileOffset { id, offset }) = frame.file {
+        if let Some(region) = region.filter(|it| it.search.padded_id() == Some(id)) {
+            return Place::Files(vec![region], offset);
         }
+        // A walk by frame pointers gives no address, and a mapping may not have been reported.
+        let files = memory.files_with_id(id);
+        return if files.iter().any(|it| may_have_code_at(it.search, offset)) {
+            Place::Files(files, offset)
+        } else if files.is_empty() && offset < 1 << 40 {
+            Place::Unseen(id, offset)
+        } else {
+            Place::Nowhere(0)
+        };
     }
-
-    /// For a walk by frame pointers, which gives no address, or a mapping that was not reported.
-    fn by_id(&self, FileOffset { id, offset }: FileOffset) -> Place<'_> {
-        let by_id = self.by_id.get_or_init(|| self.memory.by_id());
-        match by_id.get(&id) {
-            Some(files) if files.iter().any(|it| may_have_code_at(it, offset)) => {
-                Place::Files(files, offset)
-            }
-            None if offset < 1 << 40 => Place::Unseen(id, offset),
-            _ => Place::Nowhere(0),
+    let address = frame.address.unwrap_or(0);
+    match (instruction.and_then(|it| memory.space.find(it)), region) {
+        (Some((code, offset)), Some(region)) if !is_generated(code) => {
+            let offset = offset.wrapping_add(frame.is_return_address.into());
+            Place::Files(vec![region], offset)
         }
+        (Some(_), _) => Place::Generated(address),
+        (None, _) => Place::Nowhere(address),
     }
 }
 
@@ -165,10 +143,6 @@ impl UserFrames {
         out: &mut Vec<u32>,
     ) -> FrameCounts {
         let SampleContext { sample, memory, .. } = *context;
-        let places = Places {
-            memory,
-            by_id: OnceCell::new(),
-        };
         let (memory_version, is_memory_resolved) = (memory.space.version(), memory.is_resolved());
         let key_of = |frame| Key {
             frame,
@@ -180,7 +154,8 @@ impl UserFrames {
         let is_code = |frame| {
             let key = key_of(frame);
             let recent = &self.recent[key.slot()];
-            recent.key == key && recent.is_code || !matches!(places.of(&frame), Place::Nowhere(_))
+            recent.key == key && recent.is_code
+                || !matches!(place_of(&frame, memory), Place::Nowhere(_))
         };
         let mut depth = sample.user().len();
         if !sample.head.reaches_start {
@@ -195,7 +170,7 @@ impl UserFrames {
             let key = key_of(frame);
             let recent = &mut self.recent[key.slot()];
             if recent.key != key {
-                *recent = find(key, places.of(&frame), context, recording);
+                *recent = find(key, place_of(&frame, memory), context, recording);
             }
             out.push(recent.index);
             raw += u64::from(recent.raw);
@@ -219,7 +194,7 @@ fn find(
 ) -> Recent {
     let is_code = !matches!(place, Place::Nowhere(_));
     let (object, offset) = match place {
-        Place::Files(files, offset) => (file_object(files, context, recording), offset),
+        Place::Files(ref files, offset) => (file_object(files, context, recording), offset),
         Place::Unseen(id, offset) => (unread_object(unpad(&id), None, recording), offset),
         Place::Generated(address) => (recording.plain_object(ObjectKey::Generated), address),
         Place::Nowhere(address) => (recording.plain_object(ObjectKey::Unmapped), address),
@@ -269,13 +244,13 @@ fn unread_object(id: Option<BuildId>, search: Option<&Search>, recording: &mut R
 }
 
 fn file_object(
-    files: &[Arc<Search>],
+    files: &[FileRegion<'_>],
     context: &SampleContext<'_>,
     recording: &mut Recording,
 ) -> u32 {
-    let serial = |search: &Arc<Search>| search.binary().map_or(u64::MAX, |binary| binary.serial);
-    let Some(first) = files.iter().find_map(|search| search.binary()) else {
-        let search = &files[0];
+    let serial = |it: &FileRegion<'_>| it.search.binary().map_or(u64::MAX, |binary| binary.serial);
+    let Some(first) = files.iter().find_map(|it| it.search.binary()) else {
+        let search = files[0].search;
         let cause = search.found.get().and_then(|it| it.as_ref().err());
         let cause = cause.map_or("its file system did not answer in time", String::as_str);
         context.warnings.add(format!(
@@ -295,33 +270,28 @@ fn file_object(
         ObjectKind::HashedFile
     };
     let mut object = Object::new(kind, first.elf.id.clone(), &first.path);
-    object.mapped_offset = Some(files[0].mapped.mapping.offset);
+    object.mapped_offset = Some(files[0].search.mapped.mapping.offset);
     (object.segments, object.image) = (first.elf.segments.clone(), first.image.clone());
     let mut awaited = Vec::new();
     if object.image.is_empty() {
         object.identity = if files.len() > 1 {
             Identity::Ambiguous
         } else {
-            object.key = Some(files[0].file_key());
+            object.key = Some(files[0].search.file_key());
             Identity::Unread
         };
-        let all: Option<Vec<_>> = files
-            .iter()
-            .map(|search| search.binary().cloned())
-            .collect();
+        let all: Option<Vec<_>> = files.iter().map(|it| it.search.binary().cloned()).collect();
         awaited = all.unwrap_or_default();
     }
     let head = &context.sample.head;
-    for (binary, search) in awaited.iter().zip(files) {
+    for (binary, FileRegion { addresses, search }) in awaited.iter().zip(files) {
         // The search may have been for another process that has this file, or for an ancestor.
         let mut mapped = Mapped {
             pid: head.pid,
             tid: head.tid,
             ..search.mapped.clone()
         };
-        let mut regions = context.memory.space.regions();
-        let own = regions.find(|(_, it)| it.as_ref().is_some_and(|it| Arc::ptr_eq(it, search)));
-        mapped.mapping.addresses = own.map_or(mapped.mapping.addresses, |(addresses, _)| addresses);
+        mapped.mapping.addresses = addresses.clone();
         context.binaries.keep(binary, mapped);
     }
     recording.add_object(key, &object, awaited)
