@@ -7,7 +7,7 @@ from itertools import pairwise
 import pytest
 from guests import samples
 from reading import Read
-from support import folded
+from support import bidprof, folded
 
 
 def rotated(guest, name):
@@ -50,6 +50,15 @@ def test_a_thread_that_never_ran(guest):
     assert "nanosleep" in wait.frames[0].name and "before the recording" in wait.frames[1].name
     assert "began with 1 thread blocked" in guest.log("never_ran")
     assert "--off-cpu" in guest.log("idle")
+
+
+@pytest.mark.parametrize("name", ["waits", "faults"])
+def test_waits_and_faults_are_judged_by_user_code(guest, name):
+    guest.log(name)
+    report = bidprof("report", guest.out / f"{name}.bid", "--store", guest.out / "store")
+    rows = [line.split() for line in report.stdout.splitlines()[1:]]
+    assert sum(float(row[0][:-1]) for row in rows if row[3] != "[kernel]") > 90
+    assert rows[0][3] != "[kernel]"
 
 
 def test_generated_code_at_one_address_keeps_each_name(guest):

@@ -15,6 +15,8 @@ scenario_waits() {
 	stop $!
 }
 
+scenario_page_faults() { record faults --probe tracepoint/exceptions/page_fault_user -- spin 0; }
+
 scenario_generated_code() {
 	record jit -- bash -c 'odd jit red green &
 		unshare --mount --pid --fork bash -c "cp /tmp/bin/odd /dev/shm; mount -t tmpfs x /tmp
@@ -27,7 +29,7 @@ scenario_generated_code() {
 		bash -c "$plant /tmp/perf-\$\$.map; exec odd late_jit"; done'
 }
 
-scenario_two_recorders() {
+scenario_nested_recorders() {
 	local probe=(--probe tracepoint/syscalls/sys_enter_write)
 	record outer "${probe[@]}" -- bash -c 'spin 0 write; "$@"' bash \
 		bidprof record -q -o "$out/inner.bid" "${probe[@]}" -- spin 0 write
