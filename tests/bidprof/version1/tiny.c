@@ -29,5 +29,8 @@ void _start(void)
 {
 	light();
 	heavy();
+#ifdef WAITS
+	call(35, (long)(long[]){ 0, 20000000 });
+#endif
 	call(60, 0);
 }
