@@ -16,7 +16,7 @@ static __always_inline void copy_and_release(struct ring *ring, struct sample *s
 	sample->time = bpf_ktime_get_ns();
 	/* The verifier does not know the bound on the kfunc's result. */
 	barrier_var(length);
-	if (length <= MAX_SAMPLE_BYTES)
+	if (length <= settings.max_sample_bytes)
 		bpf_ringbuf_output(&doorbell, sample, length, BPF_RB_NO_WAKEUP);
 	ring->busy = 0;
 }
@@ -33,6 +33,6 @@ int on_call(void *ctx)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 
-	send_stack(ctx, task, pid_of(task), SAMPLE_TAKEN, 0, true);
+	send_stack(ctx, task, pid_of(task), SAMPLE_TAKEN, 0, 1, true);
 	return 0;
 }

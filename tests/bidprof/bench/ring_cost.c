@@ -15,6 +15,7 @@
 #include "layouts.h"
 
 #define RING_BYTES	(2 << 20)
+#define MAX_SAMPLE_BYTES (8 << 10)
 #define STRIDE		(sizeof(struct ring) + RING_BYTES + MAX_SAMPLE_BYTES)
 #define BATCH		100
 #define BATCHES		50
@@ -69,7 +70,13 @@ static long nanoseconds(int depth)
 
 static struct bpf_program *load(const char *path)
 {
-	struct settings settings = { .rings = 1, .rings_per_cpu = 1, .ring_bytes = RING_BYTES };
+	struct settings settings = {
+		.rings = 1,
+		.rings_per_cpu = 1,
+		.ring_bytes = RING_BYTES,
+		.max_unwound_frames = MAX_WALKED_FRAMES,
+		.max_sample_bytes = MAX_SAMPLE_BYTES,
+	};
 	struct bpf_object *object = bpf_object__open(path);
 	struct bpf_map *rings, *doorbell;
 

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import bench_guest
+from chains import GAP
 from harness import process, settings
 
 sys.path.append(str(Path(__file__).parents[1]))
@@ -25,6 +26,7 @@ COLUMNS = "workload, tool, samples, whole, cut short, to record, to report, both
 TIMES = (1, 10)
 # The code at an entry point makes its call within this many bytes.
 ENTRY_BYTES = 96
+USER = ("/", GAP)
 
 # Its user frames, innermost first, as paths and file offsets.
 Stack = list[tuple[str, int]]
@@ -45,7 +47,9 @@ def entry_offset(path: Path) -> int | None:
 
 def is_whole(stack: Stack, root: Path) -> bool:
     """By one rule for both tools: it ends at the entry point of a program or of the loader."""
-    path, offset = stack[-1] if stack else ("", 0)
+    if not stack or (GAP, 0) in stack:
+        return False
+    path, offset = stack[-1]
     entry = entry_offset(root / path.lstrip("/"))
     return entry is not None and 0 <= offset - entry < ENTRY_BYTES
 
@@ -60,7 +64,7 @@ def perf_stacks(data: Path, root: Path) -> list[Stack]:
 
 def bidprof_stacks(data: Path) -> list[Stack]:
     frames = (sample.frames for sample in Read(data).samples)
-    return [[(it.path, it.offset) for it in each if it.path.startswith("/")] for each in frames]
+    return [[(it.path, it.offset) for it in each if it.path.startswith(USER)] for each in frames]
 
 
 def row(results: Path, workload: str, tool: str) -> list[str]:
