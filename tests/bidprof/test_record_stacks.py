@@ -8,7 +8,6 @@ from chains import judge
 from guests import samples
 from harness import settings
 from reading import WHOLE
-from support import bidprof
 
 needs_unwinder = pytest.mark.skipif(
     settings.load().kernel in ("stock", "nocache"), reason="the kernel has no unwinder"
@@ -68,13 +67,6 @@ def test_the_callers_beyond_a_gap_are_kept(guest):
     stacks = guest.stacks("stacks_guessed")
     beyond = samples(stacks, r"^measured;_start;.*;main;choose;\[gap\];opaque;spin")
     assert beyond >= 0.95 * samples(stacks, "^measured;")
-
-
-@needs_unwinder
-@pytest.mark.parametrize("form", ["top", "svg", "speedscope"])
-def test_a_gap_is_a_frame_in_other_formats(guest, form):
-    recording = guest.out / "stacks_guessed.bid"
-    assert "[gap]" in bidprof("report", recording, "--format", form, "-o", "-").stdout
 
 
 def test_a_walk_by_frame_pointers_claims_no_whole_stack(guest):

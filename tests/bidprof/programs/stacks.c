@@ -20,21 +20,20 @@
 
 /*
  * None but store() has unwinding tables. framed() keeps a frame pointer. opaque() does
- * not, and takes the size of its frame from memory. store() faults at its first byte.
+ * not, and the size of its frame is an argument. store() faults at its first byte.
  */
 asm(".pushsection .text; .balign 4;"
 #ifdef __x86_64__
     FUNCTION(framed, "push %rbp; mov %rsp, %rbp; call *%rdi; pop %rbp; ret")
-    FUNCTION(opaque, "push %rsi; call *%rdi; add (%rsp), %rsp; ret")
+    FUNCTION(opaque, "sub %rsi, %rsp; push %rsi; call *%rdi; pop %rsi; add %rsi, %rsp; ret")
     FUNCTION(before_store, "ret")
     FUNCTION(store, ".cfi_startproc; movb $0, (%rdi); ret; .cfi_endproc")
-#define OPAQUE_FRAME 8
 #else
     FUNCTION(framed, "stp x29, x30, [sp, -16]!; mov x29, sp; blr x0; ldp x29, x30, [sp], 16; ret")
-    FUNCTION(opaque, "stp x1, x30, [sp, -16]!; blr x0; ldp x1, x30, [sp]; add sp, sp, x1; ret")
+    FUNCTION(opaque, "str x30, [sp, -16]!; sub sp, sp, x1; str x1, [sp, -16]!; blr x0;"
+		     "ldr x1, [sp], 16; add sp, sp, x1; ldr x30, [sp], 16; ret")
     FUNCTION(before_store, "ret")
     FUNCTION(store, ".cfi_startproc; strb wzr, [x0]; ret; .cfi_endproc")
-#define OPAQUE_FRAME 16
 #endif
     ".popsection");
 
@@ -93,7 +92,7 @@ NOINLINE void by_fiber(void)
 
 NOINLINE void by_opaque(void)
 {
-	opaque(spin, OPAQUE_FRAME);
+	opaque(spin, 16);
 }
 
 NOINLINE void on_fault(int signal)

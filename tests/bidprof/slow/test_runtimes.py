@@ -4,6 +4,7 @@
 import itertools
 import os
 import re
+import shutil
 
 import guests
 import pytest
@@ -34,7 +35,7 @@ def guest(tmp_path_factory):
     for (link, command), (build, flags) in itertools.product(LINKS.items(), BUILDS.items()):
         program = files / f"bin/{link}_{build}"
         output(*command, *guests.OPTIMIZED, *flags, PROGRAMS / "libraries.c", "-o", program)
-    guests.copy_tools(files, [BIDPROF, "bash", files / "bin/assembly_plain"])
+    guests.copy_tools(files, [BIDPROF, "bash", shutil.move(files / "bin/assembly_plain", files)])
     output("tar", "-cf", "files.tar", "bin", "lib", cwd=files)
     return guests.boot(files, os.environ.get("SCENARIOS", "runtime_"), icount=True)
 
@@ -63,7 +64,7 @@ def test_a_library_shows_no_false_call(shares_of, name):
 
 
 def test_node(shares_of):
-    chain = ["node::Start.*", ..., *(rf"\w+:.?{it} .*" for it in ("outer", "middle", "leaf"))]
+    chain = [r"node::Start\(.*", ..., *(rf"\w+:.?{it} .*" for it in ("outer", "middle", "leaf"))]
     shares, _ = shares_of("node", chain, among=r"^measured;.*:.?leaf ")
     assert shares.gap <= 2
 

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use bidprof_format::{Object, ObjectKind, StackEnd};
 use foldhash::HashSet;
 
-use crate::profile::{Profile, Side, Stack, Unit, short_name};
+use crate::profile::{Line, Profile, Side, Stack, Unit, short_name};
 use crate::text::{self, percent};
 use crate::whole_share::WholeShare;
 
@@ -127,7 +127,7 @@ impl Cause {
                  lack callers; most end in {binaries}"
             ),
             Self::Java => "have a gap in Java code; run java with -XX:+PreserveFramePointer".into(),
-            Self::Generated => "have a gap in generated code that keeps no frame pointer".into(),
+            Self::Generated => "have a gap in generated code that could not be followed".into(),
             Self::NoRule => format!(
                 "have a gap in code that has no unwinding tables and could not be followed, most \
                  in {binaries}"
@@ -180,6 +180,9 @@ impl Wholeness {
         let Some(frame) = frame_without_caller(profile, frames) else {
             return;
         };
+        // HotSpot's interpreter keeps a frame pointer whatever the options.
+        let is_interpreter = |it: &Line| profile.functions[it.function].name == "Interpreter";
+        let is_java = is_java && !profile.lines(frame).iter().any(is_interpreter);
         let or_generated = |cause| match profile.object_of(frame).kind {
             ObjectKind::Anonymous if is_java => Cause::Java,
             ObjectKind::Anonymous => Cause::Generated,

@@ -120,7 +120,8 @@ impl Status {
             if self.wants_unwinder && totals.user_frames > 0 && totals.whole.percent().is_none() {
                 say!(
                     "user stacks were walked by frame pointers, and end at code without them; \
-                     whole ones need a kernel with CONFIG_UNWIND_USER_EH_FRAME=y"
+                     whole ones need a 64-bit program, and a kernel with \
+                     CONFIG_UNWIND_USER_EH_FRAME=y"
                 );
             }
         }
