@@ -10,6 +10,11 @@ use libbpf_sys::{BPF_STACK_BUILD_ID_VALID, bpf_stack_build_id};
 use super::events::PaddedId;
 use super::skeleton::types::{frame_flag, frame_layout, frame_method, stack_end, user_frame};
 
+const GUESS: u16 = frame_method::METHOD_GUESS.0 as u16;
+const HAS_BUILD_ID: u16 = frame_flag::FRAME_HAS_BUILD_ID.0 as u16;
+const EXACT_IP: u16 = frame_flag::FRAME_EXACT_IP.0 as u16;
+const TABLES_UNREAD: u16 = frame_flag::FRAME_TABLES_UNREAD.0 as u16;
+
 #[derive(Clone, Copy, Default)]
 pub enum FrameLayout {
     #[default]
@@ -26,15 +31,15 @@ pub struct FileOffset {
     pub offset: u64,
 }
 
-/// It has an address, a file, or both.
+/// It has an address, a file, or both. Plain fields make it quick to read and to compare.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct UserFrame {
-    pub address: Option<u64>,
-    pub file: Option<FileOffset>,
-    pub is_return_address: bool,
-    /// Callers may be missing between this frame and the one inside it.
-    pub is_guess: bool,
-    has_unread_tables: bool,
+    /// 0 if it is not known.
+    pub address: u64,
+    offset: u64,
+    id: PaddedId,
+    method: u16,
+    flags: u16,
 }
 
 /// Innermost first.
@@ -72,50 +77,61 @@ impl UserFrame {
     #[inline]
     fn from_address(bytes: &[u8], depth: usize) -> Self {
         Self {
-            address: Some(u64::from_ne_bytes(field(bytes, 0))),
-            is_return_address: depth > 0,
+            address: u64::from_ne_bytes(field(bytes, 0)),
+            flags: if depth == 0 { EXACT_IP } else { 0 },
             ..Self::default()
         }
     }
 
     #[inline]
     fn from_build_id(bytes: &[u8], depth: usize) -> Self {
-        let union = offset_of!(bpf_stack_build_id, __bindgen_anon_1);
+        let union = &bytes[offset_of!(bpf_stack_build_id, __bindgen_anon_1)..];
+        let raw = Self::from_address(union, depth);
         let status = field(bytes, offset_of!(bpf_stack_build_id, status));
         if u32::from_ne_bytes(status) != BPF_STACK_BUILD_ID_VALID {
-            return Self::from_address(&bytes[union..], depth);
+            return raw;
         }
         Self {
-            file: Some(FileOffset {
-                id: field(bytes, offset_of!(bpf_stack_build_id, build_id)),
-                offset: u64::from_ne_bytes(field(bytes, union)),
-            }),
-            is_return_address: depth > 0,
+            offset: raw.address,
+            id: field(bytes, offset_of!(bpf_stack_build_id, build_id)),
+            flags: raw.flags | HAS_BUILD_ID,
             ..Self::default()
         }
     }
 
     #[inline]
     fn from_unwound(bytes: &[u8]) -> Self {
-        let word = |offset| u64::from_ne_bytes(field(bytes, offset));
-        let short = |offset| u32::from(u16::from_ne_bytes(field(bytes, offset)));
-        let has = |flag: frame_flag| short(offset_of!(user_frame, flags)) & flag.0 != 0;
-        let method = frame_method(short(offset_of!(user_frame, method)));
         Self {
-            address: Some(word(offset_of!(user_frame, ip))),
-            file: has(frame_flag::FRAME_HAS_BUILD_ID).then(|| FileOffset {
-                id: field(bytes, offset_of!(user_frame, build_id)),
-                offset: word(offset_of!(user_frame, offset)),
-            }),
-            is_return_address: !has(frame_flag::FRAME_EXACT_IP),
-            is_guess: method == frame_method::METHOD_GUESS,
-            has_unread_tables: has(frame_flag::FRAME_TABLES_UNREAD),
+            address: u64::from_ne_bytes(field(bytes, offset_of!(user_frame, ip))),
+            offset: u64::from_ne_bytes(field(bytes, offset_of!(user_frame, offset))),
+            id: field(bytes, offset_of!(user_frame, build_id)),
+            method: u16::from_ne_bytes(field(bytes, offset_of!(user_frame, method))),
+            flags: u16::from_ne_bytes(field(bytes, offset_of!(user_frame, flags))),
         }
+    }
+
+    pub fn file(&self) -> Option<FileOffset> {
+        let Self { id, offset, .. } = *self;
+        (self.flags & HAS_BUILD_ID != 0).then_some(FileOffset { id, offset })
+    }
+
+    pub fn is_return_address(&self) -> bool {
+        self.flags & EXACT_IP == 0
+    }
+
+    /// Whether callers may be missing between this frame and the one inside it.
+    pub fn is_guess(&self) -> bool {
+        self.method == GUESS
     }
 
     /// The address of the instruction: a return address is just past its call.
     pub fn instruction(&self) -> Option<u64> {
-        Some(self.address?.wrapping_sub(self.is_return_address.into()))
+        (self.address != 0).then(|| self.address - u64::from(self.is_return_address()))
+    }
+
+    /// Cheap, and different for most frames of one process.
+    pub fn quick_hash(&self) -> u64 {
+        self.address.wrapping_add(self.offset << 1)
     }
 }
 
@@ -148,14 +164,14 @@ impl<'a> UserStack<'a> {
 
     /// The instructions of the frames that have no ID.
     pub fn addresses(self) -> impl Iterator<Item = u64> {
-        let raw = self.frames().filter(|it| it.file.is_none());
+        let raw = self.frames().filter(|it| it.file().is_none());
         raw.filter_map(|it| it.instruction())
     }
 
     /// Where a frame's tables were unread, that is the cause of the gap after it.
     pub(super) fn end(self, end: stack_end) -> StackEnd {
         let unless_unread = |depth_of_gap: usize, otherwise| {
-            if depth_of_gap > 0 && self.frame(depth_of_gap - 1).has_unread_tables {
+            if depth_of_gap > 0 && self.frame(depth_of_gap - 1).flags & TABLES_UNREAD != 0 {
                 return StackEnd::TablesUnread;
             }
             otherwise
@@ -166,7 +182,7 @@ impl<'a> UserStack<'a> {
             stack_end::END_NO_ROOM => StackEnd::TooDeep,
             stack_end::END_NOT_RESIDENT => StackEnd::TablesUnread,
             stack_end::END_GAP => {
-                let outermost_guess = self.frames().rposition(|it| it.is_guess);
+                let outermost_guess = self.frames().rposition(|it| it.is_guess());
                 unless_unread(outermost_guess.unwrap_or(0), StackEnd::Guessed)
             }
             stack_end::END_BUSY => StackEnd::Busy,

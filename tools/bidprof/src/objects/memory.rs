@@ -151,7 +151,7 @@ impl Memory {
             let mapped_id = file.and_then(|it| it.search.padded_id());
             ids.extend(
                 frame
-                    .file
+                    .file()
                     .map(|it| it.id)
                     .filter(|&id| mapped_id != Some(id)),
             );

@@ -65,7 +65,7 @@ fn may_have_code_at(search: &Search, offset: u64) -> bool {
 fn place_of<'a>(frame: &UserFrame, memory: &'a Memory) -> Place<'a> {
     let instruction = frame.instruction();
     let region = instruction.and_then(|it| memory.file_at(it));
-    if let Some(FileOffset { id, offset }) = frame.file {
+    if let Some(FileOffset { id, offset }) = frame.file() {
         if let Some(region) = region.filter(|it| it.search.padded_id() == Some(id)) {
             return Place::Files(vec![region], offset);
         }
@@ -79,10 +79,10 @@ fn place_of<'a>(frame: &UserFrame, memory: &'a Memory) -> Place<'a> {
             Place::Nowhere(0)
         };
     }
-    let address = frame.address.unwrap_or(0);
+    let address = frame.address;
     match (instruction.and_then(|it| memory.space.find(it)), region) {
         (Some((code, offset)), Some(region)) if !is_generated(code) => {
-            let offset = offset.wrapping_add(frame.is_return_address.into());
+            let offset = offset.wrapping_add(frame.is_return_address().into());
             Place::Files(vec![region], offset)
         }
         (Some(_), _) => Place::Generated(address),
@@ -116,8 +116,7 @@ struct Recent {
 impl Key {
     #[inline]
     fn slot(&self) -> usize {
-        let UserFrame { address, file, .. } = self.frame;
-        let place = address.or(file.map(|it| it.offset)).unwrap_or(0);
+        let place = self.frame.quick_hash();
         let mixed = place.wrapping_add(self.memory_version << 9);
         (mixed.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - RECENT_BITS)) as usize
     }
@@ -164,7 +163,7 @@ impl UserFrames {
 
         let mut raw = 0;
         for frame in sample.user().frames().take(depth) {
-            if frame.is_guess {
+            if frame.is_guess() {
                 out.push(recording.gap());
             }
             let key = key_of(frame);
@@ -200,8 +199,8 @@ fn find(
         Place::Nowhere(address) => (recording.plain_object(ObjectKey::Unmapped), address),
     };
     let (raw, return_address) = (
-        key.frame.file.is_none() || !is_code,
-        key.frame.is_return_address,
+        key.frame.file().is_none() || !is_code,
+        key.frame.is_return_address(),
     );
     let frame = Frame {
         object,
