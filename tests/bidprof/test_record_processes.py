@@ -64,7 +64,7 @@ def test_each_file_with_one_id_is_fingerprinted_and_stored(guest):
     digests = guest.read("one_id").digests.values()
     found = [digest for path, digest in digests if re.search("/(apple|pear|app)$", path)]
     assert sorted(found) == sorted([apple, pear, apple, pear])
-    assert {it.suffix for it in guest.out.glob("store/.build-id/3c/*")} == {
+    assert {it.suffix for it in guest.out.glob("store/.build-id/3c/3c3c3c*")} == {
         "",
         f".{apple}",
         f".{pear}",
