@@ -61,6 +61,8 @@ pub(super) struct Prologue {
     has_loaded_sp: bool,
     is_jit: bool,
     has_called: bool,
+    /// It has saved one of [`Arch::PRESERVED`].
+    has_saved: bool,
 }
 
 #[derive(Default)]
@@ -68,7 +70,7 @@ struct Sweep {
     now: Prologue,
     /// The state at the last branch or call, which is what an epilogue leaves to the next block.
     body: Prologue,
-    /// The last body that made a call, from before the last start of a function.
+    /// The last body with a frame, from before the last start of a function.
     previous: Prologue,
     /// Whether the start of a function has been passed.
     has_start: bool,
@@ -84,6 +86,8 @@ struct Sweep {
     follows_clear: bool,
     /// The instruction before stored the frame pointer here, in bytes from sp.
     fp_stored_at: Option<i32>,
+    /// Where the frame pointer was last popped from.
+    fp_popped_at: Option<i32>,
 }
 
 /// Returns the state at `pc`, if a function seems to start close before it.
@@ -175,9 +179,16 @@ fn sweep<A: Arch>(pc: u64, window: u64, text: &mut Text<'_, impl Read>) -> Optio
 
 impl Sweep {
     fn start_function(&mut self) {
-        let is_proper = self.has_start && self.body.has_called && self.body.sp < 0;
+        // A block that pushes arguments also looks like a function, but it saves no register.
+        let previous = if self.body.sp >= 0 || !(self.body.has_saved || self.body.has_called) {
+            self.previous
+        } else if self.has_start && self.body.has_saved {
+            self.body
+        } else {
+            Prologue::default()
+        };
         *self = Self {
-            previous: if is_proper { self.body } else { self.previous },
+            previous,
             has_start: true,
             reach: -1,
             ..Self::default()
@@ -204,7 +215,10 @@ impl Sweep {
                 self.now.clears_fp = self.now.fp_slot.is_none();
                 self.follows_clear = true;
             }
-            Effect::Loads(first, second, _) => {
+            Effect::Loads(first, second, offset) => {
+                if first == A::FP && instruction.sp_change > 0 {
+                    self.fp_popped_at = Some(self.now.sp.wrapping_add(offset));
+                }
                 self.now.write::<A>(first);
                 self.now.write::<A>(second.unwrap_or(first));
             }
@@ -250,8 +264,7 @@ impl Sweep {
             }
             Effect::Call => {
                 // A call needs a frame, so this is a block of the function before.
-                let is_unmoved = self.now.sp == 0 && !self.now.is_sp_lost;
-                if (self.now.is_empty() || is_unmoved) && !A::HAS_LINK_REGISTER {
+                if self.now.is_empty() && !A::HAS_LINK_REGISTER {
                     self.now = self.previous;
                 }
                 self.now.has_called = true;
@@ -276,7 +289,13 @@ impl Sweep {
                 }
                 ends_block = true;
             }
-            Effect::TailCall(_) | Effect::Return(_) | Effect::Trap => ends_block = true,
+            Effect::Return(_) => {
+                if !A::HAS_LINK_REGISTER {
+                    self.note_epilogue();
+                }
+                ends_block = true;
+            }
+            Effect::TailCall(_) | Effect::Trap => ends_block = true,
         }
         self.now.sp = self.now.sp.wrapping_add(instruction.sp_change);
         self.reach = self.reach.wrapping_sub(instruction.length.into());
@@ -291,6 +310,21 @@ impl Sweep {
             self.start_function();
         } else if ends_block {
             self.now = self.body;
+        }
+    }
+
+    /// An epilogue shows the frame of a function whose prologue is before the window.
+    fn note_epilogue(&mut self) {
+        let size = self.now.sp;
+        if size > 0 && !self.now.is_sp_lost {
+            self.has_start = true;
+            self.body = Prologue {
+                sp: size.wrapping_neg(),
+                fp_slot: self.fp_popped_at.map(|slot| slot.wrapping_sub(size)),
+                has_called: true,
+                has_saved: true,
+                ..Prologue::default()
+            };
         }
     }
 
@@ -322,6 +356,7 @@ impl Prologue {
 
     fn store<A: Arch>(&mut self, register: u8, offset: i32) {
         let slot = self.sp.wrapping_add(offset);
+        self.has_saved |= A::PRESERVED.contains(&register);
         if register == A::FP && !self.has_called {
             self.fp_slot.get_or_insert(slot);
         } else if register == A::RETURN_COLUMN {
@@ -344,6 +379,11 @@ impl Prologue {
 
     pub(super) fn has_jit_record(&self) -> bool {
         self.is_jit && self.record.is_some()
+    }
+
+    /// With no other sign of a new stack, `xor %ebp, %ebp` may just clear a variable.
+    pub(super) fn only_clears_fp(&self) -> bool {
+        self.clears_fp && self.sp == 0 && !self.is_sp_lost
     }
 
     pub(super) fn saves_fp(&self) -> bool {

@@ -21,6 +21,7 @@ use super::{
         Tracked, //
     },
     Base,
+    Check,
     Exit,
     Instruction,
     Read,
@@ -460,7 +461,9 @@ impl Search {
             self.suggest::<A>(Rank::AfterJump, exit);
             return None;
         }
-        exit.is_certain = !path.has_called;
+        if !path.has_called {
+            exit.check = Check::InCode;
+        }
         Some(Next::Done(Outcome::Returns(exit)))
     }
 }

@@ -34,10 +34,12 @@ use forward::{
     Outcome,
     Rank, //
 };
+use instruction::Effect;
 pub(crate) use {
     instruction::Instruction,
     rule::{
         Base,
+        Check,
         CodeRule,
         Exit,
         Fallback,
@@ -56,6 +58,9 @@ pub(crate) const COST_MAX: u32 =
     FIXED_COST + forward::SHORT_COST_MAX + forward::COST_MAX + backward::COST_MAX;
 
 const FIXED_COST: u32 = 16;
+
+/// For [`may_have_called`].
+const FUNCTION_SIZE_MAX: u64 = 12 << 10;
 
 /// Returns the rule for the frame at `pc`, which can be an address or a file offset.
 ///
@@ -157,8 +162,11 @@ fn rule_by_prologue<A: Arch>(
         rule.fallback = Fallback::Frameless;
     }
     let is_weak = rank <= Some(Rank::NoFrame);
-    let is_plausible =
-        |prologue: &Prologue| !prologue.is_empty() && (prologue.saves_fp() || !ahead.uses_fp);
+    let is_plausible = |prologue: &Prologue| {
+        !prologue.is_empty()
+            && (prologue.saves_fp() || !ahead.uses_fp)
+            && (!prologue.only_clears_fp() || ahead.may_be_frameless || A::HAS_LINK_REGISTER)
+    };
     let mut near = near.filter(is_plausible);
     // Such pushes look like a prologue, and the pops like an epilogue.
     let prefers_far = match body_sp {
@@ -171,13 +179,17 @@ fn rule_by_prologue<A: Arch>(
         rule.frame = Frame::Exit(exit);
         return rule;
     }
+    let mut check = Check::AfterCall;
     let has_record = |prologue: Prologue| prologue.record.is_some();
     let is_settled = near.is_some_and(has_record) || far.is_some_and(|far| far.has_jit_record());
     if rank <= Some(Rank::Jump) && !is_settled && !A::HAS_LINK_REGISTER {
         let wide = backward::find_prologue::<A>(pc, backward::WIDE_WINDOW, text);
-        near = wide
-            .filter(|&wide| is_plausible(&wide) && !has_record(wide))
-            .or(near);
+        if let Some(wide) = wide.filter(|&wide| is_plausible(&wide) && !has_record(wide)) {
+            if near.and_then(|near| near.exit::<A>()) != wide.exit::<A>() {
+                check = Check::AfterOwnCall;
+            }
+            near = Some(wide);
+        }
     }
     let Some(prologue) = near else {
         return rule;
@@ -192,7 +204,7 @@ fn rule_by_prologue<A: Arch>(
         rule.frame = Frame::Outermost;
     } else if rank <= Some(Rank::Jump) {
         match prologue.exit::<A>() {
-            Some(exit) => rule.frame = Frame::Exit(exit),
+            Some(exit) => rule.frame = Frame::Exit(Exit { check, ..exit }),
             None if prologue.clears_fp => rule.fallback = Fallback::Startup,
             None => {}
         }
@@ -208,6 +220,21 @@ pub(crate) fn record_end_of_callee<A: Arch>(
     let text = &mut Text::new(code, backward::PROLOGUE_COST_MAX);
     let start = A::call_target(return_address, text)?;
     backward::read_prologue::<A>(start, u64::MAX, text)?.record_end()
+}
+
+/// Whether the call before a return address can be what has led to `pc`. Most return
+/// addresses that earlier calls have left on the stack fail this.
+pub(crate) fn may_have_called<A: Arch>(return_address: u64, pc: u64, code: &mut impl Read) -> bool {
+    let text = &mut Text::new(code, 0);
+    let Some(target) = A::call_target(return_address, text) else {
+        return true;
+    };
+    // An entry of a PLT may start with `endbr64`.
+    let is_jump = |address| {
+        A::decode(address, text).is_some_and(|one| matches!(one.effect, Effect::TailCall(_)))
+    };
+    pc.wrapping_sub(target) <= FUNCTION_SIZE_MAX
+        || [target, target.wrapping_add(4)].into_iter().any(is_jump)
 }
 
 /// Whether `pc` is in a signal trampoline.

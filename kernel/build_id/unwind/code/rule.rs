@@ -52,8 +52,17 @@ pub(crate) struct Exit {
     pub(crate) return_address: ReturnAddress,
     /// In words from the return address, or from the base if that is in a register.
     pub(crate) fp: Saved<i8>,
-    /// The code returns there without another call, so any address in code will do.
-    pub(crate) is_certain: bool,
+    pub(crate) check: Check,
+}
+
+/// What the return address of an [`Exit`] must be, for the exit to be believed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Check {
+    /// In code. The function returns there without another call.
+    InCode,
+    AfterCall,
+    /// After a call that can lead to this function. Its frame was read from code far back.
+    AfterOwnCall,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -117,11 +126,11 @@ impl Exit {
             cfa,
             return_address,
             fp: Saved::InRegister,
-            is_certain: false,
+            check: Check::AfterCall,
         }
     }
 
-    /// An exit that is not certain. All slots are in words from the base.
+    /// All slots are in words from the base.
     pub(super) fn new(
         base: Base,
         cfa: i16,
@@ -144,7 +153,7 @@ impl Exit {
             cfa,
             return_address,
             fp,
-            is_certain: false,
+            check: Check::AfterCall,
         })
     }
 

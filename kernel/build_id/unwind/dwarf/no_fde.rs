@@ -10,8 +10,10 @@ use super::{
     super::code::{
         analyze,
         is_sigreturn,
+        may_have_called,
         record_end_of_callee,
         Base,
+        Check,
         CodeRule,
         Exit,
         Fallback,
@@ -273,7 +275,13 @@ impl<A: Arch> Registers<A> {
         if is_in_record && exit.fp == Saved::InRegister && anchor > self.sp() {
             return None;
         }
-        if !is_in_code::<A>(pc, memory) || !(exit.is_certain || is_return_site::<A>(pc, memory)) {
+        if !is_in_code::<A>(pc, memory)
+            || (exit.check != Check::InCode && !is_return_site::<A>(pc, memory))
+        {
+            return None;
+        }
+        let mut read: &mut dyn FnMut(u64) -> Option<u64> = &mut |address| memory.read(address);
+        if exit.check == Check::AfterOwnCall && !may_have_called::<A>(pc, self.pc, &mut read) {
             return None;
         }
         Some(Caller {

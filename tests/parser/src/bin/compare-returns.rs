@@ -82,6 +82,8 @@ impl Drop for Thread {
 struct Tally {
     is_verbose: bool,
     samples: u32,
+    /// The samples that needed a step without an FDE.
+    without_fde: u32,
     whole: u32,
     guessed: u32,
     /// The samples with a false step that is no guess.
@@ -110,6 +112,7 @@ impl Tally {
     fn count(&mut self, process: &mut Process, stack: &Stack) {
         let guess = stack.frames.iter().position(|frame| frame.is_guess);
         self.samples += 1;
+        self.without_fde += u32::from(stack.frames.iter().any(|frame| !frame.rule.is_empty()));
         self.guessed += u32::from(guess.is_some());
         self.whole += u32::from(guess.is_none() && stack.reaches_start);
         if let Some(index) = guess {
@@ -260,9 +263,9 @@ fn main() -> ExitCode {
     let share = |count| 100.0 * f64::from(count) / f64::from(tally.samples);
     let [whole, guessed, wrong] = [tally.whole, tally.guessed, tally.wrong].map(share);
     println!(
-        "# {} samples: {whole:.2}% whole, {guessed:.2}% with a guess, {wrong:.2}% false; \
+        "# {} samples, {} without an FDE: {whole:.2}% whole, {guessed:.2}% with a guess, {wrong:.2}% false; \
          {} steps confirmed",
-        tally.samples, tally.confirmed
+        tally.samples, tally.without_fde, tally.confirmed
     );
     if is_unread {
         let no_worse = share(tally.no_worse);

@@ -21,7 +21,8 @@ fn long_x86_64() -> Vec<u8> {
     b"\x48\x01\xc8".repeat(2000)
 }
 
-/// The step from the instruction between `before` and `after`, with `stack` at sp.
+/// The step from the instruction between `before` and `after`, with `stack` at sp. On x86, the
+/// call before `RETURN` leads 5 bytes into `before`.
 fn first_step<A: Arch>(
     before: &[u8],
     after: &[u8],
@@ -33,6 +34,9 @@ fn first_step<A: Arch>(
     process.put(TEXT, &[before, after, &[0; 8]].concat());
     for address in [STALE, RETURN] {
         process.put_call::<A>(address);
+    }
+    if !A::HAS_LINK_REGISTER {
+        process.put(RETURN - 4, &((TEXT + 5 - RETURN) as u32).to_le_bytes());
     }
     process.words(SP, &[0; 32]);
     process.words(SP, stack);
@@ -222,26 +226,39 @@ fn a_c_function_that_never_returns_is_known_by_its_prologue() {
     // call; a block that shares a call: push %rax; push %rax; jmp back; and call
     let blocks = b"\xe8\0\0\0\0\x50\x50\xeb\xf0\xe8\0\0\0\0";
     let before = [prologue, &long_x86_64()[..900], blocks].concat();
-    let stack = [STALE, STALE, 7, RETURN, STALE, STALE];
-    let step = first_step::<X86_64>(&before, b"\xe8\0\0\0\0\xcc", &stack, 0);
-    assert_eq!(step, Some((RETURN, Code)));
+    let step = |before: &[u8], pc| {
+        let stack = [STALE, STALE, 7, pc, STALE, STALE];
+        first_step::<X86_64>(before, b"\xe8\0\0\0\0\xcc", &stack, 0)
+    };
+    assert_eq!(step(&before, RETURN), Some((RETURN, Code)));
+    // That call has led to another function.
+    assert_eq!(step(&before, STALE), None);
+
+    // An interpreter's jumps look like ends of functions: jmp *%rax; add; jmp *%rax; call
+    let handlers = b"\xff\xe0\x48\x01\xc8\xff\xe0\xe8\0\0\0\0";
+    // After another function: push %rbx; call; pop %rbx; ret
+    let other = b"\xc3\x90\x53\xe8\0\0\0\0\x5b\xc3";
+    let before = [other, &prologue[5..], &long_x86_64()[..900], handlers].concat();
+    assert_eq!(step(&before, RETURN), Some((RETURN, Code)));
 }
 
 #[test]
 fn only_startup_code_ends_at_a_frame_pointer_of_zero() {
-    let end = |code: &[u8]| {
+    let end = |code: &[u8], after: &[u8]| {
         let mut process = Process::new::<X86_64>(b"\xc3");
-        process.put(TEXT, &[code, b"\xe8\0\0\0\0\xf4", &[0; 8]].concat());
+        process.put(TEXT, &[code, b"\xe8\0\0\0\0", after, &[0; 8]].concat());
         process.words(SP, &[TEXT + code.len() as u64 + 5]);
         process.steps(start::<X86_64>(0x1000, SP, 0)).1
     };
     // call; xor %ebp, %ebp; and $-16, %rsp
     assert_eq!(
-        end(b"\xe8\0\0\0\0\x31\xed\x48\x83\xe4\xf0"),
+        end(b"\xe8\0\0\0\0\x31\xed\x48\x83\xe4\xf0", b"\xf4"),
         Ok(Step::Outermost)
     );
     // ret; xor %ebp, %ebp
-    assert_eq!(end(b"\xc3\x31\xed"), Err(Stop::NoFramePointer));
+    assert_eq!(end(b"\xc3\x31\xed", b"\xf4"), Err(Stop::NoFramePointer));
+    // glibc's clone3() is like that, but has no frame.
+    assert_eq!(end(b"\xc3\x31\xed", b"\xc3"), Ok(Step::Outermost));
 }
 
 #[test]
@@ -258,4 +275,13 @@ fn a_large_java_method_with_a_frame_pointer_takes_little_work() {
 #[test]
 fn any_analysis_fits_in_its_share_of_a_stacks_budget() {
     assert_eq!(COST_MAX.min(Budget::PER_STACK / 4 * 3), COST_MAX);
+}
+
+#[test]
+fn an_epilogue_that_lies_behind_gives_the_frame() {
+    // jne 1f; add $16, %rsp; pop %rbx; ret; 1:
+    let epilogue = b"\x75\x06\x48\x83\xc4\x10\x5b\xc3";
+    let before = [&long_x86_64()[..], epilogue, &long_x86_64()[..900]].concat();
+    let step = first_step::<X86_64>(&before, b"\xcc", &[STALE, STALE, 7, RETURN], 0);
+    assert_eq!(step, Some((RETURN, Code)));
 }

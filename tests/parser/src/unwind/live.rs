@@ -23,7 +23,7 @@ pub struct Frame {
     pub is_guess: bool,
     /// The frame before has no FDE.
     pub lacks_fde: bool,
-    /// The rule for the step from this frame.
+    /// The rule for the step from this frame, if it has no FDE.
     pub rule: String,
 }
 
