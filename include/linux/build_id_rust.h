@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * The build ID lookup in kernel/build_id/. The functions are documented in
- * kernel/build_id/ffi.rs, which defines them.
+ * The build ID lookup in Rust. The functions are documented in
+ * kernel/user_stack/build_id/ffi.rs, which defines them.
  */
 #ifndef _LINUX_BUILD_ID_RUST_H
 #define _LINUX_BUILD_ID_RUST_H
@@ -30,10 +30,10 @@ static inline void build_id_add_vdso(const void *image, size_t size) { }
  */
 const void *arch_vma_vdso_image(const struct vm_area_struct *vma);
 
-/* For kernel/build_id/glue.c */
-int build_id_init(unsigned long memory_pages);
+/* Defined in kernel/user_stack/hooks.rs */
+int user_stack_init(unsigned long memory_pages);
 
-/* Defined in kernel/build_id/glue.c */
-bool build_id_user_regs_are_stale(void);
+/* Defined in kernel/user_stack/vma/glue.c */
+bool user_stack_regs_are_stale(void);
 
 #endif /* _LINUX_BUILD_ID_RUST_H */

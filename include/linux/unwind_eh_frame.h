@@ -10,7 +10,7 @@
 #include <linux/pagemap.h>
 #include <linux/sched.h>
 
-struct unwind_stacktrace;
+struct unwind_user_state;
 
 /* A flag of bpf_unwind_user_stack(): each frame is a struct bpf_user_frame. */
 #define BPF_UNWIND_F_FRAMES	BIT_ULL(32)
@@ -135,32 +135,32 @@ struct unwind_eh_frame_trace {
 	u64 unreadable;
 };
 
-/* Defined and documented in kernel/build_id/unwind/ffi.rs */
+/* Defined and documented in kernel/user_stack/unwind/ffi.rs */
 u32 unwind_eh_frame_walk(const struct unwind_eh_frame_start *start,
 			 struct unwind_eh_frame_trace *trace);
-void unwind_eh_frame_prefetch(struct file *file);
-void unwind_eh_frame_void_rules(const struct inode *inode);
 
 #ifdef CONFIG_UNWIND_USER_EH_FRAME
 
 /* Defined in kernel/events/callchain.c */
 bool perf_callchains_in_use(void);
 
-/* Defined in kernel/unwind/eh_frame.c */
+/* Defined in kernel/user_stack/unwind/start.c */
 DECLARE_STATIC_KEY_FALSE(unwind_eh_frame_key);
 extern atomic_t unwind_eh_frame_programs;
 
 int unwind_eh_frame(struct pt_regs *regs, struct unwind_eh_frame_trace *trace);
 int unwind_eh_frame_addresses(struct pt_regs *regs, void *addresses, u32 room);
-bool unwind_eh_frame_deferred(struct unwind_stacktrace *trace, unsigned int room);
 u64 unwind_eh_frame_uretprobe_return(u64 sp, bool exact);
 
-/* Defined in kernel/unwind/eh_frame_tables.c */
+/* Defined in kernel/user_stack/unwind/deferred.c */
+int unwind_user_next_eh_frame(struct unwind_user_state *state);
+
+/* Defined in kernel/user_stack/unwind/page_cache.c */
 void unwind_eh_frame_watch(struct inode *inode);
 bool unwind_eh_frame_is_watched(const struct inode *inode);
 bool unwind_eh_frame_was_requested(const struct inode *inode);
 bool unwind_eh_frame_note_miss(struct file *file);
-void unwind_eh_frame_load(struct inode *inode, struct file *file, u64 start, u64 end);
+bool unwind_eh_frame_wants_tables(const struct inode *inode);
 bool unwind_eh_frame_needs_pages(struct address_space *mapping);
 void __unwind_eh_frame_folio_changed(struct address_space *mapping);
 
@@ -197,14 +197,6 @@ static __always_inline void unwind_eh_frame_regs_changing(bool changing)
 	barrier();
 }
 
-/* A VMA was just mapped. */
-static inline void unwind_eh_frame_mmap(const struct vm_area_struct *vma)
-{
-	if (vma->vm_flags & VM_EXEC && vma->vm_file && unwind_eh_frame_in_use() &&
-	    !test_bit(AS_UNWIND_READ, &file_inode(vma->vm_file)->i_data.flags))
-		unwind_eh_frame_prefetch(vma->vm_file);
-}
-
 /* A folio has just left @mapping or changed. */
 static inline void unwind_eh_frame_folio_changed(struct address_space *mapping)
 {
@@ -218,7 +210,6 @@ static inline bool unwind_eh_frame_enabled(void) { return false; }
 static inline void unwind_eh_frame_get(void) { }
 static inline void unwind_eh_frame_put(void) { }
 static inline void unwind_eh_frame_regs_changing(bool changing) { }
-static inline void unwind_eh_frame_mmap(const struct vm_area_struct *vma) { }
 static inline void unwind_eh_frame_folio_changed(struct address_space *mapping) { }
 static inline bool unwind_eh_frame_needs_pages(struct address_space *mapping) { return false; }
 
@@ -227,9 +218,9 @@ static inline int unwind_eh_frame_addresses(struct pt_regs *regs, void *addresse
 	return -EOPNOTSUPP;
 }
 
-static inline bool unwind_eh_frame_deferred(struct unwind_stacktrace *trace, unsigned int room)
+static inline int unwind_user_next_eh_frame(struct unwind_user_state *state)
 {
-	return false;
+	return -EOPNOTSUPP;
 }
 
 #endif /* CONFIG_UNWIND_USER_EH_FRAME */

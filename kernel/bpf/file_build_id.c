@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * A kfunc for the build ID lookup in kernel/build_id/.
+ * A kfunc for the build ID lookup in kernel/user_stack/build_id/.
  */
 #include <linux/bpf.h>
 #include <linux/btf.h>

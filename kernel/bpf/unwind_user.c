@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * A kfunc for the unwinder in kernel/build_id/unwind/.
+ * A kfunc for the unwinder in kernel/user_stack/unwind/.
  */
 #include <linux/bpf.h>
 #include <linux/btf.h>

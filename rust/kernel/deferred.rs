@@ -15,8 +15,8 @@ use crate::{
         PreemptDisabled, //
     },
     irq_work::{
-        Handler,
         IrqWork, //
+        IrqWorkHandler,
     },
     percpu::PerCpu,
     prelude::*,
@@ -56,10 +56,10 @@ const BUSY: i32 = 1;
 ///
 /// - While `state` is `FREE`, `value` is `None` and nobody accesses it.
 /// - While it is `BUSY`, `value` belongs to the one [`Reservation`] or, once that has queued the
-///   [`IrqWork`], to the one call of [`Mailbox::deliver`] that follows.
-/// - `work` is initialized, and its function is [`Mailbox::work_callback`].
+///   [`IrqWork`], to the one call of [`SlotState::deliver`] that follows.
+/// - `work` is initialized, and its function is [`SlotState::work_callback`].
 #[pin_data(PinnedDrop)]
-struct Mailbox<T: Deferred> {
+struct SlotState<T: Deferred> {
     state: Atomic<i32>,
     value: UnsafeCell<Option<T>>,
     #[pin]
@@ -67,13 +67,13 @@ struct Mailbox<T: Deferred> {
 }
 
 // SAFETY: `T` is `Send`, and a `work_struct` belongs to no thread.
-unsafe impl<T: Deferred> Send for Mailbox<T> {}
+unsafe impl<T: Deferred> Send for SlotState<T> {}
 
 // SAFETY: By the type invariants one party at a time accesses `value`, which is `Send`. The
 // workqueue functions may be called concurrently.
-unsafe impl<T: Deferred> Sync for Mailbox<T> {}
+unsafe impl<T: Deferred> Sync for SlotState<T> {}
 
-impl<T: Deferred> Mailbox<T> {
+impl<T: Deferred> SlotState<T> {
     fn new() -> impl PinInit<Self> {
         pin_init!(Self {
             // INVARIANT: Free, empty, and with `work_callback` as the function.
@@ -103,7 +103,7 @@ impl<T: Deferred> Mailbox<T> {
 
     /// # Safety
     ///
-    /// `work` must be the `work` field of a live `Self`, queued by [`Handler::run`].
+    /// `work` must be the `work` field of a live `Self`, queued by [`IrqWorkHandler::run`].
     unsafe extern "C" fn work_callback(work: *mut bindings::work_struct) {
         // SAFETY: By the safety requirement `work` is inside a live `Self`, and this call stands
         // for one run of the `IrqWork`.
@@ -116,7 +116,7 @@ impl<T: Deferred> Mailbox<T> {
     }
 }
 
-impl<T: Deferred> Handler for Mailbox<T> {
+impl<T: Deferred> IrqWorkHandler for SlotState<T> {
     const HARD: bool = !matches!(T::RUNS_IN, RunsIn::Irq);
 
     fn run(self: Pin<&Self>) {
@@ -126,14 +126,14 @@ impl<T: Deferred> Handler for Mailbox<T> {
             // because the slot was freed only after its last run had started.
             unsafe { bindings::queue_work_on(any_cpu, bindings::system_dfl_wq, self.work.get()) };
         } else {
-            // SAFETY: `Mailbox` is private, and only `Reservation::drop` queues its `IrqWork`.
+            // SAFETY: `SlotState` is private, and only `Reservation::drop` queues its `IrqWork`.
             unsafe { self.deliver() };
         }
     }
 }
 
 #[pinned_drop]
-impl<T: Deferred> PinnedDrop for Mailbox<T> {
+impl<T: Deferred> PinnedDrop for SlotState<T> {
     fn drop(self: Pin<&mut Self>) {
         // The `IrqWork` around `self` has waited already, so `work` is not queued again.
         if let RunsIn::Workqueue = T::RUNS_IN {
@@ -181,14 +181,14 @@ impl<T: Deferred> PinnedDrop for Mailbox<T> {
 #[pin_data]
 pub struct Slot<T: Deferred> {
     #[pin]
-    irq_work: IrqWork<Mailbox<T>>,
+    irq_work: IrqWork<SlotState<T>>,
 }
 
 impl<T: Deferred> Slot<T> {
     /// Creates a free slot.
     pub fn new() -> impl PinInit<Self> {
         pin_init!(Self {
-            irq_work <- IrqWork::new(Mailbox::new()),
+            irq_work <- IrqWork::new(SlotState::new()),
         })
     }
 
@@ -226,13 +226,13 @@ impl<T: Deferred> Slot<T> {
 
 /// The right to leave one value in a [`Slot`]. Preemption is off while it exists.
 ///
-/// Dropping it sends the value on its way or, if there is none, frees the slot at once.
+/// Dropping it queues the work for the value or, if there is none, frees the slot at once.
 ///
 /// # Invariants
 ///
-/// The mailbox of `irq_work` is busy, and its value belongs to `self`.
+/// The state of `irq_work` is busy, and its value belongs to `self`.
 pub struct Reservation<'a, T: Deferred> {
-    irq_work: &'a IrqWork<Mailbox<T>>,
+    irq_work: &'a IrqWork<SlotState<T>>,
     preempt: PreemptDisabled,
 }
 
@@ -250,17 +250,17 @@ impl<T: Deferred> Reservation<'_, T> {
         &self.preempt
     }
 
-    /// Returns the place for a value, if it is still empty.
+    /// Returns whether no value has been left in the slot.
     #[inline]
-    pub fn vacancy(&mut self) -> Option<&mut Option<T>> {
-        Some(self.value()).filter(|value| value.is_none())
+    pub fn is_empty(&mut self) -> bool {
+        self.value().is_none()
     }
 }
 
 impl<T: Deferred> Drop for Reservation<'_, T> {
     #[inline]
     fn drop(&mut self) {
-        if self.value().is_some() {
+        if !self.is_empty() {
             // The work is not pending: the slot was freed only after its last run had started.
             self.irq_work.queue();
         } else {

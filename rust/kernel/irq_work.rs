@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// What an [`IrqWork`] runs.
-pub trait Handler: Send + Sync + 'static {
+pub trait IrqWorkHandler: Send + Sync + 'static {
     /// Whether to run in a hard interrupt even on `PREEMPT_RT`, where the default is a thread.
     ///
     /// Such a handler must not take a `spinlock_t`.
@@ -23,7 +23,7 @@ pub trait Handler: Send + Sync + 'static {
     fn run(self: Pin<&Self>);
 }
 
-/// A [`Handler`] that can be queued. Dropping it waits for the handler, and so may sleep.
+/// A [`IrqWorkHandler`] that can be queued. Dropping it waits for the handler, and so may sleep.
 ///
 /// # Invariants
 ///
@@ -32,11 +32,11 @@ pub trait Handler: Send + Sync + 'static {
 /// # Examples
 ///
 /// ```
-/// use kernel::{irq_work::{Handler, IrqWork}, sync::atomic::{Atomic, Relaxed}};
+/// use kernel::{irq_work::{IrqWorkHandler, IrqWork}, sync::atomic::{Atomic, Relaxed}};
 ///
 /// struct Runs(Atomic<i32>);
 ///
-/// impl Handler for Runs {
+/// impl IrqWorkHandler for Runs {
 ///     fn run(self: Pin<&Self>) {
 ///         self.0.add(1, Relaxed);
 ///     }
@@ -49,21 +49,21 @@ pub trait Handler: Send + Sync + 'static {
 /// # Ok::<(), Error>(())
 /// ```
 #[pin_data(PinnedDrop)]
-pub struct IrqWork<T: Handler> {
+pub struct IrqWork<T: IrqWorkHandler> {
     #[pin]
     work: Opaque<bindings::irq_work>,
     #[pin]
     handler: T,
 }
 
-// SAFETY: An `irq_work` belongs to no thread, and a `Handler` is `Send`.
-unsafe impl<T: Handler> Send for IrqWork<T> {}
+// SAFETY: An `irq_work` belongs to no thread, and a `IrqWorkHandler` is `Send`.
+unsafe impl<T: IrqWorkHandler> Send for IrqWork<T> {}
 
 // SAFETY: `irq_work_queue()` may be called concurrently, `irq_work_sync()` as documented on
-// `sync`, and a `Handler` is `Sync`.
-unsafe impl<T: Handler> Sync for IrqWork<T> {}
+// `sync`, and a `IrqWorkHandler` is `Sync`.
+unsafe impl<T: IrqWorkHandler> Sync for IrqWork<T> {}
 
-impl<T: Handler> IrqWork<T> {
+impl<T: IrqWorkHandler> IrqWork<T> {
     /// Creates work that is not queued.
     pub fn new(handler: impl PinInit<T>) -> impl PinInit<Self> {
         pin_init!(Self {
@@ -115,7 +115,7 @@ impl<T: Handler> IrqWork<T> {
 }
 
 #[pinned_drop]
-impl<T: Handler> PinnedDrop for IrqWork<T> {
+impl<T: IrqWorkHandler> PinnedDrop for IrqWork<T> {
     fn drop(self: Pin<&mut Self>) {
         self.sync();
         // For overlapping runs: each has interrupts off or, on PREEMPT_RT, holds the RCU read lock.

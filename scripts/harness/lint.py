@@ -71,7 +71,7 @@ def _has_none(pattern: str, log: str) -> bool:
 
 
 def _kernel_clippy(chosen: Settings) -> bool:
-    targets = ["kernel/build_id/build_id.o", "rust/doctests_kernel_generated.o"]
+    targets = ["kernel/user_stack/user_stack.o", "rust/doctests_kernel_generated.o"]
     log = _kbuild(chosen, "clippy", *targets, stale=["rust/kernel.o", *targets])
     return _has_none(RUST_WARNING, log)
 

@@ -56,7 +56,7 @@ def _doctests(chosen: Settings) -> Tally:
 
 
 def _no_panic(chosen: Settings) -> Tally:
-    found = no_panic.suspects(chosen.kernel_dir / "kernel/build_id/build_id.o")
+    found = no_panic.suspects(chosen.kernel_dir / "kernel/user_stack/user_stack.o")
     print("".join(f"# calls {name}\n" for name in found), end="")
     return Tally.report(not found, 1, "the crate cannot reach a panic")
 

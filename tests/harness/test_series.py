@@ -55,7 +55,7 @@ def test_a_part_refers_only_to_pages_that_it_has(so_far):
 def test_maintainers_covers_every_new_file(so_far):
     _, files = so_far
     listed = tuple(re.findall(r"^F:\t(\S*[^/\s]/\S+)$", files["MAINTAINERS"], re.MULTILINE))
-    folders = tuple(entry for entry in listed if entry.endswith("build_id/"))
+    folders = tuple(entry for entry in listed if entry.endswith(("build_id/", "user_stack/")))
     ours = [name for name in patches.new_files() if name in files]
     assert ours
     assert [name for name in ours if name not in listed and not name.startswith(folders)] == []

@@ -5,7 +5,7 @@
  * One inode address, with two fillers, two writers and a reader. When nobody
  * holds the inode, it may be destroyed and its address given to another file.
  *
- * The code is in kernel/build_id/cache/, rust/kernel/sync/rcu_table.rs and
+ * The code is in kernel/user_stack/build_id/cache.rs, rust/kernel/sync/rcu_table.rs and
  * get_write_access().
  *
  * Checked:

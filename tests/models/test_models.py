@@ -33,12 +33,12 @@ FAULTS = {
         "SYSCTL_BUMPS": "left_behind",
         "SYSCTL_EMPTIES": "left_behind",
     },
-    "pin": {
+    "vma_lock": {
         "CHECK_SLOT": f"{STUCK}|leak",
         "SLOT_PER_LEVEL": "crowded_out",
         "REFUSE_DETACHED": "wrong_frame",
         "REFUSE_EXCLUDED": "wrong_frame",
-        "PIN_ACQUIRE": "wrong_frame",
+        "GET_ACQUIRE": "wrong_frame",
         "CHECK_MM": "wrong_frame",
         "CHECK_WRITE_LOCK": "wrong_frame",
         "CHECK_RANGE": "wrong_frame",
@@ -55,7 +55,7 @@ FAULTS = {
         "WORK_UNLOCKS": f"{STUCK}|leak",
         "CHECK_VACANCY": f"{STUCK}|leak",
     },
-    "remember": {
+    "vma_cache": {
         "CHECK_SERIAL": "old_mapping",
         "CHECK_SEQUENCE": "old_mapping",
         "REFUSE_ODD": "old_mapping",
@@ -68,7 +68,7 @@ FAULTS = {
         "WRITER_RAISES": "old_content",
         "SYSCTL_RAISES": "old_content",
         "RAISE_AFTER_REMOVAL": "old_content",
-        "RAISE_BEFORE_UNLOCK": "old_content",
+        "RAISE_WITHOUT_ENTRY": "old_content",
         "CHECK_DIVERGED": "old_content",
         "FAILURE_RAISES": "old_content",
         "DIVERGED_FIRST": "old_content",

@@ -16,6 +16,7 @@ use crate::{
 };
 
 /// When a file last changed: see [`Inode::begin_read`].
+#[derive(Clone, Copy)]
 pub struct ReadStamp(u64);
 
 /// A borrowed `struct inode`. Its methods are safe in any context, NMI included.
@@ -36,7 +37,7 @@ pub struct ReadStamp(u64);
 ///     Ok(tail)
 /// }
 ///
-/// # let file = kernel::fs::Inode::test_file(b"build id")?;
+/// # let file = kernel::doctest_fixtures::file(b"build id")?;
 /// assert!(file.inode().is_regular());
 /// assert_eq!(file.inode().size(), 8);
 /// assert!(!file.lock_has_writer());
@@ -117,23 +118,6 @@ impl Inode {
     pub fn unchanged_since(&self, stamp: ReadStamp) -> bool {
         // SAFETY: The inode is valid.
         !unsafe { bindings::inode_peek_retry(self.as_ptr(), stamp.0) }
-    }
-
-    /// Returns an unlinked tmpfs file that holds `content`, for the examples.
-    #[cfg(CONFIG_RUST_KERNEL_DOCTESTS)]
-    #[doc(hidden)]
-    pub fn test_file(content: &[u8]) -> Result<crate::sync::aref::ARef<LocalFile>> {
-        // SAFETY: The name is a C string.
-        let file = crate::error::from_err_ptr(unsafe {
-            bindings::shmem_file_setup(c"example".as_char_ptr(), 0, Default::default())
-        })?;
-        let file = core::ptr::NonNull::new(file.cast::<LocalFile>()).ok_or(ENOMEM)?;
-        // SAFETY: This takes over the new file's only reference.
-        let file = unsafe { crate::sync::aref::ARef::from_raw(file) };
-        let (data, len) = (content.as_ptr().cast(), content.len());
-        // SAFETY: The file is open for writing, and `data` is valid for `len` bytes.
-        let written = unsafe { bindings::kernel_write(file.as_ptr(), data, len, &mut 0) };
-        (written == len as isize).then_some(file).ok_or(EIO)
     }
 }
 

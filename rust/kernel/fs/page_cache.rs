@@ -123,7 +123,7 @@ unsafe fn copy_volatile(from: *const u8, to: &mut [u8]) {
 ///
 /// let mut content = KVec::from_elem(1u8, PAGE_SIZE, GFP_KERNEL)?;
 /// content.push(2, GFP_KERNEL)?;
-/// # let file = kernel::fs::Inode::test_file(&content)?;
+/// # let file = kernel::doctest_fixtures::file(&content)?;
 /// let slots = PerCpuSlot::<DeferredPut>::new()?;
 /// let mut bytes = [0; 2];
 ///
@@ -211,11 +211,11 @@ impl<'a> PageCacheReader<'a> {
             let in_page = offset as usize % PAGE_SIZE;
             let len = buf.len().min(PAGE_SIZE.wrapping_sub(in_page));
             let (part, rest) = buf.split_at_mut_checked(len).unwrap_or_default();
-            let folio = match self.hold(index) {
+            let folio = match self.move_to(index) {
                 Err(ReadError::Absent) if self.inode.size() < self.size => Err(ReadError::PastEnd),
                 held => held,
             }?;
-            if !self.read_nearby(offset, part) {
+            if !self.read_in_page(offset, part) {
                 let (to, len) = (part.as_mut_ptr().cast(), part.len());
                 // SAFETY: By the type invariants `folio` is readable and has the page `index`. The
                 // range ends within that page, and `to` is valid for writing `len` bytes.
@@ -226,19 +226,19 @@ impl<'a> PageCacheReader<'a> {
         Ok(())
     }
 
-    /// Finds the page at `offset`, for [`Self::read_nearby`].
+    /// Finds the page at `offset`, for [`Self::read_in_page`].
     #[inline]
     pub fn seek(&mut self, offset: u64) -> Result<(), ReadError> {
         let index = usize::try_from(offset >> PAGE_SHIFT).ok();
         let index = index.filter(|_| offset < self.size);
-        self.hold(index.ok_or(ReadError::PastEnd)?).map(drop)
+        self.move_to(index.ok_or(ReadError::PastEnd)?).map(drop)
     }
 
     /// Fills `buf` in a few instructions if it lies in the page that was last read or sought.
     ///
     /// Otherwise, or if that page is in high memory, returns `false`: use [`Self::read`].
     #[inline(always)]
-    pub fn read_nearby(&self, offset: u64, buf: &mut [u8]) -> bool {
+    pub fn read_in_page(&self, offset: u64, buf: &mut [u8]) -> bool {
         let at = offset.wrapping_sub(self.window.offset);
         let end = at.checked_add(buf.len() as u64);
         if !matches!(end, Some(end) if end <= self.window.len) {
@@ -251,7 +251,7 @@ impl<'a> PageCacheReader<'a> {
 
     /// Moves on to the page `index`, which is within the file's size, and returns its folio.
     #[inline]
-    fn hold(&mut self, index: usize) -> Result<NonNull<bindings::folio>, ReadError> {
+    fn move_to(&mut self, index: usize) -> Result<NonNull<bindings::folio>, ReadError> {
         let mapping = mapping(self.inode);
         let folio = match self.folio {
             Some(folio) if self.index == index => return Ok(folio),

@@ -16,8 +16,8 @@ impl VmaRef {
     /// ```
     /// use kernel::page::PAGE_SIZE;
     ///
-    /// # let file = kernel::fs::Inode::test_file(b"x")?;
-    /// # let address = kernel::mm::virt::VmaRef::test_map(&file, PAGE_SIZE)?;
+    /// # let file = kernel::doctest_fixtures::file(b"x")?;
+    /// # let address = kernel::doctest_fixtures::map(&file, PAGE_SIZE)?;
     /// // The second page of `file` is mapped at `address`.
     /// let task = kernel::current!();
     /// let locked = task.mm().ok_or(ESRCH)?.mmap_read_lock();
@@ -41,28 +41,5 @@ impl VmaRef {
     pub fn file_offset(&self) -> u64 {
         // SAFETY: By the type invariants the VMA is read-locked, so `vm_pgoff` does not change.
         (unsafe { (*self.as_ptr()).vm_pgoff } as u64) << PAGE_SHIFT
-    }
-
-    /// Maps one page of `file` for the running KUnit test, for the examples.
-    #[cfg(CONFIG_RUST_KERNEL_DOCTESTS)]
-    #[doc(hidden)]
-    pub fn test_map(file: &LocalFile, offset: usize) -> crate::error::Result<usize> {
-        use crate::{bindings, error::code::ENOMEM, page::PAGE_SIZE};
-        const PROT_READ: usize = 1;
-        const MAP_PRIVATE: usize = 2;
-
-        // SAFETY: An FFI call with no requirements.
-        let test = unsafe { bindings::kunit_get_current_test() };
-        if test.is_null() {
-            return Err(ENOMEM);
-        }
-        let file = file.as_ptr();
-        // SAFETY: The test and the file are valid.
-        match unsafe {
-            bindings::kunit_vm_mmap(test, file, 0, PAGE_SIZE, PROT_READ, MAP_PRIVATE, offset)
-        } {
-            address if address != 0 && address % PAGE_SIZE == 0 => Ok(address),
-            _ => Err(ENOMEM),
-        }
     }
 }

@@ -29,7 +29,7 @@ use core::ptr::{
 
 /// The kinds of lock that a [`DeferredUnlock`] can hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Lock {
+pub enum LockKind {
     /// The mmap read lock.
     Mmap,
     /// One VMA's read lock.
@@ -41,7 +41,7 @@ pub enum Lock {
 /// # Invariants
 ///
 /// Owns an `mmgrab()` reference to `mm`. If `vma` is set, it is a VMA of `mm`, and `self` owns the
-/// reference that `vma_try_unpin()` failed to drop. Otherwise `self` owns a read lock on
+/// reference that `vma_try_put_read()` failed to drop. Otherwise `self` owns a read lock on
 /// `mm.mmap_lock` that lockdep no longer tracks.
 pub struct DeferredUnlock {
     mm: NonNull<bindings::mm_struct>,
@@ -73,8 +73,8 @@ impl DeferredUnlock {
 
     /// Returns which lock this is.
     #[inline]
-    pub fn lock(&self) -> Lock {
-        self.vma.map_or(Lock::Mmap, |_| Lock::Vma)
+    pub fn lock(&self) -> LockKind {
+        self.vma.map_or(LockKind::Mmap, |_| LockKind::Vma)
     }
 }
 
@@ -87,8 +87,8 @@ impl Deferred for DeferredUnlock {
         match self.vma {
             #[cfg(CONFIG_PER_VMA_LOCK)]
             // SAFETY: By the type invariants `self` owns this reference, and one to the VMA's mm.
-            Some(vma) => unsafe { bindings::vma_unpin_deferred(vma.as_ptr()) },
-            // SAFETY: Only `mm::pin` sets `vma`, so by the type invariants `self` owns this lock.
+            Some(vma) => unsafe { bindings::vma_put_read_deferred(vma.as_ptr()) },
+            // SAFETY: `vma` is not set, so by the type invariants `self` owns this lock.
             _ => unsafe { bindings::mmap_read_unlock_non_owner(self.mm.as_ptr()) },
         }
         // SAFETY: By the type invariants `self` owns this reference.
@@ -123,11 +123,11 @@ pub enum TryLockError {
 /// use kernel::{
 ///     deferred::PerCpuSlot,
 ///     interrupt::local_interrupt_disable,
-///     mm::nowait::{DeferredUnlock, Lock, NoWaitVmas, TryLockError},
+///     mm::nowait::{DeferredUnlock, LockKind, NoWaitVmas, TryLockError},
 /// };
 ///
-/// # let file = kernel::fs::Inode::test_file(b"x")?;
-/// # let address = kernel::mm::virt::VmaRef::test_map(&file, 0)?;
+/// # let file = kernel::doctest_fixtures::file(b"x")?;
+/// # let address = kernel::doctest_fixtures::map(&file, 0)?;
 /// let task = kernel::current!();
 /// let mm = task.mm().ok_or(ESRCH)?;
 /// let slots = PerCpuSlot::<DeferredUnlock>::new()?;
@@ -142,7 +142,7 @@ pub enum TryLockError {
 /// if cfg!(CONFIG_PREEMPT_RT) {
 ///     assert_eq!((start, left), (Err(TryLockError::Forbidden), None));
 /// } else {
-///     assert_eq!((start, left), (Ok(Some(address)), Some(Lock::Mmap)));
+///     assert_eq!((start, left), (Ok(Some(address)), Some(LockKind::Mmap)));
 /// }
 /// # Ok::<(), Error>(())
 /// ```
@@ -174,7 +174,9 @@ impl<'a> NoWaitVmas<'a> {
     #[inline]
     pub fn lookup(&mut self, address: usize) -> Result<Option<&VmaRef>, TryLockError> {
         if !self.mmap_locked {
-            self.slot.vacancy().ok_or(TryLockError::SlotFull)?;
+            if !self.slot.is_empty() {
+                return Err(TryLockError::SlotFull);
+            }
             if cfg!(CONFIG_PREEMPT_RT) && irqs_disabled() {
                 return Err(TryLockError::Forbidden);
             }
@@ -211,7 +213,7 @@ impl<'a> NoWaitVmas<'a> {
 
     /// Gives up the mmap lock, if it was taken. Returns the lock that is left in the slot.
     #[inline]
-    pub fn unlock(&mut self) -> Option<Lock> {
+    pub fn unlock(&mut self) -> Option<LockKind> {
         let mm = self.mm.as_raw();
         // INVARIANT: The flag is cleared, and the lock given up below.
         if core::mem::take(&mut self.mmap_locked) {
@@ -234,6 +236,35 @@ impl<'a> NoWaitVmas<'a> {
     /// # Safety
     ///
     /// The caller must hold the mmap lock or, with `CONFIG_PER_VMA_LOCK`, the RCU read lock.
+    ///
+    /// # Examples
+    ///
+    /// The walk under this one finds what `mtree_load()` does, in trees of up to four levels:
+    ///
+    /// ```
+    /// use kernel::{bindings, maple_tree::MapleTreeAlloc, sync::rcu};
+    ///
+    /// let tree = KBox::pin_init(MapleTreeAlloc::<KBox<u8>>::new(), GFP_KERNEL)?;
+    /// let raw = core::ptr::from_ref(&**tree).cast::<bindings::maple_tree>().cast_mut();
+    /// let agrees = |index| {
+    ///     let (_rcu, mut found) = (rcu::read_lock(), raw.cast());
+    ///     // SAFETY: `MapleTree` is transparent, and the RCU read lock is held.
+    ///     unsafe {
+    ///         bindings::mtree_load_once(raw, index, &mut found)
+    ///             && found == bindings::mtree_load(raw, index)
+    ///     }
+    /// };
+    /// assert!(agrees(0));
+    /// for count in 0..1000 {
+    ///     // The first is kept without a node. The others have holes between them.
+    ///     let range = 5 * count..=5 * count + count % 3;
+    ///     tree.insert_range(range, KBox::new(0, GFP_KERNEL)?, GFP_KERNEL)?;
+    ///     if count < 20 || count % 111 == 0 {
+    ///         assert!((0..5 * count + 9).all(agrees) && agrees(usize::MAX));
+    ///     }
+    /// }
+    /// # Ok::<(), Error>(())
+    /// ```
     #[inline]
     pub(super) unsafe fn walk_once(&self, address: usize) -> Option<*mut bindings::vm_area_struct> {
         let (mm, mut vma) = (self.mm.as_raw(), null_mut());
@@ -257,16 +288,11 @@ pub struct LayoutVersion {
 }
 
 impl MmWithUser {
-    /// Returns a number that no other mm has. Only with `CONFIG_PER_VMA_LOCK` does no later mm get
-    /// it either.
+    /// Returns a number that no other mm has or will have.
     #[inline]
     pub fn serial(&self) -> u64 {
-        #[cfg(CONFIG_PER_VMA_LOCK)]
         // SAFETY: The mm is valid, and its serial number never changes.
-        let serial = unsafe { (*self.as_raw()).__bindgen_anon_1.mm_serial };
-        #[cfg(not(CONFIG_PER_VMA_LOCK))]
-        let serial = self.as_raw() as u64;
-        serial
+        unsafe { (*self.as_raw()).__bindgen_anon_1.mm_serial }
     }
 
     /// Returns the version of the VMAs that later lookups see, unless a writer has the mmap lock.

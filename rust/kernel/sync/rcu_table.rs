@@ -26,16 +26,9 @@ pub const CHAIN_MAX: usize = 16;
 
 const STRIPES: usize = 64;
 
-/// Spreads evenly spaced keys, such as the addresses of slab objects, over 32 bits.
-#[inline]
-pub fn hash(key: u64) -> u32 {
-    // 2^64 divided by the golden ratio.
-    (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32
-}
+type Link<V> = Atomic<*mut TableEntry<V>>;
 
-type Link<V> = Atomic<*mut Entry<V>>;
-
-struct Entry<V> {
+struct TableEntry<V> {
     next: Link<V>,
     key: usize,
     value: V,
@@ -44,11 +37,11 @@ struct Entry<V> {
 
 /// # Safety
 ///
-/// `head` must be the `rcu` of an `Entry<V>` from [`KBox::into_raw`], which nobody uses any more.
+/// `head` must be the `rcu` of a `TableEntry<V>` from [`KBox::into_raw`] that is not used any more.
 unsafe extern "C" fn free_entry<V>(head: *mut bindings::callback_head) {
     let field = Opaque::cast_from(head).cast_mut();
     // SAFETY: By the safety requirement.
-    drop(unsafe { KBox::from_raw(container_of!(field, Entry<V>, rcu)) });
+    drop(unsafe { KBox::from_raw(container_of!(field, TableEntry<V>, rcu)) });
 }
 
 /// Guards the buckets whose index is the same modulo [`STRIPES`].
@@ -60,7 +53,7 @@ struct Stripe {
 
 /// Permission to insert a key. The next removal of that key revokes it.
 ///
-/// Removing another key may void it too.
+/// Removing another key may revoke it too.
 pub struct Ticket {
     key: usize,
     generation: u64,
@@ -68,7 +61,7 @@ pub struct Ticket {
 
 /// Why a value was not inserted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum InsertError {
+pub enum NotInserted {
     /// The key may have been removed since the [`Ticket`] was taken.
     Outdated,
     /// The key has an entry already.
@@ -94,7 +87,7 @@ pub enum InsertError {
 /// # Examples
 ///
 /// ```
-/// use kernel::sync::{rcu, rcu_table::{InsertError, RcuTable}};
+/// use kernel::sync::{rcu, rcu_table::{NotInserted, RcuTable}};
 ///
 /// let table = KBox::pin_init(RcuTable::<u32>::new(64), GFP_KERNEL)?;
 /// let get = |key| table.get(key, &rcu::read_lock()).copied();
@@ -104,8 +97,8 @@ pub enum InsertError {
 ///
 /// let ticket = table.ticket(8);
 /// assert!(table.remove(8));
-/// assert_eq!(table.insert(ticket, 2, GFP_KERNEL), Err(InsertError::Outdated));
-/// assert_eq!((get(8), table.version()), (None, 1));
+/// assert_eq!(table.insert(ticket, 2, GFP_KERNEL), Err(NotInserted::Outdated));
+/// assert_eq!(get(8), None);
 /// # Ok::<(), Error>(())
 /// ```
 ///
@@ -127,7 +120,6 @@ pub enum InsertError {
 #[pin_data(PinnedDrop)]
 pub struct RcuTable<V: Send + Sync + 'static> {
     buckets: KVVec<Link<V>>,
-    version: Atomic<usize>,
     #[pin]
     stripes: [SpinLock<Stripe>; STRIPES],
 }
@@ -140,7 +132,7 @@ unsafe impl<V: Send + Sync + 'static> Sync for RcuTable<V> {}
 
 impl<V: Send + Sync + 'static> RcuTable<V> {
     /// The size of an entry, before the allocator rounds it up.
-    pub const ENTRY_SIZE: usize = size_of::<Entry<V>>();
+    pub const ENTRY_SIZE: usize = size_of::<TableEntry<V>>();
 
     /// Creates an empty table. May sleep.
     pub fn new(buckets: u32) -> impl PinInit<Self, Error> {
@@ -154,7 +146,6 @@ impl<V: Send + Sync + 'static> RcuTable<V> {
                 }
                 links
             },
-            version: Atomic::new(0),
             stripes <- pin_init::pin_init_array_from_fn(|_| new_spinlock!(Stripe {
                 generation: 0,
                 len: 0,
@@ -180,7 +171,7 @@ impl<V: Send + Sync + 'static> RcuTable<V> {
 
     #[inline]
     fn index(&self, key: usize) -> usize {
-        (u64::from(hash(key as u64)).wrapping_mul(self.buckets.len() as u64) >> 32) as usize
+        crate::hash::bucket(key as u64, self.buckets.len())
     }
 
     #[inline]
@@ -193,7 +184,7 @@ impl<V: Send + Sync + 'static> RcuTable<V> {
     /// `link` must have been reached from a bucket under the RCU read lock or that bucket's stripe
     /// lock, which must be held for as long as `link` is borrowed.
     #[inline(always)]
-    unsafe fn follow(link: &Link<V>) -> Option<&Entry<V>> {
+    unsafe fn follow(link: &Link<V>) -> Option<&TableEntry<V>> {
         // SAFETY: By the type invariants the link is null or points to an entry, whose content the
         // acquire makes visible. The caller's lock keeps it from being freed.
         unsafe { link.load(Acquire).as_ref() }
@@ -204,7 +195,7 @@ impl<V: Send + Sync + 'static> RcuTable<V> {
     /// # Safety
     ///
     /// The caller must hold the bucket's stripe lock for as long as it uses the results.
-    unsafe fn chain(&self, index: usize) -> impl Iterator<Item = (&Link<V>, &Entry<V>)> {
+    unsafe fn chain(&self, index: usize) -> impl Iterator<Item = (&Link<V>, &TableEntry<V>)> {
         let mut next = self.buckets.get(index);
         core::iter::from_fn(move || {
             let link = next?;
@@ -231,21 +222,6 @@ impl<V: Send + Sync + 'static> RcuTable<V> {
         None
     }
 
-    /// Returns a number that changes whenever an entry is removed. Safe in any context.
-    ///
-    /// For those who keep copies: what [`Self::get`] returns after this call is still in the table
-    /// as long as the version stays the same.
-    #[inline]
-    pub fn version(&self) -> usize {
-        self.version.load(Acquire)
-    }
-
-    /// Changes the version, so that copies are dropped. Safe in any context.
-    #[inline]
-    pub fn void_copies(&self) {
-        self.version.fetch_add(1, Release);
-    }
-
     /// Returns a ticket for `key`. Task context only.
     pub fn ticket(&self, key: usize) -> Ticket {
         let generation = self.stripe(self.index(key)).lock().generation;
@@ -258,32 +234,32 @@ impl<V: Send + Sync + 'static> RcuTable<V> {
         ticket: Ticket,
         value: V,
         flags: crate::alloc::Flags,
-    ) -> Result<(), InsertError> {
-        let entry = Entry {
+    ) -> Result<(), NotInserted> {
+        let entry = TableEntry {
             next: Atomic::new(null_mut()),
             key: ticket.key,
             value,
             rcu: Opaque::uninit(),
         };
         // Declared before the guard, so that a refused entry is freed after the unlock.
-        let entry = KBox::new(entry, flags).map_err(|_| InsertError::NoMemory)?;
+        let entry = KBox::new(entry, flags).map_err(|_| NotInserted::NoMemory)?;
         let index = self.index(ticket.key);
-        let head = self.buckets.get(index).ok_or(InsertError::Full)?;
+        let head = self.buckets.get(index).ok_or(NotInserted::Full)?;
 
         let mut stripe = self.stripe(index).lock();
         if stripe.generation != ticket.generation {
-            return Err(InsertError::Outdated);
+            return Err(NotInserted::Outdated);
         }
         let mut room = CHAIN_MAX;
         // SAFETY: The stripe's lock is held throughout the loop.
         for (_, other) in unsafe { self.chain(index) } {
             if other.key == ticket.key {
-                return Err(InsertError::Exists);
+                return Err(NotInserted::Exists);
             }
             room = room.saturating_sub(1);
         }
         if room == 0 {
-            return Err(InsertError::Full);
+            return Err(NotInserted::Full);
         }
         entry.next.store(head.load(Relaxed), Relaxed);
         // INVARIANT: The lock is held, and the entry is from `KBox::into_raw`.
@@ -292,14 +268,14 @@ impl<V: Send + Sync + 'static> RcuTable<V> {
         Ok(())
     }
 
-    /// Voids the tickets for `key`, and removes its entry. Returns whether there was one.
+    /// Revokes the tickets for `key`, and removes its entry. Returns whether there was one.
     ///
     /// Task context only. Does not sleep.
     pub fn remove(&self, key: usize) -> bool {
         self.remove_first(self.index(key), |other| other == key)
     }
 
-    /// Voids all tickets, and removes every entry that was inserted before the call. May sleep.
+    /// Revokes all tickets, and removes every entry that was inserted before the call. May sleep.
     pub fn clear(&self) {
         for index in 0..self.buckets.len() {
             while self.remove_first(index, |_| true) {}
@@ -320,8 +296,6 @@ impl<V: Send + Sync + 'static> RcuTable<V> {
             // INVARIANT: The lock is held. `entry.next` stays, for readers that are at `entry`.
             link.store(entry.next.load(Relaxed), Release);
             stripe.len = stripe.len.wrapping_sub(1);
-            // Under the lock, or a second remover could find no entry and return before this.
-            self.void_copies();
             removed
         };
         // SAFETY: By the type invariants the entry is from `KBox::into_raw`. Only this call

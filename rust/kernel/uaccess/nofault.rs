@@ -23,8 +23,8 @@ use core::{
 /// ```
 /// use kernel::{context::preempt_disable, uaccess::{nofault::NoFaultReader, UserPtr, UserSlice}};
 ///
-/// # let file = kernel::fs::Inode::test_file(&7u64.to_ne_bytes())?;
-/// # let address = kernel::mm::virt::VmaRef::test_map(&file, 0)?;
+/// # let file = kernel::doctest_fixtures::file(&7u64.to_ne_bytes())?;
+/// # let address = kernel::doctest_fixtures::map(&file, 0)?;
 /// let task = kernel::current!();
 /// let read = |address| NoFaultReader::new(task, &preempt_disable())?.read_u64(address);
 ///

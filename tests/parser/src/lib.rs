@@ -1,22 +1,37 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The kernel's own parser and table of ranges, compiled for the host.
+//! The kernel's own parsers and table of ranges, compiled for the host.
 
-#[allow(dead_code)]
+// For `kernel::hash`.
+extern crate self as kernel;
+
+#[path = "../../../rust/kernel/hash.rs"]
+pub mod hash;
+
 #[forbid(unsafe_code)]
-#[path = "../../../kernel/build_id/unwind/code/mod.rs"]
-mod code;
+#[path = "../../../kernel/user_stack/content"]
+mod content {
+    pub(crate) mod elf;
+}
+#[forbid(unsafe_code)]
+#[path = "../../../kernel/user_stack/build_id/notes.rs"]
+mod notes;
+#[cfg(test)]
+#[path = "../../../kernel/user_stack/vma/ranges.rs"]
+mod ranges;
+
 // The step from arm64's vDSO needs a kernel, and is tested in one.
 #[allow(dead_code)]
 #[forbid(unsafe_code)]
-#[path = "../../../kernel/build_id/unwind/dwarf/mod.rs"]
-mod dwarf;
-#[forbid(unsafe_code)]
-#[path = "../../../kernel/build_id/file/elf.rs"]
-mod elf;
-#[cfg(test)]
-#[path = "../../../kernel/build_id/ranges.rs"]
-mod ranges;
+#[path = "../../../kernel/user_stack/unwind"]
+mod unwinder {
+    pub(crate) mod arch;
+    pub(crate) mod budget;
+    pub(crate) mod cfi;
+    pub(crate) mod code;
+    pub(crate) mod step;
+    pub(crate) mod stop;
+}
 
 mod files;
 pub mod generate;

@@ -2,15 +2,16 @@
 
 //! What must hold for any bytes at all. The property tests and the fuzzer share these.
 
-use crate::elf::{Error, Found, Source};
+use crate::content::elf::{Source};
+use crate::notes::{NoteError, FoundId};
 use crate::watched::{parse, parse_with};
 
 /// Whether the ID is the whole descriptor of a GNU build ID note, at the offset claimed.
-pub(crate) fn is_in(file: &[u8], found: &Found) -> bool {
+pub(crate) fn is_in(file: &[u8], found: &FoundId) -> bool {
     let id = found.id.bytes();
     let header = [4, id.len() as u32, 3].map(u32::to_ne_bytes).concat();
     let note = [&header, &b"GNU\0"[..], id].concat();
-    let (start, padding) = found.id.padded().split_at(id.len());
+    let (start, padding) = found.id.padded.split_at(id.len());
     !id.is_empty()
         && start == id
         && padding.iter().all(|&byte| byte == 0)
@@ -22,7 +23,7 @@ pub fn check_all(mut file: &[u8]) {
     let (outcome, reads) = parse(file);
     match outcome {
         Ok(found) => assert!(is_in(file, &found), "{found:?} is not in the file"),
-        Err(error) => assert_ne!(error, Error::Read(())),
+        Err(error) => assert_ne!(error, NoteError::Read(())),
     }
     if reads == 0 {
         return;
@@ -36,5 +37,5 @@ pub fn check_all(mut file: &[u8]) {
         }
         file.read(offset, buf)
     });
-    assert_eq!((outcome, reads), (Err(Error::Read(())), failing));
+    assert_eq!((outcome, reads), (Err(NoteError::Read(())), failing));
 }

@@ -2,12 +2,13 @@
 
 //! Compares the parser with `readelf -n` on one real file.
 
-use crate::elf::{Error, Flaw, ID_SIZE_MAX};
+use crate::content::elf::{ID_SIZE_MAX};
+use crate::notes::{NoteError, NoteFlaw};
 use crate::watched::{parse_with, Outcome};
 use std::{fs::File, io, os::unix::fs::FileExt, path::Path, process::Command};
 
 /// The parser's budget, for reports.
-pub const READS_ALLOWED: u32 = crate::elf::READS_PER_FILE;
+pub const READS_ALLOWED: u32 = crate::notes::READS_PER_FILE;
 
 pub struct Comparison {
     /// The rule that accounts for both answers, or else the answers.
@@ -53,17 +54,17 @@ fn explain(ours: Outcome, theirs: &Listing) -> Option<&'static str> {
                 .collect();
             (is_supported && hex.concat() == id).then_some("agree: the same ID")
         }
-        (Err(Error::Flaw(Flaw::NoId)), None) if is_supported => Some("agree: no ID"),
-        (Err(Error::Flaw(Flaw::NotElf)), None) if !is_supported => {
+        (Err(NoteError::Flaw(NoteFlaw::NoId)), None) if is_supported => Some("agree: no ID"),
+        (Err(NoteError::Flaw(NoteFlaw::NotElf)), None) if !is_supported => {
             Some("agree: no ID, and not a native executable or shared object")
         }
-        (Err(Error::Flaw(Flaw::NotElf)), Some(_)) if !theirs.is_loadable() => {
+        (Err(NoteError::Flaw(NoteFlaw::NotElf)), Some(_)) if !theirs.is_loadable() => {
             Some("differ: an ID in a file that is neither ET_EXEC nor ET_DYN")
         }
-        (Err(Error::Flaw(Flaw::NotElf)), Some(_)) if !theirs.is_native_endian() => {
+        (Err(NoteError::Flaw(NoteFlaw::NotElf)), Some(_)) if !theirs.is_native_endian() => {
             Some("differ: an ID in the other byte order")
         }
-        (Err(Error::Flaw(Flaw::IdTooLong)), Some(id)) if id.len() > 2 * ID_SIZE_MAX => {
+        (Err(NoteError::Flaw(NoteFlaw::IdTooLong)), Some(id)) if id.len() > 2 * ID_SIZE_MAX => {
             Some("differ: an ID of more than 20 bytes")
         }
         _ => None,

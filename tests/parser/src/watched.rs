@@ -2,9 +2,10 @@
 
 //! A source that panics when the parser breaks its side of the contract.
 
-use crate::elf::{find_build_id, Error, Found, Source, READS_PER_FILE};
+use crate::content::elf::{Source};
+use crate::notes::{find_build_id, NoteError, FoundId, READS_PER_FILE};
 
-pub(crate) type Outcome = Result<Found, Error<()>>;
+pub(crate) type Outcome = Result<FoundId, NoteError<()>>;
 
 struct Watched<F> {
     size: u64,

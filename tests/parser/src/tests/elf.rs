@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 use super::for_seeds;
-use crate::elf::{Error, Flaw, Source, READS_PER_FILE};
+use crate::content::elf::{Source};
+use crate::notes::{NoteError, NoteFlaw, READS_PER_FILE};
 use crate::generate::{random_bytes, random_id, Area, Elf, Note};
 use crate::promises::{check_all, is_in};
 use crate::watched::{parse, parse_with, Outcome};
@@ -9,15 +10,15 @@ use fastrand::Rng;
 
 const ID: &[u8] = b"an ID of twenty byte";
 
-fn answer((outcome, _reads): (Outcome, u32)) -> Result<Vec<u8>, Flaw> {
+fn answer((outcome, _reads): (Outcome, u32)) -> Result<Vec<u8>, NoteFlaw> {
     match outcome {
         Ok(found) => Ok(found.id.bytes().into()),
-        Err(Error::Flaw(flaw)) => Err(flaw),
-        Err(Error::Read(())) => panic!("no read failed"),
+        Err(NoteError::Flaw(flaw)) => Err(flaw),
+        Err(NoteError::Read(())) => panic!("no read failed"),
     }
 }
 
-fn id_in(elf: &Elf) -> Result<Vec<u8>, Flaw> {
+fn id_in(elf: &Elf) -> Result<Vec<u8>, NoteFlaw> {
     answer(parse(&elf.bytes()))
 }
 
@@ -68,7 +69,7 @@ fn valid_files_yield_their_id() {
 #[test]
 fn decoys_are_not_ids() {
     for_seeds(5000, |rng| {
-        assert_eq!(id_in(&Elf::without_id(rng)), Err(Flaw::NoId));
+        assert_eq!(id_in(&Elf::without_id(rng)), Err(NoteFlaw::NoId));
     });
 }
 
@@ -77,7 +78,7 @@ fn long_ids_are_refused_not_shortened() {
     for_seeds(2000, |rng| {
         let len = rng.usize(21..300);
         let id = random_bytes(rng, len);
-        assert_eq!(id_in(&Elf::with_id(rng, &id)), Err(Flaw::IdTooLong));
+        assert_eq!(id_in(&Elf::with_id(rng, &id)), Err(NoteFlaw::IdTooLong));
     });
 }
 
@@ -125,38 +126,38 @@ fn the_budget_is_exact() {
     };
     // The file header, the program header and the ID take a read each.
     let most = READS_PER_FILE as usize - 3;
-    for (fillers, want) in [(most, Ok(ID.into())), (most + 1, Err(Flaw::OverBudget))] {
+    for (fillers, want) in [(most, Ok(ID.into())), (most + 1, Err(NoteFlaw::OverBudget))] {
         let mut notes = vec![filler.clone(); fillers];
         notes.push(Note::build_id(ID));
         assert_eq!(id_in(&with_segments(vec![Area::of(notes)])), want);
     }
     let empty = vec![Area::of(Vec::new()); 65_535];
-    assert_eq!(id_in(&with_segments(empty)), Err(Flaw::OverBudget));
+    assert_eq!(id_in(&with_segments(empty)), Err(NoteFlaw::OverBudget));
 }
 
 #[test]
 fn each_fault_has_its_flaw() {
     let file = with_segments(vec![id_area(ID)]).bytes();
     let (note, segment) = (Elf::HOLE_START, file.len() - 56);
-    let cases: [(&str, usize, &[u8], Flaw); 13] = [
-        ("magic", 3, b"G", Flaw::NotElf),
-        ("class", 4, &[3], Flaw::NotElf),
-        ("byte order", 5, &[3 - file[5]], Flaw::NotElf),
-        ("ET_REL", 16, &1u16.to_ne_bytes(), Flaw::NotElf),
-        ("ET_CORE", 16, &4u16.to_ne_bytes(), Flaw::NotElf),
-        ("e_phoff", 32, &[0xff; 8], Flaw::Malformed),
-        ("e_phentsize", 54, &64u16.to_ne_bytes(), Flaw::Malformed),
-        ("e_phnum", 56, &2u16.to_ne_bytes(), Flaw::Truncated),
-        ("p_offset", segment + 8, &[0x7f; 8], Flaw::Truncated),
-        ("p_filesz", segment + 32, &[0xff; 8], Flaw::Malformed),
+    let cases: [(&str, usize, &[u8], NoteFlaw); 13] = [
+        ("magic", 3, b"G", NoteFlaw::NotElf),
+        ("class", 4, &[3], NoteFlaw::NotElf),
+        ("byte order", 5, &[3 - file[5]], NoteFlaw::NotElf),
+        ("ET_REL", 16, &1u16.to_ne_bytes(), NoteFlaw::NotElf),
+        ("ET_CORE", 16, &4u16.to_ne_bytes(), NoteFlaw::NotElf),
+        ("e_phoff", 32, &[0xff; 8], NoteFlaw::Malformed),
+        ("e_phentsize", 54, &64u16.to_ne_bytes(), NoteFlaw::Malformed),
+        ("e_phnum", 56, &2u16.to_ne_bytes(), NoteFlaw::Truncated),
+        ("p_offset", segment + 8, &[0x7f; 8], NoteFlaw::Truncated),
+        ("p_filesz", segment + 32, &[0xff; 8], NoteFlaw::Malformed),
         (
             "short area",
             segment + 32,
             &35u64.to_ne_bytes(),
-            Flaw::Malformed,
+            NoteFlaw::Malformed,
         ),
-        ("n_namesz", note, &[0xff; 4], Flaw::Malformed),
-        ("n_descsz", note + 4, &[0xff; 4], Flaw::Malformed),
+        ("n_namesz", note, &[0xff; 4], NoteFlaw::Malformed),
+        ("n_descsz", note + 4, &[0xff; 4], NoteFlaw::Malformed),
     ];
     for (what, at, bytes, flaw) in cases {
         let mut broken = file.clone();
@@ -179,8 +180,8 @@ fn a_cut_file_yields_its_id_or_says_that_it_is_cut() {
         for len in 0..file.len() {
             match answer(parse(&file[..len])) {
                 Ok(id) => assert_eq!(id, ID),
-                Err(Flaw::NotElf) => assert!(len < 64),
-                Err(flaw) => assert_eq!(flaw, Flaw::Truncated),
+                Err(NoteFlaw::NotElf) => assert!(len < 64),
+                Err(flaw) => assert_eq!(flaw, NoteFlaw::Truncated),
             }
         }
     });

@@ -4,9 +4,13 @@
 
 use super::for_seeds;
 use super::steps::{arm64_code, start, Process, CALLER, OUTER, RECORD};
-use crate::code::{analyze, COST_MAX};
-use crate::dwarf::Method::{self, Code, FramePointer, Guess};
-use crate::dwarf::{Arch, Arm64, Budget, Step, Stop, X86_64};
+use crate::unwinder::code::{analyze, COST_MAX};
+use crate::unwinder::step::Method::{self, Code, FramePointer, Guess};
+use crate::unwinder::code::{InstructionSet};
+use crate::unwinder::arch::{Arm64, X86_64};
+use crate::unwinder::budget::{Budget};
+use crate::unwinder::step::{Step};
+use crate::unwinder::stop::{Stop};
 use crate::unwind::promises::check_code;
 use crate::unwind::world::{registers_with, SP};
 use std::num::NonZeroI16;
@@ -23,7 +27,7 @@ fn long_x86_64() -> Vec<u8> {
 
 /// The step from the instruction between `before` and `after`, with `stack` at sp. On x86, the
 /// call before `RETURN` leads 5 bytes into `before`.
-fn first_step<A: Arch>(
+fn first_step<A: InstructionSet>(
     before: &[u8],
     after: &[u8],
     stack: &[u64],

@@ -4,7 +4,9 @@
 
 use super::for_seeds;
 use super::steps::Process;
-use crate::dwarf::{Arch, Arm64, Method, X86_64};
+use crate::unwinder::code::{InstructionSet};
+use crate::unwinder::arch::{Arm64, X86_64};
+use crate::unwinder::step::{Method};
 use crate::unwind::world::{registers_with, SP};
 use fastrand::Rng;
 
@@ -144,7 +146,7 @@ struct Machine {
 }
 
 impl Machine {
-    fn check<A: Arch>(&mut self, pc: u64) {
+    fn check<A: InstructionSet>(&mut self, pc: u64) {
         let registers = registers_with::<A>(pc, |number| match number {
             _ if number == A::SP => self.sp,
             _ if number == A::FP => self.fp,
@@ -160,7 +162,7 @@ impl Machine {
         self.stops += 1;
     }
 
-    fn run<A: Arch>(&mut self, functions: &[(u64, Vec<Instruction>)], index: usize) {
+    fn run<A: InstructionSet>(&mut self, functions: &[(u64, Vec<Instruction>)], index: usize) {
         let (mut pc, code) = (functions[index].0, &functions[index].1);
         for (bytes, ops) in code {
             self.check::<A>(pc);
@@ -195,7 +197,7 @@ impl Machine {
     }
 }
 
-fn check_programs<A: Arch>(parts: fn(&mut Rng, bool) -> Parts) {
+fn check_programs<A: InstructionSet>(parts: fn(&mut Rng, bool) -> Parts) {
     let mut stops = 0;
     for_seeds(150, |rng| {
         let (mut process, mut functions, mut end) = (Process::default(), Vec::new(), START);

@@ -2,8 +2,13 @@
 
 //! The unwinder's steps without an FDE, and what ends a walk. The code is from real programs.
 
-use crate::dwarf::index::Index;
-use crate::dwarf::{Arch, Arm64, Budget, Method, Registers, Rule, Step, Stop, Tables, X86_64};
+use crate::unwinder::cfi::index::Index;
+use crate::unwinder::code::{InstructionSet};
+use crate::unwinder::arch::{Arm64, X86_64};
+use crate::unwinder::budget::{Budget};
+use crate::unwinder::step::{Method, Registers, Step};
+use crate::unwinder::cfi::{Rule, Tables};
+use crate::unwinder::stop::{Stop};
 use crate::unwind::generate::{file_of, Function, CODE};
 use crate::unwind::world::{code_rule, registers_with, File, SP};
 use std::collections::HashMap;
@@ -19,7 +24,7 @@ pub(super) const RECORD: u64 = SP + 0x100;
 pub(super) struct Process(HashMap<u64, u8>);
 
 impl Process {
-    pub(super) fn new<A: Arch>(code: &[u8]) -> Self {
+    pub(super) fn new<A: InstructionSet>(code: &[u8]) -> Self {
         let mut process = Self::default();
         process.put(TEXT - 32, &[0; 256]);
         process.put(TEXT, code);
@@ -29,7 +34,7 @@ impl Process {
         process
     }
 
-    pub(super) fn put_call<A: Arch>(&mut self, return_address: u64) {
+    pub(super) fn put_call<A: InstructionSet>(&mut self, return_address: u64) {
         let call = if A::HAS_LINK_REGISTER {
             0x9400_0000 << 32
         } else {
@@ -55,18 +60,18 @@ impl Process {
             .try_fold(0, |word, index| Some((word << 8) | u64::from(byte(index)?)))
     }
 
-    fn step<A: Arch>(&self, registers: &mut Registers<A>, rule: Rule<A>) -> Result<Step, Stop> {
+    fn step<A: InstructionSet>(&self, registers: &mut Registers<A>, rule: Rule<A>) -> Result<Step, Stop> {
         registers.step(&rule, &mut |address| self.read(address))
     }
 
     /// The callers, with no FDE anywhere, and how the walk ended.
-    fn walk<A: Arch>(&self, registers: Registers<A>) -> (Vec<u64>, Result<Step, Stop>) {
+    fn walk<A: InstructionSet>(&self, registers: Registers<A>) -> (Vec<u64>, Result<Step, Stop>) {
         let (steps, end) = self.steps(registers);
         (steps.iter().map(|step| step.0).collect(), end)
     }
 
     /// The same, with how each caller was found.
-    pub(super) fn steps<A: Arch>(
+    pub(super) fn steps<A: InstructionSet>(
         &self,
         mut registers: Registers<A>,
     ) -> (Vec<(u64, Method)>, Result<Step, Stop>) {
@@ -83,7 +88,7 @@ impl Process {
 }
 
 /// The link register, if any, holds `CALLER`.
-pub(super) fn start<A: Arch>(pc: u64, sp: u64, fp: u64) -> Registers<A> {
+pub(super) fn start<A: InstructionSet>(pc: u64, sp: u64, fp: u64) -> Registers<A> {
     registers_with(pc, |number| match number {
         _ if number == A::SP => sp,
         _ if number == A::FP => fp,
@@ -100,7 +105,7 @@ pub(super) fn arm64_code(words: &[u32]) -> Vec<u8> {
     words.iter().flat_map(|word| word.to_le_bytes()).collect()
 }
 
-fn rule_of<A: Arch>(instructions: &[u8]) -> Rule<A> {
+fn rule_of<A: InstructionSet>(instructions: &[u8]) -> Rule<A> {
     let bytes = file_of::<A>(&[Function {
         size: 4,
         instructions: instructions.to_vec(),
@@ -232,7 +237,7 @@ fn a_quick_step_loses_what_it_does_not_track() {
     process.words(RECORD, &[0, OUTER]);
 
     let mut registers = start::<X86_64>(TEXT, SP, 0);
-    let quick = registers.step_quickly(&saves_rbx, &mut |address| process.read(address));
+    let quick = registers.step_fast(&saves_rbx, &mut |address| process.read(address));
     let next = process.step(&mut registers, from_rbx);
     assert_eq!((quick, next), (Some(()), Err(Stop::UnknownRegister)));
 
@@ -317,7 +322,7 @@ fn a_frame_pointer_goes_down_only_to_a_call_on_another_stack() {
 }
 
 /// The offsets are those of sp, the frame pointer and pc in the kernel's signal frame.
-fn check_sigreturn<A: Arch>(code: &[u8], second_instruction: u64, offsets: [u64; 3]) {
+fn check_sigreturn<A: InstructionSet>(code: &[u8], second_instruction: u64, offsets: [u64; 3]) {
     let mut process = Process::new::<A>(code);
     let frame = SP + (1 << 30);
     for (offset, value) in offsets.into_iter().zip([SP, RECORD, CALLER]) {

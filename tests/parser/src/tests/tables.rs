@@ -3,8 +3,11 @@
 //! The unwinder's lookup, on valid, damaged and hostile tables.
 
 use super::for_seeds;
-use crate::dwarf::index::{self, FrameSection, Index, IndexEntry};
-use crate::dwarf::{Arm64, Budget, Error, Flaw, Rule, Stop, Tables, X86_64};
+use crate::unwinder::cfi::index::{self, FrameSection, Index, IndexEntry};
+use crate::unwinder::arch::{Arm64, X86_64};
+use crate::unwinder::budget::{Budget};
+use crate::unwinder::cfi::{Error, Flaw, Rule, Tables};
+use crate::unwinder::stop::{Stop};
 use crate::unwind::generate::{file_of, random_file, uleb, Function, CODE};
 use crate::unwind::{compare::Tally, promises::check_all, world::File};
 
@@ -174,7 +177,7 @@ fn without_search_table(bytes: &[u8]) -> Vec<u8> {
 
 fn build_index(bytes: &[u8]) -> Option<(u64, Vec<IndexEntry>)> {
     let file = &mut File::new(bytes);
-    let section = FrameSection::find::<X86_64, _>(file).unwrap()?;
+    let section = FrameSection::find::<X86_64, _>(file, u64::MAX).unwrap()?;
     let mut entries = Vec::new();
     let add = |entry| entries.push(entry);
     section.scan::<X86_64, _>(file, 1 << 20, add).unwrap();

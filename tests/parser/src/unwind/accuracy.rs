@@ -5,9 +5,11 @@
 //! There is no stack here, so a wrong result counts even if a step would refute it.
 
 use super::oracle::{Row, Unlimited};
-use crate::code::instruction::Effect;
-use crate::code::{analyze, Base, CodeRule, Exit, Fallback, Frame, ReturnAddress, Saved, Text};
-use crate::dwarf::{Arch, Arm64, Budget, X86_64};
+use crate::unwinder::code::instruction::Effect;
+use crate::unwinder::code::{analyze, Base, CodeRule, Exit, Fallback, FrameLayout, ReturnAddress, Saved, Text};
+use crate::unwinder::code::{InstructionSet};
+use crate::unwinder::arch::{Arm64, X86_64};
+use crate::unwinder::budget::{Budget};
 use gimli::{BaseAddresses, CfaRule, CieOrFde, EhFrame, Register, RegisterRule};
 use gimli::{UnwindContext, UnwindSection};
 use object::read::elf::ElfFile64;
@@ -70,7 +72,7 @@ impl Accuracy {
 }
 
 impl Scores {
-    fn add<A: Arch>(&mut self, elf: &Elf<'_>, is_verbose: bool) -> gimli::Result<()> {
+    fn add<A: InstructionSet>(&mut self, elf: &Elf<'_>, is_verbose: bool) -> gimli::Result<()> {
         let [Some(frames), Some(text)] = [".eh_frame", ".text"].map(|n| elf.section_by_name(n))
         else {
             return Ok(());
@@ -137,7 +139,7 @@ impl Scores {
     }
 }
 
-fn judge<A: Arch>(rule: &CodeRule, row: &Row, is_return_address: bool) -> Verdict {
+fn judge<A: InstructionSet>(rule: &CodeRule, row: &Row, is_return_address: bool) -> Verdict {
     let from_sp = match *row.cfa() {
         CfaRule::RegisterAndOffset { register, offset } if register.0 == A::SP.into() => {
             Some(offset)
@@ -151,21 +153,21 @@ fn judge<A: Arch>(rule: &CodeRule, row: &Row, is_return_address: bool) -> Verdic
     let is_right = match (rule.frame, from_sp) {
         _ if rule.record_end.is_some() && has_record => true,
         _ if rule.fallback == Fallback::Startup && is_first => true,
-        (Frame::Unknown, Some(cfa))
+        (FrameLayout::Unknown, Some(cfa))
             if rule.fallback == Fallback::Frameless
                 && agrees::<A>(&Exit::frameless::<A>(), row, cfa, is_return_address) =>
         {
             true
         }
-        (Frame::Unknown, _) if rule.fallback == Fallback::Record && has_record => true,
-        (Frame::Unknown, _) => return Verdict::Unknown,
-        (Frame::Signal, _) => false,
-        (Frame::Outermost, _) => is_first,
-        (Frame::Record, _) => has_record,
-        (Frame::Exit(exit), _) if exit.base == Base::Fp => has_record,
-        (Frame::Exit(exit), Some(cfa)) => agrees::<A>(&exit, row, cfa, is_return_address),
+        (FrameLayout::Unknown, _) if rule.fallback == Fallback::Record && has_record => true,
+        (FrameLayout::Unknown, _) => return Verdict::Unknown,
+        (FrameLayout::Signal, _) => false,
+        (FrameLayout::Outermost, _) => is_first,
+        (FrameLayout::Record, _) => has_record,
+        (FrameLayout::Exit(exit), _) if exit.base == Base::Fp => has_record,
+        (FrameLayout::Exit(exit), Some(cfa)) => agrees::<A>(&exit, row, cfa, is_return_address),
         // The FDE does not give the size of the frame.
-        (Frame::Exit(exit), None) => exit.record().is_some(),
+        (FrameLayout::Exit(exit), None) => exit.record().is_some(),
     };
     if is_right {
         Verdict::Right
@@ -182,7 +184,7 @@ fn slot_of(row: &Row, register: u8) -> Option<i64> {
     }
 }
 
-fn agrees<A: Arch>(exit: &Exit, row: &Row, cfa: i64, is_return_address: bool) -> bool {
+fn agrees<A: InstructionSet>(exit: &Exit, row: &Row, cfa: i64, is_return_address: bool) -> bool {
     // In a prologue or an epilogue, a register can have the value that its slot has.
     let is_at = |saved: Saved<i64>, register| match (saved, slot_of(row, register)) {
         (Saved::At(words), Some(offset)) => 8 * words == cfa + offset,

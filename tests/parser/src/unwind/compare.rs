@@ -6,8 +6,13 @@
 
 use super::oracle::{Bytes, Oracle, Unlimited};
 use super::world::{self, register, register_count, registers_with, word_at, File, SP};
-use crate::dwarf::index::Index;
-use crate::dwarf::{Arch, Arm64, Budget, Error, Registers, Rule, Step, Stop, Tables, X86_64};
+use crate::unwinder::cfi::index::Index;
+use crate::unwinder::code::{InstructionSet};
+use crate::unwinder::arch::{Arm64, X86_64};
+use crate::unwinder::budget::{Budget};
+use crate::unwinder::cfi::{Error, Rule, Tables};
+use crate::unwinder::step::{Registers, Step};
+use crate::unwinder::stop::{Stop};
 use gimli::{BaseAddresses, CallFrameInstruction, CfaRule, CieOrFde, EhFrame, Register};
 use gimli::{FrameDescriptionEntry, RegisterRule, UnwindContext, UnwindSection};
 use object::read::elf::{ElfFile64, ProgramHeader};
@@ -43,7 +48,7 @@ impl Tally {
         }
     }
 
-    fn compare_as<A: Arch>(&mut self, elf: &Elf<'_>, kind: &'static str) {
+    fn compare_as<A: InstructionSet>(&mut self, elf: &Elf<'_>, kind: &'static str) {
         let tables = Tables::find::<A, _>(&mut File::new(elf.data()), &mut Budget::for_stack());
         let content = |name| {
             let section = elf.section_by_name(name)?;
@@ -88,7 +93,7 @@ struct Function {
 }
 
 impl<'a> Comparison<'a> {
-    fn all_fdes<A: Arch>(&mut self) -> gimli::Result<()> {
+    fn all_fdes<A: InstructionSet>(&mut self) -> gimli::Result<()> {
         let bases = self.bases.clone();
         let mut entries = self.section.entries(&bases);
         let mut fdes = Vec::new();
@@ -127,7 +132,7 @@ impl<'a> Comparison<'a> {
         Ok(())
     }
 
-    fn all_rows<A: Arch>(
+    fn all_rows<A: InstructionSet>(
         &mut self,
         fde: &FrameDescriptionEntry<Bytes<'a>>,
         context: &mut UnwindContext<usize, Unlimited>,
@@ -185,7 +190,7 @@ impl<'a> Comparison<'a> {
         })
     }
 
-    fn rule<A: Arch>(&mut self, offset: u64) -> (Rule<A>, Range<u64>) {
+    fn rule<A: InstructionSet>(&mut self, offset: u64) -> (Rule<A>, Range<u64>) {
         let (mut file, mut budget) = (File::new(self.elf.data()), Budget::for_stack());
         let rule = self
             .tables
@@ -194,7 +199,7 @@ impl<'a> Comparison<'a> {
         rule.unwrap()
     }
 
-    fn step<A: Arch>(&mut self, oracle: &Oracle<'_>, function: &Function) -> Result<(), String> {
+    fn step<A: InstructionSet>(&mut self, oracle: &Oracle<'_>, function: &Function) -> Result<(), String> {
         let offset = self.offset_of(oracle.address).ok_or("not in the code")?;
         let (rule, offsets) = self.rule::<A>(offset);
         let address_of = |other: u64| oracle.address.wrapping_add(other).wrapping_sub(offset);
@@ -226,7 +231,7 @@ impl<'a> Comparison<'a> {
         };
 
         let mut quick = registers_with::<A>(oracle.address, register::<A>);
-        if quick.step_quickly(&rule, memory).is_some() {
+        if quick.step_fast(&rule, memory).is_some() {
             self.tally.count("addresses with a quick step");
             let mut essence = |of: &Registers<A>| (of.pc(), of.sp(), of.value(A::FP, memory));
             if essence(&quick) != essence(&registers) {

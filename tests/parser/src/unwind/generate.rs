@@ -3,7 +3,8 @@
 //! Writes ELF files with unwind tables, given or random.
 
 use super::world::register_count;
-use crate::dwarf::{Arch, Arm64, X86_64};
+use crate::unwinder::code::{InstructionSet};
+use crate::unwinder::arch::{Arm64, X86_64};
 use fastrand::Rng;
 
 /// The file offset of the code. Nothing in these files has its offset as its address.
@@ -42,7 +43,7 @@ fn sleb(mut value: i64) -> Vec<u8> {
 
 /// The bodies of the CIEs: the usual one, one with a personality routine, one of a signal frame,
 /// and one of version 3 that saves a register.
-fn cies<A: Arch>() -> [Vec<u8>; 4] {
+fn cies<A: InstructionSet>() -> [Vec<u8>; 4] {
     let entry: &[u8] = match A::HAS_LINK_REGISTER {
         true => &[0x0c, 31, 0],
         false => &[0x0c, 7, 8, 0x90, 1],
@@ -72,7 +73,7 @@ fn push_entry(file: &mut Vec<u8>, body: &[u8]) {
 }
 
 /// Code and tables share a page of the file, as in lld's output.
-pub(crate) fn file_of<A: Arch>(functions: &[Function]) -> Vec<u8> {
+pub(crate) fn file_of<A: InstructionSet>(functions: &[Function]) -> Vec<u8> {
     let code_size: u64 = functions.iter().map(|f| u64::from(f.gap + f.size)).sum();
     let header = (CODE + code_size).next_multiple_of(4);
     let frames = header + 12 + 8 * functions.len() as u64;
@@ -171,7 +172,7 @@ struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    fn register<A: Arch>(&mut self) -> u8 {
+    fn register<A: InstructionSet>(&mut self) -> u8 {
         match self.rng.u8(..8) {
             0 => self.rng.u8(..self.registers),
             1 => A::FP,
@@ -194,7 +195,7 @@ impl Writer<'_> {
     }
 
     /// Operations that leave one more value on the stack.
-    fn value<A: Arch>(&mut self, depth: u32) -> Vec<u8> {
+    fn value<A: InstructionSet>(&mut self, depth: u32) -> Vec<u8> {
         let inner = depth.saturating_sub(1);
         match self.rng.u8(..if depth == 0 { 5 } else { 10 }) {
             0 => vec![0x30 + self.rng.u8(..32)],
@@ -237,7 +238,7 @@ impl Writer<'_> {
         }
     }
 
-    fn expression<A: Arch>(&mut self) -> Vec<u8> {
+    fn expression<A: InstructionSet>(&mut self) -> Vec<u8> {
         let base = [
             vec![0x70 + self.register::<A>()],
             sleb(self.rng.i64(-9..9) * 8),
@@ -253,7 +254,7 @@ impl Writer<'_> {
         [uleb(code.len() as u64), code].concat()
     }
 
-    fn instruction<A: Arch>(&mut self) -> Vec<u8> {
+    fn instruction<A: InstructionSet>(&mut self) -> Vec<u8> {
         let register = self.register::<A>();
         let base = if self.rng.bool() { A::SP } else { register };
         let by_expression = *self.by_expression.last().unwrap();
@@ -297,13 +298,13 @@ impl Writer<'_> {
     }
 
     /// Also the return address, and a vector register.
-    fn column<A: Arch>(&mut self) -> u8 {
+    fn column<A: InstructionSet>(&mut self) -> u8 {
         let columns = [self.register::<A>(), A::RETURN_COLUMN, 72];
         self.rng.choice(columns).unwrap()
     }
 }
 
-fn random_file_for<A: Arch>(rng: &mut Rng) -> Vec<u8> {
+fn random_file_for<A: InstructionSet>(rng: &mut Rng) -> Vec<u8> {
     let count = *rng.choice(&[1, 2, 7, 8, 9, 30]).unwrap();
     let function = |_| {
         let length = rng.usize(..30);

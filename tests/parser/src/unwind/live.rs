@@ -3,8 +3,11 @@
 //! Walks the stack of a stopped x86-64 process as the kernel does once its caches are warm.
 
 use super::world::{code_rule, registers_with};
-use crate::dwarf::index::Index;
-use crate::dwarf::{Budget, Memory, Method, Registers, Rule, Step, Tables, X86_64};
+use crate::unwinder::cfi::index::Index;
+use crate::unwinder::budget::{Budget};
+use crate::unwinder::step::{Memory, Method, Registers, Step};
+use crate::unwinder::cfi::{Rule, Tables};
+use crate::unwinder::arch::{X86_64};
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io;

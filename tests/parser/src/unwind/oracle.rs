@@ -3,7 +3,7 @@
 //! What a step in the made-up process must give, by gimli's rows and gimli's evaluator.
 
 use super::world::{register, word_at};
-use crate::dwarf::Arch;
+use crate::unwinder::code::{InstructionSet};
 use gimli::{
     CfaRule, EhFrame, EndianSlice, EvaluationResult, LittleEndian, Location, Register,
     RegisterRule, UnwindContextStorage, UnwindExpression, UnwindTableRow, Value,
@@ -27,7 +27,7 @@ pub(super) struct Oracle<'a> {
 }
 
 impl Oracle<'_> {
-    pub(super) fn cfa<A: Arch>(&self) -> Option<u64> {
+    pub(super) fn cfa<A: InstructionSet>(&self) -> Option<u64> {
         match *self.row.cfa() {
             CfaRule::RegisterAndOffset { register, offset } => {
                 Some(self.now::<A>(register)?.wrapping_add_signed(offset))
@@ -37,7 +37,7 @@ impl Oracle<'_> {
     }
 
     /// gimli calls a register with no rule undefined. This gives it its present value.
-    pub(super) fn in_caller<A: Arch>(&self, number: Register, cfa: u64) -> Option<u64> {
+    pub(super) fn in_caller<A: InstructionSet>(&self, number: Register, cfa: u64) -> Option<u64> {
         match self.row.register(number) {
             RegisterRule::Undefined | RegisterRule::SameValue if number.0 == A::SP.into() => {
                 Some(cfa)
@@ -52,12 +52,12 @@ impl Oracle<'_> {
         }
     }
 
-    fn now<A: Arch>(&self, Register(number): Register) -> Option<u64> {
+    fn now<A: InstructionSet>(&self, Register(number): Register) -> Option<u64> {
         let is_general = number < super::world::register_count::<A>().into();
         is_general.then(|| register::<A>(number as u8))
     }
 
-    fn evaluate<A: Arch>(&self, code: UnwindExpression<usize>, cfa: Option<u64>) -> Option<u64> {
+    fn evaluate<A: InstructionSet>(&self, code: UnwindExpression<usize>, cfa: Option<u64>) -> Option<u64> {
         let mut evaluation = code.get(self.section).ok()?.evaluation(gimli::Encoding {
             address_size: 8,
             format: gimli::Format::Dwarf32,

@@ -4,9 +4,13 @@
 
 use super::generate::CODE;
 use super::world::{register, registers_with, step, word_at, File};
-use crate::code::{analyze, COST_MAX};
-use crate::dwarf::index::{FrameSection, Index};
-use crate::dwarf::{Arch, Arm64, Budget, Error, Step, Tables, X86_64};
+use crate::unwinder::code::{analyze, COST_MAX};
+use crate::unwinder::cfi::index::{FrameSection, Index};
+use crate::unwinder::code::{InstructionSet};
+use crate::unwinder::arch::{Arm64, X86_64};
+use crate::unwinder::budget::{Budget};
+use crate::unwinder::cfi::{Error, Tables};
+use crate::unwinder::step::{Step};
 
 /// The most reads that a stack's budget pays for.
 const READS_MAX: u32 = Budget::PER_STACK / 10;
@@ -31,7 +35,7 @@ pub fn check_code(bytes: &[u8]) {
 }
 
 /// The work is bounded and paid for. A rule is cached, so it must not depend on the budget.
-fn check_analysis<A: Arch>(bytes: &[u8], pc: u64, is_return_address: bool) {
+fn check_analysis<A: InstructionSet>(bytes: &[u8], pc: u64, is_return_address: bool) {
     let run = |work| {
         let (mut budget, mut reads) = (Budget(work), 0);
         let read = &mut |address: u64| {
@@ -49,7 +53,7 @@ fn check_analysis<A: Arch>(bytes: &[u8], pc: u64, is_return_address: bool) {
     assert_eq!((run(cost).0, run(cost - 1).0), (rule, None));
 }
 
-fn check_as<A: Arch>(bytes: &[u8]) {
+fn check_as<A: InstructionSet>(bytes: &[u8]) {
     let mut file = File::new(bytes);
     let found = Tables::find::<A, _>(&mut file, &mut Budget::for_stack()).unwrap();
     if file.reads > 0 {
@@ -61,7 +65,7 @@ fn check_as<A: Arch>(bytes: &[u8]) {
         found.extents().is_some(),
         matches!(found, Tables::Present(_)) && !found.needs_index()
     );
-    if let Some(section) = FrameSection::find::<A, _>(&mut file).unwrap() {
+    if let Some(section) = FrameSection::find::<A, _>(&mut file, u64::MAX).unwrap() {
         let mut fdes = 0;
         let scan = section.scan::<A, _>(&mut file, usize::MAX, |_| fdes += 1);
         assert!(scan.is_ok() && fdes * 8 < bytes.len());
@@ -79,7 +83,7 @@ fn failing_copy<'a>(bytes: &'a [u8], of: &File<'_>) -> File<'a> {
 }
 
 /// A rule is remembered for good, so it must depend on nothing but the content.
-fn check_lookup<A: Arch>(bytes: &[u8], fresh: Tables, offset: u64) {
+fn check_lookup<A: InstructionSet>(bytes: &[u8], fresh: Tables, offset: u64) {
     let lookup = |tables: &mut Tables, file: &mut File<'_>, work| {
         tables.lookup::<A, _>(file, Index::EMPTY, offset, &mut Budget(work))
     };
@@ -96,7 +100,7 @@ fn check_lookup<A: Arch>(bytes: &[u8], fresh: Tables, offset: u64) {
 }
 
 /// Memory below the stack is the file, so that its bytes are also run as code.
-fn check_walk<A: Arch>(bytes: &[u8], mut tables: Tables, offset: u64) {
+fn check_walk<A: InstructionSet>(bytes: &[u8], mut tables: Tables, offset: u64) {
     let memory = &mut |address: u64| match bytes.get(address as usize..) {
         Some(rest) => rest.first_chunk().copied().map(u64::from_le_bytes),
         None if address & 8 != 0 => Some(CODE + word_at(address) / 8 % 200),
@@ -114,7 +118,7 @@ fn check_walk<A: Arch>(bytes: &[u8], mut tables: Tables, offset: u64) {
             .lookup(file, Index::EMPTY, offset, budget)
             .ok()
             .filter(|_| sp & 8 != 0);
-        if rule.is_some_and(|(rule, _)| registers.step_quickly(&rule, memory).is_some()) {
+        if rule.is_some_and(|(rule, _)| registers.step_fast(&rule, memory).is_some()) {
             assert!(registers.sp() > sp);
             continue;
         }

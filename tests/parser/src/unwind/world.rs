@@ -2,15 +2,18 @@
 
 //! A made-up process and a watched file, for the unwinder to step in.
 
-use crate::code::{analyze, CodeRule};
-use crate::dwarf::index::Index;
-use crate::dwarf::{Arch, Budget, Error, Memory, Registers, Rule, Step, Tables};
-use crate::elf::Source;
+use crate::unwinder::code::{analyze, CodeRule};
+use crate::unwinder::cfi::index::Index;
+use crate::unwinder::code::{InstructionSet};
+use crate::unwinder::budget::{Budget};
+use crate::unwinder::cfi::{Error, Rule, Tables};
+use crate::unwinder::step::{Memory, Registers, Step};
+use crate::content::elf::{Source};
 
 pub(crate) const SP: u64 = 0x7000_0000_0000;
 
 /// Each register has a value of its own, above sp and a multiple of 8.
-pub(crate) fn register<A: Arch>(number: u8) -> u64 {
+pub(crate) fn register<A: InstructionSet>(number: u8) -> u64 {
     match number == A::SP {
         true => SP,
         false => SP + ((u64::from(number) + 1) << 32),
@@ -22,12 +25,12 @@ pub(crate) fn word_at(address: u64) -> u64 {
     (SP + (1 << 40) + (address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 24)) & !7
 }
 
-pub(crate) fn register_count<A: Arch>() -> u8 {
+pub(crate) fn register_count<A: InstructionSet>() -> u8 {
     (size_of::<A::Values>() / 8) as u8
 }
 
-pub(crate) fn registers_with<A: Arch>(pc: u64, value: impl Fn(u8) -> u64) -> Registers<A> {
-    let mut values: A::Values = crate::dwarf::arch::Array::filled(0);
+pub(crate) fn registers_with<A: InstructionSet>(pc: u64, value: impl Fn(u8) -> u64) -> Registers<A> {
+    let mut values: A::Values = crate::unwinder::arch::Array::filled(0);
     for (number, slot) in (0..).zip(values.as_mut()) {
         *slot = value(number);
     }
@@ -87,7 +90,7 @@ impl Source for File<'_> {
 }
 
 /// Analyzes the code in memory, as the kernel does for generated code.
-pub(crate) fn code_rule<A: Arch>(
+pub(crate) fn code_rule<A: InstructionSet>(
     registers: &Registers<A>,
     budget: &mut Budget,
     memory: &mut impl Memory,
@@ -98,7 +101,7 @@ pub(crate) fn code_rule<A: Arch>(
 }
 
 /// Looks up an offset and steps by the result, as the kernel does for a frame.
-pub(crate) fn step<A: Arch>(
+pub(crate) fn step<A: InstructionSet>(
     registers: &mut Registers<A>,
     tables: &mut Tables,
     file: &mut File<'_>,

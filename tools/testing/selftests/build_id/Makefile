@@ -23,6 +23,7 @@ TEST_OBJECTS := $(LIB_OBJECTS) $(patsubst %,$(OUTPUT)/lib/%.o, \
 $(OUTPUT)/lib/capture.o: $(OUTPUT)/capture.skel.h
 $(OUTPUT)/kfunc_test: $(OUTPUT)/container.skel.h $(OUTPUT)/kfunc.skel.h $(OUTPUT)/vma_fields.skel.h
 $(OUTPUT)/remember_test: $(OUTPUT)/remember.skel.h
+$(OUTPUT)/regressions_test: $(OUTPUT)/rcu_depth.skel.h
 $(OUTPUT)/tasks_test: $(OUTPUT)/tasks.skel.h
 
 define LINK_PROGRAM

@@ -63,7 +63,7 @@ static void nested_lookup(const void *tracepoint)
 
 	expect_valid(stack, 0, id_from_seed(1), PAGE);
 	if (knobs_on) {
-		/* Pinning a VMA passes no tracepoint. */
+		/* Locking a VMA passes no tracepoint. */
 		CHECK(!stack->second);
 		return;
 	}
@@ -219,7 +219,7 @@ static void truncated_before_a_fill(const void *unused)
 	/* So that the thread is not caught filling the entry of its own code. */
 	capture_address(truncated_before_a_fill, HOW(IN_SLEEPABLE));
 	capture_arm(other.tid, &other.chain, HOW(IN_SLEEPABLE));
-	hold_other_at("build_id_cache_watch()");
+	hold_other_at("user_stack_watch()");
 	TRY(truncate("file", offsetof(struct image, note.id) + ID_MAX / 2));
 	release_other();
 	expect_raw(capture_collect(), 0);

@@ -149,7 +149,7 @@ static void add(void (*change)(unsigned int), const char *name)
 
 int main(int argc, char **argv)
 {
-	static const struct race pinned = { protect, IN_SYSCALL, "deferred_vma_releases" };
+	static const struct race locked_vma = { protect, IN_SYSCALL, "deferred_vma_releases" };
 	static const struct race locked = { protect, IN_SYSCALL, "raw_lock_taken" };
 	static const struct race freed = {
 		truncate_and_restore, IN_SYSCALL, "deferred_folio_puts"
@@ -161,8 +161,8 @@ int main(int argc, char **argv)
 	add(rewrite_layout, "given another layout");
 	add(truncate_and_restore, "truncated");
 	test_add(run_race, &freed, KNOBS_ON, "a lookup that has a page's last reference defers it");
-	test_add(run_race, &pinned, KNOBS_ON,
-		 "a writer that waits for a pinned VMA is woken by the deferred release");
+	test_add(run_race, &locked_vma, KNOBS_ON,
+		 "a writer that waits for a locked VMA is woken by the deferred release");
 	test_add(run_race, &locked, KNOBS_OFF, "a writer and lookups take turns at mmap_lock");
 	test_run_all(argc, argv);
 }

@@ -1,13 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Addresses, notes and callers that the lookup has got wrong. */
+#include <limits.h>
 #include <sys/mman.h>
 
 #include "lib/capture.h"
+#include "lib/events.h"
 #include "lib/files.h"
 #include "lib/fixture.h"
 #include "lib/kernel.h"
 #include "lib/mounts.h"
 #include "lib/runner.h"
+#include "rcu_depth.skel.h"
+
+#ifdef __aarch64__
+#define SYSCALL_PREFIX "__arm64_"
+#else
+#define SYSCALL_PREFIX "__x64_"
+#endif
 
 static void hole(const void *unused)
 {
@@ -63,12 +72,37 @@ static void long_segments(const void *unused)
 	expect_raw_at(map_fixture("bad-long-segments"), "raw_file_budget");
 }
 
-/* What this guards against is a report from PROVE_RCU. */
 static void sleepable_tracepoint(const void *unused)
 {
 	const struct how how = { IN_SLEEPABLE_SYSCALL, .helper = GET_TASK_STACK };
 
 	expect_valid(capture_address(image_map_new("file", 1), how), 0, id_from_seed(1), PAGE);
+}
+
+static int least_rcu_depth_in(const char *function, const void *address)
+{
+	struct rcu_depth *skeleton = rcu_depth__open_and_load();
+	const struct how how = { IN_SLEEPABLE_SYSCALL, .helper = GET_STACK };
+
+	CHECK(skeleton);
+	skeleton->bss->tid = getpid();
+	skeleton->bss->least_depth = INT_MAX;
+	attach_kprobe(skeleton->progs.note_depth, function);
+	capture_address(address, how);
+	skeleton->bss->tid = 0;
+	CHECK(skeleton->bss->least_depth != INT_MAX);
+	return skeleton->bss->least_depth;
+}
+
+/* The probe adds a section of its own, so a function outside any shows what that counts. */
+static void callchain_under_rcu(const void *unused)
+{
+	const char *address = image_map_new("file", 1);
+
+	if (!file_has_text("/proc/kallsyms", " __rcu_read_lock\n"))
+		skip("RCU keeps no depth without CONFIG_PREEMPT_RCU");
+	CHECK(least_rcu_depth_in("get_perf_callchain", address) >
+	      least_rcu_depth_in(SYSCALL_PREFIX "sys_getppid", address));
 }
 
 int main(int argc, char **argv)
@@ -84,5 +118,6 @@ int main(int argc, char **argv)
 		 "notes aligned to 4 in a segment that claims 8 resolve");
 	test_add(long_segments, NULL, BOTH_WAYS, "a file with 256 long note segments is raw");
 	test_add(sleepable_tracepoint, NULL, BOTH_WAYS, "a sleepable tracepoint gets its stack");
+	test_add(callchain_under_rcu, NULL, KNOBS_ON, "and takes it under RCU");
 	test_run_all(argc, argv);
 }

@@ -180,6 +180,27 @@ static void gap(const void *unused)
 	expect_growth("unwind_gap", 2);
 }
 
+/* The first index is of half a file, and its writer was there before it. */
+static void index_after_a_write(const void *unused)
+{
+	char *original = unwind_fixture("hop-no-table.so");
+	int fd = TRY(open("library", O_RDWR | O_CREAT, 0755));
+	hop_t *through;
+
+	watch_records(AT_TIMER);
+	copy_to_fd(original, fd);
+	TRY(ftruncate(fd, PAGE));
+	map_fd(fd, 0, PAGE);
+	WAIT_FOR(stat_growth("unwind_indexes") > 0);
+	TRY(lseek(fd, 0, SEEK_SET));
+	copy_to_fd(original, fd);
+	through = load_symbol("./library", "hop");
+	capture_through(through);
+	UNTIL(count_method(FOUND_BY_TABLES) == record_count() - 1)
+		capture_through(through);
+	CHECK_EQUAL(result->records_end, END_WHOLE);
+}
+
 static struct library library;
 static hop_t *library_hop;
 
@@ -345,6 +366,7 @@ int main(int argc, char **argv)
 		test_add(stubs_without_frame_pointers, places[i], KNOBS_ON,
 			 "whole through generated code in %s", places[i]);
 	test_add(gap, NULL, KNOBS_ON, "a guess is marked, and its stack is not whole");
+	test_add(index_after_a_write, NULL, KNOBS_ON, "a file that is written gets a new index");
 	test_add(unread_tables, NULL, KNOBS_ON, "the code shows the way while tables are unread");
 	test_add(inside_fork, NULL, KNOBS_ON, "a stack inside fork() has its callers");
 #ifdef __x86_64__

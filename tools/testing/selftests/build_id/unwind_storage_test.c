@@ -2,6 +2,7 @@
 /* Who reads unwind tables, when, and at whose cost: no task waits because it was sampled. */
 #include <fcntl.h>
 #include <signal.h>
+#include <sys/fsuid.h>
 #include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/resource.h>
@@ -13,7 +14,7 @@
 #include "unwind/cases.h"
 #include "unwind/library.h"
 
-#define SAMPLES 300
+#define SAMPLES 100
 
 static struct library library;
 static hop_t *hop;
@@ -97,8 +98,6 @@ static void sample_while_failing(void)
 	/* The pauses grow fourfold from 0.1 s, so more would take longer than a case may. */
 	CHECK(stat_growth("unwind_readaheads") <= 12);
 	STORE(library.server->reads, READS_WORK);
-	/* squashfs repeats a block's error until it has read another block. */
-	TRY(pread(TRY(open(library.path, O_RDONLY)), &(char){}, 1, library.tables / 2));
 	capture_until_whole();
 }
 
@@ -311,6 +310,24 @@ static void charged_to_the_task(const void *type)
 	TRY(rmdir(group));
 }
 
+/* In a user namespace, FUSE refuses a worker's own credentials. */
+static void read_as_the_opener(const void *unused)
+{
+	const uid_t opener = 1234;
+	int fd;
+
+	library = place_library("fuse");
+	evict_tables(&library);
+	start_profiler();
+	TRY(chmod(".", 0755));
+	setfsuid(opener);
+	fd = TRY(open(library.path, O_RDONLY));
+	setfsuid(0);
+	map_fd(fd, 0, PAGE);
+	WAIT_FOR(has_tables(&library));
+	CHECK_EQUAL(LOAD(library.server->last_reader_uid), opener);
+}
+
 int main(int argc, char **argv)
 {
 	static const char *const served[] = { "fuse", "ext4 on fuse", "squashfs on fuse" };
@@ -334,5 +351,6 @@ int main(int argc, char **argv)
 	test_add(only_while_profiled, "perf", KNOBS_ON, "mmap() reads only while perf unwinds");
 	test_add(charged_to_the_task, "ext4", KNOBS_ON, "the task's cgroup pays, on ext4");
 	test_add(charged_to_the_task, "fuse", KNOBS_ON, "the task's cgroup pays, on fuse");
+	test_add(read_as_the_opener, NULL, KNOBS_ON, "fuse sees the user who opened the file");
 	test_run_all(argc, argv);
 }

@@ -23,7 +23,7 @@ static void map_and_unmap(const struct stack *stack)
 	CHECK_EQUAL(chain_syscall(&stack->chain, SYS_munmap, page, PAGE), 0);
 }
 
-/* The worst case for a pin: the writer wants the very VMA that is being sampled. */
+/* The worst case for a VMA's lock: the writer wants the very VMA that is being sampled. */
 static void protect_sampled_library(const struct stack *stack)
 {
 	const struct mapping *library = stack->frames[0].mapping;

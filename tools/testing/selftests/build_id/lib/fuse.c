@@ -49,6 +49,7 @@ static struct fuse_attr attributes(__u64 node)
 static void answer_read(void)
 {
 	CHECK(request.read.size <= TRANSFER_MAX);
+	STORE(server->last_reader_uid, request.header.uid);
 	STORE(server->reads_begun, true);
 	if (LOAD(server->reads) == READS_FAIL) {
 		usleep(20000);
@@ -123,7 +124,7 @@ struct fuse_server *fuse_serve(const char *path, const char *directory)
 	device = TRY(open("/dev/fuse", O_RDWR | O_CLOEXEC));
 	TRY(mkdir(directory, 0755));
 	TRY(mount("fuse", directory, "fuse", 0,
-		  text("fd=%d,rootmode=%o,user_id=0,group_id=0", device, S_IFDIR)));
+		  text("fd=%d,rootmode=%o,user_id=0,group_id=0,allow_other", device, S_IFDIR)));
 	if (!spawn()) {
 		/* Or its exit may unmount an image that it serves, and wait for itself. */
 		mounts_unshare();

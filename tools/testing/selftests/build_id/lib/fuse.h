@@ -10,6 +10,7 @@ struct fuse_server {
 	enum fuse_reads { READS_WORK, READS_STALL, READS_FAIL } reads;
 	/* The server sets these. */
 	bool reads_begun, reads_stalled;
+	unsigned int last_reader_uid;
 };
 
 /* Every name in @directory is then a file with the content of @path, until the caller ends. */

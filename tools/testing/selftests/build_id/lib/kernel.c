@@ -43,7 +43,7 @@ bool has_stats(void)
 
 bool has_cache(void)
 {
-	static struct feature cache = { CACHE_KNOB, "build_id_cache_forget" };
+	static struct feature cache = { CACHE_KNOB, "user_stack_forget_inode" };
 
 	return is_there(&cache);
 }

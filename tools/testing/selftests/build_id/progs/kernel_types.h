@@ -21,6 +21,7 @@ struct mm_struct {
 struct task_struct {
 	int pid;
 	int tgid;
+	int rcu_read_lock_nesting;
 	struct mm_struct *mm;
 };
 

@@ -4,7 +4,7 @@
 
 UNWIND_FIXTURES := unwind/fixtures
 NO_FRAME_POINTER := -O2 -fno-inline -fomit-frame-pointer -fasynchronous-unwind-tables
-HOPS := hop.so hop-larger.so hop-padded.so hop-no-fde.so
+HOPS := hop.so hop-larger.so hop-padded.so hop-no-fde.so hop-no-table.so
 SHAPES := shapes-clang-lld.so shapes-clang-mold.so shapes-frame-pointers.so
 SPINS := spin spin-no-table
 
@@ -25,6 +25,7 @@ endif
 # All have one build ID.
 UNWIND_hop-larger.so := -DFRAME=8
 UNWIND_hop-padded.so := -DPADDING=0x80000
+UNWIND_hop-no-table.so := -Wl,--no-eh-frame-hdr
 UNWIND_hop-no-fde.so := -DKEEP_FRAME_POINTER -O0 -fno-omit-frame-pointer \
 			-fno-asynchronous-unwind-tables -fno-unwind-tables
 UNWIND_hop-no-fde-endbr.so := $(UNWIND_hop-no-fde.so) -fcf-protection=full

@@ -1,0 +1,5 @@
+# SPDX-License-Identifier: GPL-2.0
+
+obj-y += user_stack.o init.o vma/glue.o
+obj-$(CONFIG_INODE_BUILD_ID) += content/read.o content/watch.o build_id/sysctl.o
+obj-$(CONFIG_UNWIND_USER_EH_FRAME) += unwind/deferred.o unwind/page_cache.o unwind/start.o

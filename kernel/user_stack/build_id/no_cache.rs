@@ -1,0 +1,36 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The cache in a kernel that is built without one: it holds nothing, and permits no fill.
+
+use super::source::IdOrFlaw;
+use crate::stats::CacheEvent;
+use kernel::{
+    fs::{
+        page_cache::PageCacheReader,
+        Inode, //
+    },
+    prelude::*,
+    sync::rcu,
+};
+
+pub(super) fn init(_memory_pages: usize) -> Result {
+    Ok(())
+}
+
+pub(super) fn get<'a>(_: &Inode, _: &'a rcu::Guard) -> Option<&'a IdOrFlaw> {
+    None
+}
+
+pub(super) fn begin_fill(_: &Inode) -> Option<FillPermit> {
+    None
+}
+
+pub(super) fn fill_later(_: &Inode) {}
+
+pub(super) enum FillPermit {}
+
+impl FillPermit {
+    pub(super) fn insert(self, _: &PageCacheReader<'_>, _: IdOrFlaw, _: CacheEvent) {
+        match self {}
+    }
+}

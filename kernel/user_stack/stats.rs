@@ -1,0 +1,170 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What is counted.
+//!
+//! Context: any.
+
+use crate::{
+    counter::{
+        counters,
+        Counter, //
+    },
+    raw_reason::RawReason,
+};
+use kernel::{
+    percpu::Counters,
+    prelude::*,
+    sync::SetOnce, //
+};
+
+counters! {
+    /// Work done.
+    enum Event from RawReason::END;
+    Stacks = "stacks",
+    Vmas = "vmas",
+    DeferredMmapUnlock = "deferred_mmap_unlocks",
+    DeferredVmaRelease = "deferred_vma_releases",
+    DeferredFolioPut = "deferred_folio_puts",
+}
+
+counters! {
+    /// The lock under which a valid frame's VMA was read.
+    enum LockUsed from Event::END;
+    VmaLock = "frames_vma_lock",
+    MmapLock = "frames_mmap_lock",
+    /// The VMA was in the cache of VMAs.
+    None = "frames_remembered",
+}
+
+counters! {
+    /// Where a valid frame's ID came from.
+    enum IdSource from LockUsed::END;
+    Cache = "frames_cache",
+    PageCache = "frames_page_cache",
+    Read = "frames_read",
+    Vdso = "frames_vdso",
+}
+
+counters! {
+    /// What happened to the cache.
+    enum CacheEvent from IdSource::END;
+    FillAtMmap = "cache_fills_mmap",
+    FillInBackground = "cache_fills_background",
+    FillByRead = "cache_fills_read",
+    FillRefused = "cache_fills_refused",
+    NoMemory = "cache_no_memory",
+    Invalidation = "cache_invalidations",
+}
+
+/// Leaves room for the counters that other modules define from [`CacheEvent::END`] on.
+pub(crate) const COUNTERS_MAX: usize = 64;
+
+static COUNTERS: SetOnce<Counters<COUNTERS_MAX>> = SetOnce::new();
+
+pub(crate) fn init() -> Result {
+    COUNTERS.populate(Counters::new()?);
+    Ok(())
+}
+
+#[inline]
+pub(crate) fn add(counter: impl Counter, amount: usize) {
+    if let Some(counters) = COUNTERS.as_ref() {
+        counters.add(counter.index(), amount);
+    }
+}
+
+pub(crate) fn sum(counter: impl Counter) -> usize {
+    COUNTERS
+        .as_ref()
+        .map_or(0, |counters| counters.sum(counter.index()))
+}
+
+/// The two counters that a frame increases, by their [`Counter::index`].
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct FrameCounters {
+    /// An [`IdSource`], or a [`RawReason`].
+    outcome: u32,
+    /// A [`LockUsed`], unless the frame is raw.
+    lock: u32,
+}
+
+/// An index that [`Counters`] ignores.
+const NO_COUNTER: u32 = u32::MAX;
+
+impl FrameCounters {
+    pub(crate) const NONE: Self = Self {
+        outcome: NO_COUNTER,
+        lock: NO_COUNTER,
+    };
+
+    pub(crate) fn valid(source: IdSource, lock: LockUsed) -> Self {
+        Self {
+            outcome: source.index() as u32,
+            lock: lock.index() as u32,
+        }
+    }
+
+    pub(crate) fn raw(reason: RawReason) -> Self {
+        Self {
+            outcome: reason.index() as u32,
+            ..Self::NONE
+        }
+    }
+
+    pub(crate) fn is_none(self) -> bool {
+        self.outcome == NO_COUNTER
+    }
+
+    /// For the same answer from the cache of VMAs.
+    pub(crate) fn without_lock(mut self) -> Self {
+        if self.lock != NO_COUNTER {
+            self.lock = LockUsed::None.index() as u32;
+        }
+        self
+    }
+}
+
+/// Counts one stack and its frames. Most frames count like the one before, and are added together.
+pub(crate) struct StackTally {
+    all: Option<&'static Counters<COUNTERS_MAX>>,
+    last: FrameCounters,
+    frames: usize,
+}
+
+impl StackTally {
+    pub(crate) fn new() -> Self {
+        let all = COUNTERS.as_ref();
+        if let Some(all) = all {
+            all.add(Event::Stacks.index(), 1);
+        }
+        Self {
+            all,
+            last: FrameCounters::NONE,
+            frames: 0,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn add(&mut self, counters: FrameCounters) {
+        if counters != self.last {
+            self.start_run(counters);
+        }
+        self.frames = self.frames.wrapping_add(1);
+    }
+
+    // Apart, so that the loop over the frames keeps its registers.
+    #[inline(never)]
+    fn start_run(&mut self, counters: FrameCounters) {
+        if let (Some(all), 1..) = (self.all, self.frames) {
+            all.add(self.last.outcome as usize, self.frames);
+            all.add(self.last.lock as usize, self.frames);
+        }
+        (self.last, self.frames) = (counters, 0);
+    }
+}
+
+impl Drop for StackTally {
+    fn drop(&mut self) {
+        self.start_run(FrameCounters::NONE);
+    }
+}

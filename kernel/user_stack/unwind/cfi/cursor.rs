@@ -1,0 +1,298 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Reads DWARF's numbers from a [`Source`], a block at a time and within a [`Budget`].
+//!
+//! What runs for each byte is always inlined, here and in `program.rs`: with calls, the costliest
+//! tables take twice as long.
+
+use super::{
+    super::{
+        budget::{
+            Budget,
+            FIXED_COST,
+            READ_COST, //
+        },
+        stop::Stop,
+    },
+    Error, Flaw,
+};
+use crate::content::elf::{
+    Block,
+    Source,
+    BLOCK_SIZE, //
+};
+
+const BLOCK_MASK: u64 = BLOCK_SIZE as u64 - 1;
+
+/// Not the offset of any aligned block.
+const NO_BLOCK: u64 = u64::MAX;
+
+/// `DW_EH_PE_*`: the low half of an encoding is the format, the high half what it is relative to.
+pub(crate) mod encoding {
+    pub(crate) const FORMAT: u8 = 0x0f;
+    pub(crate) const ABSPTR: u8 = 0x00;
+    pub(crate) const ULEB128: u8 = 0x01;
+    pub(crate) const UDATA2: u8 = 0x02;
+    pub(crate) const UDATA4: u8 = 0x03;
+    pub(crate) const UDATA8: u8 = 0x04;
+    pub(crate) const SLEB128: u8 = 0x09;
+    pub(crate) const SDATA2: u8 = 0x0a;
+    pub(crate) const SDATA4: u8 = 0x0b;
+    pub(crate) const SDATA8: u8 = 0x0c;
+    pub(crate) const PCREL: u8 = 0x10;
+    pub(crate) const DATAREL: u8 = 0x30;
+    pub(crate) const OMIT: u8 = 0xff;
+}
+
+/// Refuses a number that is too large for any real table.
+pub(crate) fn narrow<T: TryFrom<U>, U>(number: U) -> Result<T, Flaw> {
+    T::try_from(number).map_err(|_| Flaw::Unsupported)
+}
+
+/// A cursor in a file, for the work of one frame.
+pub(crate) struct Cursor<'a, S: Source> {
+    source: &'a mut S,
+    size: u64,
+    block: Block,
+    /// Where `block` is from. The cursor reads aligned blocks, which never span two pages.
+    block_offset: u64,
+    position: u64,
+    /// The bytes from `position` to here are in `block`, and paid for.
+    ready: u64,
+    /// The end of the structure that is being read.
+    end: u64,
+    work_left: u32,
+    /// Kept here so that the parsers have one small error type. It overrides their result.
+    failure: Option<S::Error>,
+}
+
+impl<'a, S: Source> Cursor<'a, S> {
+    /// Runs `work` on one frame's share of the budget. An `Ok` depends on nothing but what it read.
+    pub(crate) fn with<T>(
+        source: &'a mut S,
+        budget: &mut Budget,
+        work: impl FnOnce(&mut Self) -> Result<T, Flaw>,
+    ) -> Result<Result<T, Flaw>, Error<S::Error>> {
+        let share = budget.0.min(Budget::PER_FRAME);
+        let mut cursor = Self {
+            size: source.size(),
+            source,
+            block: Block::EMPTY,
+            block_offset: NO_BLOCK,
+            position: 0,
+            ready: 0,
+            end: 0,
+            work_left: share.saturating_sub(FIXED_COST),
+            failure: None,
+        };
+        let result = work(&mut cursor);
+        let spent = share.saturating_sub(cursor.work_left);
+        budget.0 = budget.0.saturating_sub(spent);
+        match (cursor.failure, result) {
+            (Some(error), _) => Err(Error::Read(error)),
+            (None, Err(Flaw::OverBudget)) if share < Budget::PER_FRAME => {
+                Err(Error::Stop(Stop::OverBudget))
+            }
+            (None, result) => Ok(result),
+        }
+    }
+
+    pub(crate) fn size(&self) -> u64 {
+        self.size
+    }
+
+    pub(crate) fn charge(&mut self, work: u32) -> Result<(), Flaw> {
+        self.work_left = self.work_left.checked_sub(work).ok_or(Flaw::OverBudget)?;
+        Ok(())
+    }
+
+    /// Copies the block at any offset, of which `needed` bytes must be in the file. The cursor
+    /// must then be placed anew.
+    #[inline(never)]
+    pub(crate) fn block_at(&mut self, offset: u64, needed: usize) -> Result<&Block, Flaw> {
+        self.charge(READ_COST)?;
+        self.block_offset = NO_BLOCK;
+        let available = self.size.saturating_sub(offset);
+        // A constant length lets the source copy whole words.
+        let result = if available >= BLOCK_SIZE as u64 {
+            self.source.read(offset, &mut self.block.0)
+        } else if available >= needed.max(1) as u64 {
+            let part = self.block.0.get_mut(..available as usize);
+            self.source.read(offset, part.unwrap_or_default())
+        } else {
+            return Err(Flaw::Malformed);
+        };
+        if let Err(error) = result {
+            self.failure = Some(error);
+            return Err(Flaw::Malformed);
+        }
+        Ok(&self.block)
+    }
+
+    /// Places the cursor at `position`, in a structure that lasts until `end`.
+    pub(crate) fn seek(&mut self, position: u64, end: u64) {
+        self.position = position;
+        self.ready = 0;
+        self.end = end.min(self.size);
+    }
+
+    /// Ends the structure after `length` more bytes, and returns that end.
+    pub(crate) fn limit(&mut self, length: u64) -> Result<u64, Flaw> {
+        self.end = self.after(length)?;
+        self.ready = self.ready.min(self.end);
+        Ok(self.end)
+    }
+
+    pub(crate) fn skip(&mut self, length: u64) -> Result<(), Flaw> {
+        self.position = self.after(length)?;
+        Ok(())
+    }
+
+    fn after(&self, length: u64) -> Result<u64, Flaw> {
+        let after = self.position.checked_add(length);
+        after.filter(|&at| at <= self.end).ok_or(Flaw::Malformed)
+    }
+
+    pub(crate) fn position(&self) -> u64 {
+        self.position
+    }
+
+    pub(crate) fn end(&self) -> u64 {
+        self.end
+    }
+
+    #[inline(always)]
+    pub(crate) fn at_end(&self) -> bool {
+        self.position >= self.ready && self.position >= self.end
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn refill(&mut self) -> Result<(), Flaw> {
+        if self.position >= self.end {
+            return Err(Flaw::Malformed);
+        }
+        let offset = self.position & !BLOCK_MASK;
+        if offset != self.block_offset {
+            self.block_at(offset, 1)?;
+            self.block_offset = offset;
+        }
+        let ready = offset.wrapping_add(BLOCK_SIZE as u64).min(self.end);
+        self.charge(ready.wrapping_sub(self.position) as u32)?;
+        self.ready = ready;
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(crate) fn u8(&mut self) -> Result<u8, Flaw> {
+        let position = self.position;
+        if position >= self.ready {
+            self.refill()?;
+        }
+        self.position = position.wrapping_add(1);
+        let [byte] = self.block.field((position & BLOCK_MASK) as usize);
+        Ok(byte)
+    }
+
+    #[inline(always)]
+    fn bytes<const N: usize>(&mut self) -> Result<[u8; N], Flaw> {
+        let position = self.position;
+        if position >= self.ready {
+            self.refill()?;
+        }
+        let after = position.wrapping_add(N as u64);
+        if after > self.ready {
+            return self.bytes_across_blocks();
+        }
+        self.position = after;
+        Ok(self.block.field((position & BLOCK_MASK) as usize))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn bytes_across_blocks<const N: usize>(&mut self) -> Result<[u8; N], Flaw> {
+        let mut bytes = [0; N];
+        for byte in &mut bytes {
+            *byte = self.u8()?;
+        }
+        Ok(bytes)
+    }
+
+    pub(crate) fn u16(&mut self) -> Result<u16, Flaw> {
+        self.bytes().map(u16::from_le_bytes)
+    }
+
+    pub(crate) fn u32(&mut self) -> Result<u32, Flaw> {
+        self.bytes().map(u32::from_le_bytes)
+    }
+
+    pub(crate) fn u64(&mut self) -> Result<u64, Flaw> {
+        self.bytes().map(u64::from_le_bytes)
+    }
+
+    #[inline(always)]
+    pub(crate) fn uleb128(&mut self) -> Result<u64, Flaw> {
+        match self.u8()? {
+            byte @ ..0x80 => Ok(byte.into()),
+            first => self.leb128(first, false),
+        }
+    }
+
+    pub(crate) fn sleb128(&mut self) -> Result<i64, Flaw> {
+        let first = self.u8()?;
+        Ok(self.leb128(first, true)? as i64)
+    }
+
+    #[inline(never)]
+    fn leb128(&mut self, mut byte: u8, signed: bool) -> Result<u64, Flaw> {
+        let mut value = 0;
+        let mut shift = 0;
+        loop {
+            value |= u64::from(byte & 0x7f).wrapping_shl(shift);
+            shift = shift.wrapping_add(7);
+            if byte & 0x80 == 0 {
+                if signed && byte & 0x40 != 0 {
+                    value |= u64::MAX.checked_shl(shift).unwrap_or(0);
+                }
+                return Ok(value);
+            }
+            if shift >= u64::BITS {
+                return Err(Flaw::Malformed);
+            }
+            byte = self.u8()?;
+        }
+    }
+
+    /// Reads a number in the format of an encoding.
+    #[inline(always)]
+    pub(crate) fn number(&mut self, encoding: u8) -> Result<u64, Flaw> {
+        match encoding & encoding::FORMAT {
+            encoding::SDATA4 => Ok(i64::from(self.u32()? as i32) as u64),
+            format => self.rare_number(format),
+        }
+    }
+
+    #[inline(never)]
+    fn rare_number(&mut self, format: u8) -> Result<u64, Flaw> {
+        match format {
+            encoding::ABSPTR | encoding::UDATA8 | encoding::SDATA8 => self.u64(),
+            encoding::ULEB128 => self.uleb128(),
+            encoding::UDATA2 => Ok(self.u16()?.into()),
+            encoding::UDATA4 => Ok(self.u32()?.into()),
+            encoding::SLEB128 => Ok(self.sleb128()? as u64),
+            encoding::SDATA2 => Ok(i64::from(self.u16()? as i16) as u64),
+            _ => Err(Flaw::Malformed),
+        }
+    }
+
+    /// Reads a virtual address. `bias` turns the cursor's file offset into one.
+    #[inline(always)]
+    pub(crate) fn address(&mut self, encoding: u8, bias: u64) -> Result<u64, Flaw> {
+        let base = match encoding & !encoding::FORMAT {
+            encoding::PCREL => self.position.wrapping_add(bias),
+            encoding::ABSPTR => 0,
+            _ => return Err(Flaw::Unsupported),
+        };
+        Ok(base.wrapping_add(self.number(encoding)?))
+    }
+}

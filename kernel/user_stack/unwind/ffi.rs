@@ -1,0 +1,49 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Where C meets the unwinder.
+//!
+//! C header: [`include/linux/unwind_eh_frame.h`](srctree/include/linux/unwind_eh_frame.h)
+
+use super::{
+    output::Output,
+    stats::{
+        End,
+        UnwindEvent, //
+    },
+    walk::{
+        self,
+        Missing, //
+    },
+};
+use crate::stats;
+use kernel::{
+    bindings,
+    prelude::*, //
+};
+
+/// Stores the frames of `current`'s user stack, and returns how many. Safe in any context.
+///
+/// # Safety
+///
+/// `start` must be valid for reading. `trace` must be valid for reading and writing, and the buffer
+/// that it describes for writing.
+#[export]
+pub(super) unsafe extern "C" fn unwind_eh_frame_walk(
+    start: *const bindings::unwind_eh_frame_start,
+    trace: *mut bindings::unwind_eh_frame_trace,
+) -> u32 {
+    // SAFETY: By the safety requirement.
+    let (start, trace) = unsafe { (&*start, &mut *trace) };
+    // SAFETY: By the safety requirement. `output` does not outlive this call.
+    let mut output = unsafe { Output::new(trace) };
+    let mut missing = Missing::default();
+    let end = walk::unwind(start, &mut output, &mut missing);
+    stats::add(UnwindEvent::Stacks, 1);
+    stats::add(UnwindEvent::Frames, output.len());
+    stats::add(end, 1);
+    let is_cause = matches!(end, End::Unreadable | End::NoFramePointer);
+    trace.unreadable = if is_cause { missing.address } else { 0 };
+    trace.tables_due = missing.tables_due;
+    trace.end = end.for_bpf();
+    output.len() as u32
+}

@@ -1,0 +1,153 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The caller's buffer for the frames of a stack.
+
+use super::{
+    step::{
+        Method,
+        Registers, //
+    },
+    Native,
+};
+use crate::{
+    build_id::frames::write_words,
+    vma::Resolution, //
+};
+use core::marker::PhantomData;
+use kernel::bindings::{
+    self,
+    bpf_user_frame, //
+};
+
+pub(super) const EXACT_IP: u16 = bindings::bpf_user_frame_flags_BPF_USER_FRAME_EXACT_IP as u16;
+pub(super) const TABLES_UNREAD: u16 =
+    bindings::bpf_user_frame_flags_BPF_USER_FRAME_TABLES_UNREAD as u16;
+const HAS_BUILD_ID: u16 = bindings::bpf_user_frame_flags_BPF_USER_FRAME_HAS_BUILD_ID as u16;
+const SP_IS_BOUND: u16 = bindings::bpf_user_frame_flags_BPF_USER_FRAME_SP_IS_BOUND as u16;
+
+/// A `struct bpf_user_frame`, which has no padding.
+type RecordWords = [u64; 6];
+
+/// # Invariants
+///
+/// - Throughout `'a`, `capacity` frames are valid for volatile writes: at `first`, and every
+///   `stride` bytes from there. A frame is a `bpf_user_frame` if `last` is set, and else a word.
+/// - `len` is at most `capacity`.
+pub(super) struct Output<'a> {
+    first: *mut u64,
+    stride: usize,
+    capacity: usize,
+    len: usize,
+    /// A copy of the last record, since the buffer is shared with BPF programs.
+    last: Option<bpf_user_frame>,
+    _buffer: PhantomData<&'a ()>,
+}
+
+impl Output<'_> {
+    /// # Safety
+    ///
+    /// `trace` must describe a buffer that is valid for writing while the result exists.
+    pub(super) unsafe fn new(trace: &bindings::unwind_eh_frame_trace) -> Self {
+        // INVARIANT: By the safety requirement.
+        Self {
+            first: trace.first.cast(),
+            stride: trace.stride as usize,
+            capacity: trace.room as usize,
+            len: 0,
+            last: trace.records.then(bpf_user_frame::default),
+            _buffer: PhantomData,
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
+    pub(super) fn clear(&mut self) {
+        // INVARIANT: No capacity is less than 0.
+        self.len = 0;
+    }
+
+    /// Whether a frame is more than its address.
+    pub(super) fn has_records(&self) -> bool {
+        self.last.is_some()
+    }
+
+    fn frame(&self, index: usize) -> *mut u64 {
+        self.first
+            .wrapping_byte_add(index.wrapping_mul(self.stride))
+    }
+
+    /// Returns `None` if there is no room.
+    #[inline(always)]
+    pub(super) fn push(
+        &mut self,
+        registers: &Registers<Native>,
+        resolution: &Resolution,
+    ) -> Option<()> {
+        let index = self.len;
+        if index >= self.capacity {
+            return None;
+        }
+        // INVARIANT: `len` was less than `capacity`.
+        self.len = index.wrapping_add(1);
+        if self.has_records() {
+            self.push_record(registers, resolution);
+        } else {
+            // SAFETY: By the type invariants, since `index` is less than `capacity`.
+            unsafe { write_words(self.frame(index), [registers.pc()]) };
+        }
+        Some(())
+    }
+
+    #[inline(never)]
+    fn push_record(&mut self, registers: &Registers<Native>, resolution: &Resolution) {
+        self.set_last(record(registers, resolution, self.len == 1));
+    }
+
+    /// Adds what only the step from the last frame has shown.
+    pub(super) fn add_flags(&mut self, flags: u16) {
+        if let Some(mut last) = self.last {
+            last.flags |= flags;
+            self.set_last(last);
+        }
+    }
+
+    fn set_last(&mut self, record: bpf_user_frame) {
+        if let (Some(last), Some(index)) = (&mut self.last, self.len.checked_sub(1)) {
+            *last = record;
+            // SAFETY: The record is all integers, with no padding. By the type invariants frames
+            // are records, and `index` is less than `capacity`.
+            unsafe {
+                let words = core::mem::transmute::<bpf_user_frame, RecordWords>(record);
+                write_words(self.frame(index), words);
+            }
+        }
+    }
+}
+
+fn record(
+    registers: &Registers<Native>,
+    resolution: &Resolution,
+    is_first: bool,
+) -> bpf_user_frame {
+    let id = resolution.status_and_id.id();
+    let flag = |is_set: bool, flag| if is_set { flag } else { 0 };
+    let method = match registers.method() {
+        _ if is_first => bindings::bpf_unwind_method_BPF_UNWIND_BY_REGISTERS,
+        Method::Tables => bindings::bpf_unwind_method_BPF_UNWIND_BY_TABLES,
+        Method::Code => bindings::bpf_unwind_method_BPF_UNWIND_BY_CODE,
+        Method::FramePointer => bindings::bpf_unwind_method_BPF_UNWIND_BY_FRAME_POINTER,
+        Method::Guess => bindings::bpf_unwind_method_BPF_UNWIND_BY_GUESS,
+    };
+    bpf_user_frame {
+        ip: registers.pc(),
+        sp: registers.sp(),
+        offset: id.map_or(0, |_| registers.pc().wrapping_add(resolution.bias)),
+        build_id: id.unwrap_or_default(),
+        method: method as u16,
+        flags: flag(id.is_some(), HAS_BUILD_ID)
+            | flag(registers.is_interrupted(), EXACT_IP)
+            | flag(!registers.knows_sp(), SP_IS_BOUND),
+    }
+}

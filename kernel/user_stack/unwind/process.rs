@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The memory and the mappings of `current`, as a step sees them.
+//!
+//! Context: any.
+
+use super::step::Memory;
+use crate::{
+    build_id::resolve::locate,
+    raw_reason::RawReason,
+    vma::Locator, //
+};
+use kernel::uaccess::nofault::NoFaultReader;
+
+/// The memory alone, for steps that need not ask what is mapped.
+pub(super) struct UserMemory<'a> {
+    pub(super) reader: NoFaultReader<'a>,
+    /// The last address that could not be read, or 0.
+    pub(super) unreadable: u64,
+}
+
+impl UserMemory<'_> {
+    /// Reads code. A failure does not count as `unreadable`, since nobody waits for code.
+    pub(super) fn read_code(&self, address: u64) -> Option<u64> {
+        self.reader.read_u64(address as usize)
+    }
+}
+
+impl Memory for UserMemory<'_> {
+    #[inline]
+    fn read(&mut self, address: u64) -> Option<u64> {
+        let word = self.reader.read_u64(address as usize);
+        if word.is_none() {
+            self.unreadable = address;
+        }
+        word
+    }
+
+    /// Without the mappings, any page that can be read may be code.
+    fn is_code(&mut self, address: u64) -> bool {
+        self.read_code(address & !7).is_some()
+    }
+}
+
+pub(super) struct Process<'a> {
+    pub(super) locator: Locator<'a>,
+    pub(super) memory: UserMemory<'a>,
+    /// Tells this address space from others.
+    pub(super) serial: u64,
+    /// `u64::MAX` if there is none.
+    pub(super) uretprobe_trampoline: u64,
+}
+
+impl Memory for Process<'_> {
+    #[inline]
+    fn read(&mut self, address: u64) -> Option<u64> {
+        self.memory.read(address)
+    }
+
+    fn is_code(&mut self, address: u64) -> bool {
+        match locate(&mut self.locator, address) {
+            Ok(mapping) => mapping.executable,
+            Err(RawReason::Unmapped) => false,
+            Err(_) => self.memory.is_code(address),
+        }
+    }
+
+    fn is_uretprobe_trampoline(&self, address: u64) -> bool {
+        address == self.uretprobe_trampoline
+    }
+}

@@ -1,0 +1,97 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Has the background reader bring a file's unwind tables into memory.
+//!
+//! Context: the requests run in any, and never wait. The job runs in a workqueue.
+
+use super::{
+    budget::Budget,
+    built_index,
+    cfi::{
+        index::FrameSection,
+        Tables, //
+    },
+    stats::UnwindEvent,
+    Native,
+};
+use crate::{
+    content::{
+        backoff::Backoff,
+        held_file::HeldFile,
+        reader::{
+            self,
+            Job, //
+        },
+    },
+    stats,
+};
+use kernel::{
+    bindings,
+    fs::LocalFile,
+    prelude::*,
+    sync::rcu, //
+};
+
+/// The most that is read of the search table, and of `.eh_frame`.
+const BYTES_MAX: u64 = 64 << 20;
+
+pub(super) static BACKOFF: Backoff = Backoff::new();
+static READ_TABLES: Job = Job {
+    run: read_tables,
+    backoff: &BACKOFF,
+};
+
+/// Asks for the tables of a file, and for the file to be watched.
+pub(super) fn request(file: &LocalFile) {
+    reader::submit(&READ_TABLES, file.inode(), Some(file));
+}
+
+/// Asks for the tables of a file that was just mapped executable, if a profiler may need them.
+pub(crate) fn prefetch(file: &LocalFile) {
+    // SAFETY: The inode is valid.
+    if unsafe { bindings::unwind_eh_frame_wants_tables(file.inode().as_ptr()) } {
+        request(file);
+    }
+}
+
+/// Returns whether the reader has ever started on the file.
+pub(super) fn was_requested(file: &LocalFile) -> bool {
+    // SAFETY: The inode is valid.
+    unsafe { bindings::unwind_eh_frame_was_requested(file.inode().as_ptr()) }
+}
+
+/// Notes that a page of the tables is missing. Returns `false` if reading would not bring it.
+pub(super) fn note_miss(file: &LocalFile) -> bool {
+    // SAFETY: The file is valid.
+    unsafe { bindings::unwind_eh_frame_note_miss(file.as_ptr()) }
+}
+
+fn read_tables(mut file: &HeldFile) {
+    // SAFETY: The inode is valid, and this is a task.
+    unsafe { bindings::unwind_eh_frame_watch(file.inode().as_ptr()) };
+    // After a failure, a later sample asks again.
+    match Tables::find::<Native, _>(&mut file, &mut Budget::for_stack()) {
+        Ok(tables) if tables.needs_index() => {
+            let _ = read_and_index(file);
+        }
+        Ok(tables) => {
+            for bytes in tables.extents().into_iter().flatten() {
+                file.load(bytes.start..bytes.end.min(bytes.start.saturating_add(BYTES_MAX)));
+            }
+        }
+        Err(_) => {}
+    }
+    stats::add(UnwindEvent::Readaheads, 1);
+}
+
+fn read_and_index(mut file: &HeldFile) -> Result {
+    let stamp = file.inode().begin_read().ok_or(EAGAIN)?;
+    let section = FrameSection::find::<Native, _>(&mut file, BYTES_MAX)?;
+    if let Some(section) = &section {
+        file.load(section.file_offsets());
+    }
+    if built_index::get(file.inode(), &rcu::read_lock()).is_some() {
+        return Ok(());
+    }
+    built_index::build(file, section.as_ref(), stamp)
+}
