@@ -21,7 +21,7 @@ slow_node() {
 		outerLoop();'
 }
 
-has_warned_twice() { (($(grep -c "wait on disk" "$out/pushed.log") == 2)); }
+has_warned() { (($(grep -c "^bidprof: warning: cannot push" "$out/pushed.log") >= $1)); }
 
 # The server starts only after a file could not be sent and the pusher was killed. The writes go on
 # meanwhile.
@@ -29,13 +29,17 @@ real_time_push() {
 	mkdir "$out/requests"
 	record pushed --rotate 2 --label service.name=shop --push http://127.0.0.1:4318 \
 		--probe tracepoint/syscalls/sys_enter_write -- bash -c \
-		'spin 0 write; until grep -q "wait on disk" "$0"; do sleep 0.2; done
-		spin 0 write; : >was_away; until [[ -e serving ]]; do sleep 0.2; done
-		spin 0 write' "$out/pushed.log" &
+		'spin 0 write; : >began; until [[ -e was_away ]]; do sleep 0.2; done
+		spin 0 write; until [[ -e serving ]]; do sleep 0.2; done
+		spin 0 write' &
 	local recorder=$!
-	await test -e was_away
-	kill -KILL "$(grep -lsa '[-]-follow' /proc/[0-9]*/cmdline | cut -d/ -f3)"
-	await has_warned_twice
+	# The recorder can take longer to start than `await` waits.
+	until [[ -e began ]] || ! kill -0 $recorder; do sleep 0.2; done
+	await has_warned 1
+	: >was_away
+	# The pusher's forks have its command line too, and higher IDs.
+	kill -KILL "$(grep -lsa 'pus[h].--follow' /proc/[0-9]*/cmdline | cut -d/ -f3 | sort -n | head -n 1)"
+	await has_warned 2
 	python3 "$REPO/tests/bidprof/programs/keep_requests.py" 4318 "$out/requests" serving &
 	wait $recorder
 	stop $!
