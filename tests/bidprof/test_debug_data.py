@@ -18,7 +18,7 @@ from naming import (
     place,
     record_places,
 )
-from support import PROGRAMS, bidprof, build_id, file_offset, folded, output, split_debug
+from support import PROGRAMS, bidprof, file_offset, folded, output, split_debug
 
 
 @pytest.mark.parametrize("flags", [[], ["-g"]])
