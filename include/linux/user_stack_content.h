@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * How kernel/user_stack/ hears of files, and reads them; see
+ * The file hooks of kernel/user_stack/, and its page cache reads; see
  * Documentation/bpf/build_id/cache.rst. The hook for writers,
  * inode_forget_build_id(), is in <linux/fs.h>.
  */

@@ -8,7 +8,7 @@ pub(crate) trait Counter: Copy + 'static {
     /// The index after the last variant's.
     const END: usize;
 
-    /// Its place among all counters.
+    /// The counter's index in the per-CPU array of all counters.
     fn index(self) -> usize;
 }
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the rest of the kernel tells this crate, passed on to each folder that needs it.
+//! The hooks that mm, the VFS and boot code call. Each passes its event to the modules concerned.
 
 use crate::{
     build_id,
@@ -51,7 +51,9 @@ pub(crate) unsafe extern "C" fn user_stack_file_mapped(file: *mut bindings::file
     crate::unwind::prefetch(file);
 }
 
-/// A watched file's content may change without a writer. The pointer is not followed.
+/// A file's content may change although nobody has write access, as after a writeback error.
+///
+/// The pointer is not dereferenced.
 ///
 /// # Safety
 ///
@@ -62,7 +64,9 @@ pub(crate) unsafe extern "C" fn user_stack_content_changed(inode: *const binding
     content::version::invalidate(content::FileKey::new(inode));
 }
 
-/// A watched file gets a writer, or its inode ends. The pointer is not followed.
+/// A file with `IOP_BUILD_ID` set is opened for writing, or its inode is destroyed.
+///
+/// The pointer is not dereferenced.
 ///
 /// # Safety
 ///
@@ -74,7 +78,7 @@ pub(crate) unsafe extern "C" fn user_stack_forget_inode(inode: *const bindings::
     build_id::cache::remove(file);
     #[cfg(CONFIG_UNWIND_USER_EH_FRAME)]
     crate::unwind::forget_file(file);
-    // Last, so that whoever sees the new version finds neither.
+    // Last, so that whoever sees the new version does not find the entries removed above.
     content::version::invalidate(file);
 }
 

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What is counted.
+//! The per-CPU counters behind `/sys/kernel/debug/build_id/stats`.
 //!
-//! Context: any.
+//! Context: any, NMI included.
 
 use crate::{
     counter::{
@@ -18,7 +18,7 @@ use kernel::{
 };
 
 counters! {
-    /// Work done.
+    /// Stacks resolved, VMAs locked, and releases that were left to an irq_work.
     enum Event from RawReason::END;
     Stacks = "stacks",
     Vmas = "vmas",
@@ -46,7 +46,7 @@ counters! {
 }
 
 counters! {
-    /// What happened to the cache.
+    /// What happened to the cache of IDs.
     enum CacheEvent from IdSource::END;
     FillAtMmap = "cache_fills_mmap",
     FillInBackground = "cache_fills_background",
@@ -115,8 +115,8 @@ impl FrameCounters {
         self.outcome == NO_COUNTER
     }
 
-    /// For the same answer from the cache of VMAs.
-    pub(crate) fn without_lock(mut self) -> Self {
+    /// Returns the counters for a later frame in the same VMA, which the cache of VMAs answers.
+    pub(crate) fn for_cache_hit(mut self) -> Self {
         if self.lock != NO_COUNTER {
             self.lock = LockUsed::None.index() as u32;
         }
@@ -124,7 +124,7 @@ impl FrameCounters {
     }
 }
 
-/// Counts one stack and its frames. Most frames count like the one before, and are added together.
+/// Counts one stack and its frames. A run of frames with the same counters is added at once.
 pub(crate) struct StackTally {
     all: Option<&'static Counters<COUNTERS_MAX>>,
     last: FrameCounters,
@@ -152,7 +152,7 @@ impl StackTally {
         self.frames = self.frames.wrapping_add(1);
     }
 
-    // Apart, so that the loop over the frames keeps its registers.
+    // Not inlined, so that the loop over the frames keeps its registers.
     #[inline(never)]
     fn start_run(&mut self, counters: FrameCounters) {
         if let (Some(all), 1..) = (self.all, self.frames) {

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Slots that carry a value from any context, NMI included, to one that can deal with it.
+//! Slots that pass a value from any context, NMI included, to an irq_work or a workqueue.
 //!
 //! Code in an NMI can take a lock or a reference, but often cannot give it back: that may wake a
 //! task or free memory. It cannot allocate a work item either. So it reserves a slot *first*, and
-//! gives up if there is none. Whatever it leaves in the slot is dealt with later.
+//! gives up if there is none. [`Deferred::run`] is later called on what it leaves in the slot.
 
 use crate::{
     alloc::AllocError,
@@ -15,8 +15,8 @@ use crate::{
         PreemptDisabled, //
     },
     irq_work::{
-        IrqWork, //
-        IrqWorkHandler,
+        IrqWork,
+        IrqWorkHandler, //
     },
     percpu::PerCpu,
     prelude::*,
@@ -45,7 +45,7 @@ pub trait Deferred: Send + 'static {
     /// The context that [`Deferred::run`] needs.
     const RUNS_IN: RunsIn;
 
-    /// Deals with the value. The slot stays busy until this returns.
+    /// Does the deferred work. The slot stays busy until this returns.
     fn run(self);
 }
 
@@ -142,7 +142,7 @@ impl<T: Deferred> PinnedDrop for SlotState<T> {
     }
 }
 
-/// Room for one deferred value. Dropping it waits for that value to be dealt with.
+/// Room for one deferred value. Dropping it waits until that value has been run.
 ///
 /// # Examples
 ///
@@ -209,13 +209,13 @@ impl<T: Deferred> Slot<T> {
         })
     }
 
-    /// Returns whether the slot is reserved, or its value not yet dealt with.
+    /// Returns whether the slot is reserved, or its value has not finished running.
     #[inline]
     pub fn is_busy(&self) -> bool {
         self.irq_work.handler().state.load(Acquire) != FREE
     }
 
-    /// Sleeps while a value is being dealt with. It can return early: check [`Slot::is_busy`].
+    /// Sleeps while a value is being run. It can return early: check [`Slot::is_busy`].
     ///
     /// As with [`IrqWork::sync`], only one task at a time may wait.
     pub fn flush(&self) {
@@ -224,7 +224,7 @@ impl<T: Deferred> Slot<T> {
     }
 }
 
-/// The right to leave one value in a [`Slot`]. Preemption is off while it exists.
+/// Exclusive use of a [`Slot`], for leaving one value in it. Preemption is off while it exists.
 ///
 /// Dropping it queues the work for the value or, if there is none, frees the slot at once.
 ///

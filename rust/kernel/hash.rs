@@ -2,7 +2,7 @@
 
 //! Spreading keys over the buckets of a hash table.
 
-/// Returns a number below `buckets`, which is from 1 to 2^32.
+/// Returns a number below `buckets`, which must be from 1 to 2^32.
 ///
 /// Evenly spaced keys, such as the addresses of slab objects, land far apart.
 #[inline]

@@ -23,7 +23,7 @@ pub trait IrqWorkHandler: Send + Sync + 'static {
     fn run(self: Pin<&Self>);
 }
 
-/// A [`IrqWorkHandler`] that can be queued. Dropping it waits for the handler, and so may sleep.
+/// An [`IrqWorkHandler`] that can be queued. Dropping it waits for the handler, and so may sleep.
 ///
 /// # Invariants
 ///
@@ -56,11 +56,11 @@ pub struct IrqWork<T: IrqWorkHandler> {
     handler: T,
 }
 
-// SAFETY: An `irq_work` belongs to no thread, and a `IrqWorkHandler` is `Send`.
+// SAFETY: An `irq_work` belongs to no thread, and an `IrqWorkHandler` is `Send`.
 unsafe impl<T: IrqWorkHandler> Send for IrqWork<T> {}
 
 // SAFETY: `irq_work_queue()` may be called concurrently, `irq_work_sync()` as documented on
-// `sync`, and a `IrqWorkHandler` is `Sync`.
+// `sync`, and an `IrqWorkHandler` is `Sync`.
 unsafe impl<T: IrqWorkHandler> Sync for IrqWork<T> {}
 
 impl<T: IrqWorkHandler> IrqWork<T> {
@@ -96,7 +96,7 @@ impl<T: IrqWorkHandler> IrqWork<T> {
     ///
     /// If runs overlapped on several CPUs, the others may still be going on.
     ///
-    /// C keeps room for one waiter: of several at once, some may never be woken.
+    /// Only one task at a time may wait: `struct irq_work` records a single waiter.
     #[inline]
     pub fn sync(&self) {
         // SAFETY: By the type invariant `work` is initialized.

@@ -2,8 +2,8 @@
 
 //! The ID of each executable file, or why it has none, kept while nobody can write to it.
 //!
-//! Context: [`get`] and [`fill_later`] run in any. [`remove`] runs in a task, possibly during
-//! reclaim. Fills may sleep. `i_lock` and the table's locks are leaves.
+//! Context: [`get`] and [`fill_later`] run in any context. [`remove`] runs in a task, possibly
+//! during reclaim. Fills may sleep. No lock is taken under `i_lock` or the table's locks.
 //!
 //! An entry cannot go stale, because a filler and a writer each announce themselves before they
 //! look for the other:
@@ -19,7 +19,7 @@
 use super::source::{
     self,
     Fetch,
-    IdOrFlaw,
+    ParsedId,
     ReadBudget, //
 };
 use crate::{
@@ -71,10 +71,10 @@ const BUCKETS_MAX: u64 = 1 << 20;
 
 /// What `kmalloc()` gives for an entry.
 const ENTRY_BYTES: usize = 64;
-static_assert!(RcuTable::<IdOrFlaw>::ENTRY_SIZE <= ENTRY_BYTES);
+static_assert!(RcuTable::<ParsedId>::ENTRY_SIZE <= ENTRY_BYTES);
 
-/// By [`FileKey`].
-static TABLE: SetOnce<Pin<KBox<RcuTable<IdOrFlaw>>>> = SetOnce::new();
+/// Maps a [`FileKey`] to the result of parsing that file.
+static TABLE: SetOnce<Pin<KBox<RcuTable<ParsedId>>>> = SetOnce::new();
 static ENABLED: Atomic<bool> = Atomic::new(true);
 
 static BACKOFF: Backoff = Backoff::new();
@@ -90,9 +90,9 @@ pub(super) fn init(memory_pages: usize) -> Result {
     Ok(())
 }
 
-/// The result is right for as long as an earlier [`version::of_all_files`] stays the same.
+/// Returns the cached result. It is valid until [`version::of_all_files`], read before, changes.
 #[inline]
-pub(super) fn get<'a>(inode: &Inode, rcu: &'a rcu::Guard) -> Option<&'a IdOrFlaw> {
+pub(super) fn get<'a>(inode: &Inode, rcu: &'a rcu::Guard) -> Option<&'a ParsedId> {
     let entry = TABLE.as_ref()?.get(FileKey::of(inode).0, rcu)?;
     // Writeback fails in an interrupt, which cannot remove an entry.
     (!watch::has_diverged(inode)).then_some(entry)
@@ -165,25 +165,23 @@ pub(crate) fn enable(on: bool) {
 
 pub(crate) fn gauges() -> [(&'static str, usize); 3] {
     let entries = TABLE.as_ref().map_or(0, |table| table.len());
+    let bucket_bytes = TABLE.as_ref().map_or(0, |table| table.empty_size());
     [
         ("cache_entries", entries),
         ("cache_bytes", entries.saturating_mul(ENTRY_BYTES)),
-        (
-            "cache_bucket_bytes",
-            TABLE.as_ref().map_or(0, |table| table.empty_size()),
-        ),
+        ("cache_bucket_bytes", bucket_bytes),
     ]
 }
 
 /// Permission to cache a result: the file had no writer when it was given.
 pub(super) struct FillPermit {
-    table: &'static RcuTable<IdOrFlaw>,
+    table: &'static RcuTable<ParsedId>,
     ticket: Ticket,
 }
 
 impl FillPermit {
-    /// Caches what `pages` showed, unless a writer has come since.
-    pub(super) fn insert(self, pages: &PageCacheReader<'_>, parsed: IdOrFlaw, event: CacheEvent) {
+    /// Caches what was `parsed` from `pages`, unless the file has had a writer since.
+    pub(super) fn insert(self, pages: &PageCacheReader<'_>, parsed: ParsedId, event: CacheEvent) {
         // A pin for DMA can outlast the write access under which it was taken.
         if pages.saw_dma_pin() {
             return stats::add(CacheEvent::FillRefused, 1);

@@ -105,12 +105,8 @@ pub(crate) unsafe extern "C" fn build_id_of_file_nofault(
     read_later: bool,
 ) -> c_int {
     let find = |file: &LocalFile| {
-        file::id_without_waiting(
-            file.inode(),
-            read_later,
-            &mut ReadBudget::for_stack(),
-            &rcu::read_lock(),
-        )
+        let mut budget = ReadBudget::for_stack();
+        file::id_without_waiting(file.inode(), read_later, &mut budget, &rcu::read_lock())
     };
     // SAFETY: By the safety requirement.
     unsafe { write_file_id(file, id, find) }

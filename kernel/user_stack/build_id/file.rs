@@ -2,7 +2,7 @@
 
 //! Finds one file's ID: in the cache, or else in its content.
 //!
-//! Context: [`id_without_waiting`] runs in any. [`read_id`] may do I/O.
+//! Context: [`id_without_waiting`] runs in any context. [`read_id`] may do I/O.
 
 use super::{
     cache,
@@ -39,7 +39,7 @@ pub(super) fn cached_id(inode: &Inode, rcu: &rcu::Guard) -> Option<FileId> {
     })
 }
 
-/// Parses what is in memory, unless the ID is cached. With `fill_cache`, it then soon will be.
+/// Returns the cached ID, or parses the resident pages. `fill_cache` queues a fill after a miss.
 #[inline]
 pub(super) fn id_without_waiting(
     inode: &Inode,

@@ -2,7 +2,7 @@
 
 //! The caller's array of `struct bpf_stack_build_id`.
 //!
-//! Context: any.
+//! Context: any, NMI included.
 //!
 //! It is BPF memory: possibly unaligned, and writable from other CPUs. So no reference to it is
 //! ever formed, and nothing but an address is read back.

@@ -2,7 +2,7 @@
 
 //! The cache in a kernel that is built without one: it holds nothing, and permits no fill.
 
-use super::source::IdOrFlaw;
+use super::source::ParsedId;
 use crate::stats::CacheEvent;
 use kernel::{
     fs::{
@@ -17,7 +17,7 @@ pub(super) fn init(_memory_pages: usize) -> Result {
     Ok(())
 }
 
-pub(super) fn get<'a>(_: &Inode, _: &'a rcu::Guard) -> Option<&'a IdOrFlaw> {
+pub(super) fn get<'a>(_: &Inode, _: &'a rcu::Guard) -> Option<&'a ParsedId> {
     None
 }
 
@@ -30,7 +30,7 @@ pub(super) fn fill_later(_: &Inode) {}
 pub(super) enum FillPermit {}
 
 impl FillPermit {
-    pub(super) fn insert(self, _: &PageCacheReader<'_>, _: IdOrFlaw, _: CacheEvent) {
+    pub(super) fn insert(self, _: &PageCacheReader<'_>, _: ParsedId, _: CacheEvent) {
         match self {}
     }
 }

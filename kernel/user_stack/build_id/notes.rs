@@ -2,7 +2,7 @@
 
 //! Finds the GNU build ID in an ELF file.
 //!
-//! Context: any in which the [`Source`] can be read.
+//! Context: wherever the [`Source`] can be read.
 //!
 //! Nothing here is specific to the kernel: host tests include this file.
 
@@ -39,10 +39,10 @@ pub(crate) struct FoundId {
     pub(crate) offset: u64,
 }
 
-/// Why a file's content yields no ID. The same content always has the same flaw.
+/// Why a file's content yields no ID. The same content always gives the same reason.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
-pub(crate) enum NoteFlaw {
+pub(crate) enum NoIdReason {
     /// Not an executable or a shared object in this machine's byte order.
     NotElf,
     /// A table or a note area lies past the end of the file.
@@ -58,14 +58,14 @@ pub(crate) enum NoteFlaw {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum NoteError<E> {
-    Flaw(NoteFlaw),
+    Content(NoIdReason),
     /// The source failed, which says nothing about the content.
     Read(E),
 }
 
-impl<E> From<NoteFlaw> for NoteError<E> {
-    fn from(flaw: NoteFlaw) -> Self {
-        Self::Flaw(flaw)
+impl<E> From<NoIdReason> for NoteError<E> {
+    fn from(reason: NoIdReason) -> Self {
+        Self::Content(reason)
     }
 }
 
@@ -74,7 +74,7 @@ enum NoteSearch {
     Found(FoundId),
     /// No ID.
     Exhausted,
-    /// No ID, but alignment to 4 would have taken another path.
+    /// No ID, but some padding was skipped that an alignment of 4 would not have.
     ExhaustedPadded,
     /// A note runs past the end of the area.
     Overrun,
@@ -97,7 +97,10 @@ impl<S: Source> NoteParser<'_, S> {
         offset: u64,
         len: u64,
     ) -> Result<(), NoteError<S::Error>> {
-        self.reads_left = self.reads_left.checked_sub(1).ok_or(NoteFlaw::OverBudget)?;
+        self.reads_left = self
+            .reads_left
+            .checked_sub(1)
+            .ok_or(NoIdReason::OverBudget)?;
         let usual = block.0.get_mut(..USUAL).unwrap_or_default();
         if len < USUAL as u64 {
             return read_part(self.source, offset, usual, len as usize).map_err(NoteError::Read);
@@ -106,24 +109,26 @@ impl<S: Source> NoteParser<'_, S> {
     }
 
     /// The end of an area, if the area is inside the file.
-    fn end_of(&self, start: u64, len: u64) -> Result<u64, NoteFlaw> {
+    fn end_of(&self, start: u64, len: u64) -> Result<u64, NoIdReason> {
         match start.checked_add(len) {
-            None => Err(NoteFlaw::Malformed),
-            Some(end) if end > self.size => Err(NoteFlaw::Truncated),
+            None => Err(NoIdReason::Malformed),
+            Some(end) if end > self.size => Err(NoIdReason::Truncated),
             Some(end) => Ok(end),
         }
     }
 
     fn search_file(&mut self) -> Result<FoundId, NoteError<S::Error>> {
         if self.size < ELF32_HEADER_SIZE {
-            return Err(NoteFlaw::NotElf.into());
+            return Err(NoIdReason::NotElf.into());
         }
         let mut block = Block::EMPTY;
         self.read::<BLOCK_SIZE>(&mut block, 0, self.size)?;
-        let header = FileHeader::parse(&block, self.size).ok_or(NoteFlaw::NotElf)?;
+        let header = FileHeader::parse(&block, self.size).ok_or(NoIdReason::NotElf)?;
         match self.search_table(header.segments, PT_NOTE) {
             // Go's linker leaves the ID's section outside every note segment.
-            Err(NoteError::Flaw(NoteFlaw::NoId)) => self.search_table(header.sections, SHT_NOTE),
+            Err(NoteError::Content(NoIdReason::NoId)) => {
+                self.search_table(header.sections, SHT_NOTE)
+            }
             result => result,
         }
     }
@@ -135,15 +140,15 @@ impl<S: Source> NoteParser<'_, S> {
         table: Option<HeaderTable>,
         kind: u32,
     ) -> Result<FoundId, NoteError<S::Error>> {
-        let table = table.ok_or(NoteFlaw::Malformed)?;
+        let table = table.ok_or(NoIdReason::Malformed)?;
         if table.count == 0 {
-            return Err(NoteFlaw::NoId.into());
+            return Err(NoIdReason::NoId.into());
         }
         let (mut at, entry_size) = (table.offset, table.entry_size());
         self.end_of(at, entry_size.saturating_mul(table.count.into()))?;
 
         // One bad note area does not hide an ID in a later one.
-        let mut flaw = NoteFlaw::NoId;
+        let mut reason = NoIdReason::NoId;
         let mut block = Block::EMPTY;
         for _ in 0..table.count {
             self.read::<ENTRY_FIELDS_END>(&mut block, at, entry_size)?;
@@ -153,18 +158,18 @@ impl<S: Source> NoteParser<'_, S> {
                 continue;
             }
             match self.end_of(area.offset, area.size) {
-                Err(outside) => flaw = outside,
+                Err(outside) => reason = outside,
                 Ok(end) => match self.search_area(area.offset, end, area.align)? {
                     NoteSearch::Found(found) => return Ok(found),
-                    NoteSearch::Overrun => flaw = NoteFlaw::Malformed,
+                    NoteSearch::Overrun => reason = NoIdReason::Malformed,
                     NoteSearch::Exhausted | NoteSearch::ExhaustedPadded => {}
                 },
             }
         }
         if self.saw_long_id {
-            flaw = NoteFlaw::IdTooLong;
+            reason = NoIdReason::IdTooLong;
         }
-        Err(flaw.into())
+        Err(reason.into())
     }
 
     fn search_area(
@@ -200,7 +205,7 @@ impl<S: Source> NoteParser<'_, S> {
             if left <= ID_OFFSET as u64 {
                 return Ok(exhausted);
             }
-            // The ID comes in the same read as the header that vouches for it.
+            // One read for the header and the ID, so that both are from one version of the file.
             self.read::<{ ID_OFFSET + ID_SIZE_MAX }>(&mut note, at, left)?;
             let (name_size, desc_size, kind) = (note.u32(0), note.u32(4), note.u32(8));
 
@@ -231,7 +236,7 @@ impl<S: Source> NoteParser<'_, S> {
 }
 
 /// Fills the first `len` bytes of `buf`.
-// Apart, or setting up for any length costs more than the usual read does.
+// Not inlined: a copy of any length would slow down the usual one, of a constant length.
 #[inline(never)]
 pub(crate) fn read_part<S: Source>(
     source: &mut S,

@@ -2,7 +2,7 @@
 
 //! Resolves the frames of one stack, which is `current`'s.
 //!
-//! Context: [`resolve`] runs in any. [`resolve_sleepable`] reads files with no lock held.
+//! Context: [`resolve`] runs in any context. [`resolve_sleepable`] reads files with no lock held.
 
 use super::{
     file::{
@@ -64,7 +64,7 @@ pub(crate) fn identify<'a>(
     address: u64,
     budget: &mut ReadBudget,
 ) -> Result<&'a Mapping, RawReason> {
-    // Data is not worth a read from disk: only a junk address leads there.
+    // A file that is mapped as data is not read from disk: only a wrong address points into one.
     locator.locate(address, true, |inode, is_code, rcu| {
         Some(file::id_without_waiting(inode, is_code, budget, rcu))
     })
@@ -104,7 +104,7 @@ pub(super) fn leave_raw(frames: BuildIdFrames<'_>, reason: RawReason) {
 }
 
 /// Resolves `frames`, reading from disk what is not in memory.
-// Apart, so that the usual path does not pay for its registers and stack.
+// Not inlined, so that the usual path does not pay for its registers and stack.
 #[inline(never)]
 pub(super) fn resolve_sleepable(mm: &MmWithUser, frames: BuildIdFrames<'_>) {
     let (mut tally, mut budget) = (StackTally::new(), ReadBudget::for_stack());
@@ -151,7 +151,7 @@ fn write_cached(mm: &MmWithUser, batch: BuildIdFrames<'_>, tally: &mut StackTall
     pending
 }
 
-/// Returns the addresses of the VMA at `address`, and what their frames get.
+/// Returns the addresses of the VMA at `address`, and the result for frames in it.
 fn read_file_at(
     mm: &MmWithUser,
     address: u64,

@@ -7,8 +7,8 @@
 use super::notes::{
     self,
     FoundId,
+    NoIdReason, //
     NoteError,
-    NoteFlaw, //
 };
 use crate::{
     content::elf::{
@@ -46,17 +46,17 @@ impl ReadBudget {
 }
 
 /// The result of parsing a file. It holds until the content changes.
-pub(crate) type IdOrFlaw = Result<BuildId, NoteFlaw>;
+pub(crate) type ParsedId = Result<BuildId, NoIdReason>;
 
-impl From<NoteFlaw> for RawReason {
-    fn from(flaw: NoteFlaw) -> Self {
-        match flaw {
-            NoteFlaw::NotElf => Self::NotElf,
-            NoteFlaw::Truncated => Self::Truncated,
-            NoteFlaw::Malformed => Self::Malformed,
-            NoteFlaw::NoId => Self::NoId,
-            NoteFlaw::IdTooLong => Self::IdTooLong,
-            NoteFlaw::OverBudget => Self::FileBudget,
+impl From<NoIdReason> for RawReason {
+    fn from(reason: NoIdReason) -> Self {
+        match reason {
+            NoIdReason::NotElf => Self::NotElf,
+            NoIdReason::Truncated => Self::Truncated,
+            NoIdReason::Malformed => Self::Malformed,
+            NoIdReason::NoId => Self::NoId,
+            NoIdReason::IdTooLong => Self::IdTooLong,
+            NoIdReason::OverBudget => Self::FileBudget,
         }
     }
 }
@@ -109,7 +109,7 @@ impl FileSource<'_, '_> {
     #[cold]
     fn read_absent(&mut self, offset: u64, buf: &mut [u8]) -> Result<(), RawReason> {
         let fetch = self.fetch.ok_or(RawReason::NotResident)?;
-        // The range may end in a page that is present, and the reader must learn if that is pinned.
+        // The range may end in a page that is present, whose DMA pin the reader must check.
         let last = offset.saturating_add(buf.len() as u64).saturating_sub(1);
         let _ = self.pages.read(last, &mut [0]);
         fetch(offset, buf).map_err(|error| {
@@ -123,7 +123,7 @@ impl FileSource<'_, '_> {
 
     /// Refuses an ID that may be pieced together from two versions of the file.
     fn confirm(&mut self, found: &FoundId, stamp: ReadStamp) -> Result<(), RawReason> {
-        // Only a second look can notice stores through a shared mapping.
+        // Only a second read can notice stores through a shared mapping.
         let mut again = [0; ID_SIZE_MAX];
         match found.id.bytes().len() {
             // The usual length, as a constant.
@@ -147,7 +147,7 @@ pub(crate) fn parse(
     pages: &mut PageCacheReader<'_>,
     fetch: Option<Fetch<'_>>,
     budget: &mut ReadBudget,
-) -> Result<IdOrFlaw, RawReason> {
+) -> Result<ParsedId, RawReason> {
     let stamp = pages.inode().begin_read().ok_or(RawReason::Changed)?;
     // The reader took the size before the stamp, and before any permit to cache the result.
     if pages.inode().size() != pages.size() {
@@ -168,8 +168,8 @@ pub(crate) fn parse(
     });
     match parsed {
         Ok(id) => Ok(Ok(id)),
-        Err(NoteError::Flaw(flaw)) => Ok(Err(flaw)),
-        Err(NoteError::Read(RawReason::FileBudget)) => Ok(Err(NoteFlaw::OverBudget)),
+        Err(NoteError::Content(reason)) => Ok(Err(reason)),
+        Err(NoteError::Read(RawReason::FileBudget)) => Ok(Err(NoIdReason::OverBudget)),
         Err(NoteError::Read(reason)) => Err(reason),
     }
 }

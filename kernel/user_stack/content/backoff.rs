@@ -2,7 +2,7 @@
 
 //! Limits how often a file is read, however often its pages are evicted or its reads fail.
 //!
-//! Context: any.
+//! Context: any, NMI included.
 //!
 //! No lock guards the entries. A race only makes one request come early or late.
 
@@ -20,7 +20,7 @@ const WAYS: usize = 4;
 const PAUSES_MS: [usize; 6] = [0, 100, 400, 1_600, 6_400, PAUSE_MAX_MS];
 const PAUSE_MAX_MS: usize = 25_600;
 
-/// A series ends when no request comes for this long after a pause, or for another such pause.
+/// A series of reads ends if, after a pause, no request comes for this long or for as long again.
 const QUIET_MS: usize = 1_000;
 
 /// A request that is not done yet is repeated after this long, in case it was dropped.
@@ -32,7 +32,7 @@ const OVERDUE_MS: usize = 500;
 
 struct FileHistory {
     key: Atomic<usize>,
-    /// The reads in the present series.
+    /// How many reads the current series has had, which chooses the pause.
     reads: Atomic<usize>,
     /// The [`Tick`] of the last request, or of the end of its read.
     last_event: Atomic<usize>,
@@ -62,19 +62,14 @@ impl FileHistory {
 
     /// Whether giving the entry to another file would shorten a pause or hide a stall.
     fn is_in_use(&self) -> bool {
-        let is_pending = self.is_pending.load(Relaxed);
-        is_recent(
-            &self.last_event,
-            if is_pending {
-                QUIET_MS
-            } else {
-                self.pause_ms()
-            },
-        )
+        if self.is_pending.load(Relaxed) {
+            return is_recent(&self.last_event, QUIET_MS);
+        }
+        is_recent(&self.last_event, self.pause_ms())
     }
 }
 
-/// The files whose keys have one hash.
+/// One set of a set-associative table: the files whose keys have the same hash.
 struct HistorySet {
     files: [FileHistory; WAYS],
     /// The [`Tick`] of the last request for a file that found every entry in use.
@@ -110,15 +105,12 @@ impl Backoff {
 
     /// Returns the entry with the fewest reads among those that are not in use.
     fn spare(&self, file: FileKey) -> Option<&FileHistory> {
-        let spare = self
-            .set(file)
-            .files
-            .iter()
-            .filter(|entry| !entry.is_in_use());
+        let entries = self.set(file).files.iter();
+        let spare = entries.filter(|entry| !entry.is_in_use());
         spare.min_by_key(|entry| entry.reads.load(Relaxed))
     }
 
-    /// Returns whether the file may be asked for now.
+    /// Returns whether a read of the file may be requested now.
     pub(super) fn allows(&self, file: FileKey) -> bool {
         match self.get(file) {
             Some(entry) => !is_recent(&entry.last_event, entry.pause_ms()),

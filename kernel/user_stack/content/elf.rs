@@ -68,7 +68,7 @@ impl Source for &[u8] {
     }
 }
 
-/// A copy of some bytes of the file. Those past what was read mean nothing.
+/// A buffer for one header or note. Bytes past the length that was read are stale.
 #[repr(align(8))]
 pub(crate) struct Block(pub(crate) [u8; BLOCK_SIZE]);
 

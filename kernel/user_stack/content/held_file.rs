@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What a background read keeps alive.
+//! The references that a background read holds: the inode or file, and the memory cgroup.
 
 use super::{
     elf::Source,
@@ -120,10 +120,8 @@ impl HeldFile {
                 // SAFETY: By the type invariants.
                 unsafe { bindings::user_stack_readahead(self.inode, self.file, index, pages) };
             }
-            if self
-                .read(index.wrapping_mul(PAGE_SIZE) as u64, &mut [0])
-                .is_err()
-            {
+            let offset = index.wrapping_mul(PAGE_SIZE) as u64;
+            if self.read(offset, &mut [0]).is_err() {
                 break;
             }
         }

@@ -25,7 +25,7 @@ pub(crate) fn init() -> Result {
     resident::init()
 }
 
-/// Tells files apart, without keeping one alive: the address of an inode or of a vDSO image.
+/// Identifies a file without holding a reference: the address of an inode or of a vDSO image.
 ///
 /// What is cached under a key is invalidated before the address can be reused.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The background reader's way to the page cache.
+ * Page cache reads for the background reader.
  */
 #include <linux/cred.h>
 #include <linux/filemap_peek.h>

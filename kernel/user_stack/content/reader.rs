@@ -2,7 +2,7 @@
 
 //! Reads files in the background, for code that must not wait for them.
 //!
-//! Context: [`submit`] runs in any. The jobs run in a workqueue.
+//! Context: [`submit`] runs in any context, NMI included. The jobs run in a workqueue.
 //!
 //! A request travels in a slot to a worker, which moves it to the queue for its file system and
 //! memory cgroup. Each queue has a worker of its own, so storage that stalls, or a cgroup that is
@@ -47,7 +47,7 @@ const QUEUES: usize = 256;
 /// Of those, the number that is kept for local file systems: anybody can mount a stalled FUSE.
 const LOCAL_QUEUES: usize = 64;
 
-/// Something to do with a file.
+/// A kind of background work, such as parsing a file's ID or loading its unwind tables.
 pub(crate) struct Job {
     /// May sleep for as long as the storage takes.
     pub(crate) run: fn(&HeldFile),
@@ -59,7 +59,7 @@ struct Request {
     file: HeldFile,
 }
 
-/// Equal for requests that would do the same.
+/// Identifies duplicate requests.
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct RequestId {
     job_address: usize,
@@ -87,14 +87,14 @@ impl Request {
     }
 }
 
-/// Addresses, which are only compared.
+/// The addresses of a superblock and a memory cgroup. They are never dereferenced.
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct QueueKey {
     super_block: usize,
     cgroup: usize,
 }
 
-/// It exists for as long as its worker does.
+/// The requests for one [`QueueKey`]. A queue exists for as long as its worker runs.
 struct Queue {
     key: QueueKey,
     /// The request that the worker has taken.
@@ -171,15 +171,11 @@ pub(crate) fn flush(super_block: usize) {
 }
 
 pub(crate) fn gauges() -> [(&'static str, usize); 2] {
+    let dropped = reader().map_or(0, |reader| reader.dropped.load(Relaxed));
+    let busy = reader().map_or(0, BackgroundReader::busy);
     [
-        (
-            "cache_requests_dropped",
-            reader().map_or(0, |reader| reader.dropped.load(Relaxed)),
-        ),
-        (
-            "cache_request_slots_busy",
-            reader().map_or(0, BackgroundReader::busy),
-        ),
+        ("cache_requests_dropped", dropped),
+        ("cache_request_slots_busy", busy),
     ]
 }
 
@@ -206,37 +202,30 @@ impl BackgroundReader {
 
     /// Returns how many slots and queues are in use, which is 0 once all requests are done.
     fn busy(&self) -> usize {
-        // In the order in which a request passes them.
-        let slots = self
-            .slots
-            .iter()
-            .filter(|slot| slot.delivery.is_busy())
-            .count();
+        // Slots first: a request that moves to a queue meanwhile is then not missed.
+        let slots = self.slots.iter().filter(|slot| slot.delivery.is_busy());
+        let slots = slots.count();
         slots.wrapping_add(self.queues.lock().iter().flatten().count())
     }
 
     fn submit(&'static self, job: &'static Job, inode: &Inode, file: Option<&LocalFile>) {
         let file = file.filter(|file| core::ptr::eq(file.inode(), inode));
+        let super_block = inode.super_block() as usize;
         if !job.backoff.allows(FileKey::of(inode)) {
             return;
         }
-        for RequestSlot {
-            delivery,
-            super_block,
-            ..
-        } in &self.slots
-        {
-            let Some(mut slot) = delivery.try_reserve() else {
+        for slot in &self.slots {
+            let Some(mut reservation) = slot.delivery.try_reserve() else {
                 continue;
             };
             // Whoever sees this also sees that the slot's last request has left it.
-            super_block.store(inode.super_block() as usize, Release);
+            slot.super_block.store(super_block, Release);
             // SAFETY: `flush` finds the request by the address stored above or in its queue, and
             // waits until it is dropped. It is on its way before `inode`'s borrow ends, and so
             // before the superblock can be shut down. `file` was checked above.
             if let Some(file) = unsafe { HeldFile::new(inode, file) } {
                 job.backoff.note_request(FileKey::of(inode));
-                *slot.value() = Some(Request { job, file });
+                *reservation.value() = Some(Request { job, file });
             }
             return;
         }
@@ -301,7 +290,7 @@ impl BackgroundReader {
 
     fn flush(&self, super_block: usize) {
         for slot in &self.slots {
-            // Only seeing the slot free, or in other hands, proves that the request has left it.
+            // The request has left only once the slot is free, or used for another superblock.
             while slot.super_block.load(Acquire) == super_block && slot.delivery.is_busy() {
                 let _only_waiter = slot.waiter.lock();
                 slot.delivery.flush();
@@ -309,11 +298,8 @@ impl BackgroundReader {
         }
         let mut queues = self.queues.lock();
         // Only a read that has begun takes time: the others fail at once during an unmount.
-        while queues
-            .iter()
-            .flatten()
-            .any(|queue| queue.key.super_block == super_block)
-        {
+        let is_affected = |queue: &Queue| queue.key.super_block == super_block;
+        while queues.iter().flatten().any(is_affected) {
             self.queue_ended.wait(&mut queues);
         }
     }

@@ -2,7 +2,7 @@
 
 //! Reads the pages of a file that are in memory.
 //!
-//! Context: any. Takes this CPU's folio slot, and one folio reference at a time.
+//! Context: any, NMI included. Takes this CPU's folio slot, and one folio reference at a time.
 
 use crate::{
     raw_reason::RawReason,

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Tells whether what was cached about a file is still true.
+//! Version numbers, which tell whether what was cached about a file is still valid.
 //!
-//! Context: any.
+//! Context: any, NMI included.
 //!
-//! Read a number here first, and then the file. The result holds while the number stays the same,
-//! provided that the file is watched: only then does a change call [`invalidate`].
+//! Read the version first, and then the file. The result is valid while the version stays the same,
+//! provided that `watch::start()` was called: only then does a change call [`invalidate`].
 
 #[cfg(CONFIG_INODE_BUILD_ID)]
 use super::FileKey;

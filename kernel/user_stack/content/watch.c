@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Hears when the content of a file may change.
+ * Reports to the crate when the content of a file may change.
  */
 #include <linux/export.h>
 #include <linux/user_stack_content.h>

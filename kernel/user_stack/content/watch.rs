@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Asks the VFS to report changes to a file, and whether it can.
+//! Makes the VFS report changes to a file, which is then called *watched*.
 
 use kernel::{
     bindings,

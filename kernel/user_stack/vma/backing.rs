@@ -2,7 +2,7 @@
 
 //! What a VMA maps.
 //!
-//! Context: any.
+//! Context: any, NMI included.
 
 use super::vdso;
 use crate::content::FileKey;

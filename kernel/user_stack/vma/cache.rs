@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The VMAs that the stacks on one CPU have met in one address space.
+//! A per-CPU cache of the VMAs that recent stacks of one process ran through.
 //!
-//! Context: any.
+//! Context: any, NMI included.
 
 use super::{
     mapping::{
@@ -26,7 +26,7 @@ use kernel::{
     prelude::*, //
 };
 
-/// The entries stay true while this stays the same.
+/// The cached VMAs are valid for as long as this does not change.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct CacheVersion {
     pub(super) layout: LayoutVersion,
@@ -61,7 +61,7 @@ impl VmaCache {
         }),
     };
 
-    /// Drops what may no longer be true. With no `version`, that is everything.
+    /// Drops the entries that may be stale. With no `version`, it drops them all.
     ///
     /// `version` must be read before anything that is then inserted.
     #[inline]
@@ -74,13 +74,14 @@ impl VmaCache {
             (self.version, self.last_cleared) = (version, now);
             return self.mappings.clear();
         }
+        // From its second stack on, a mapping counts as a hit, or its ID is parsed again.
         while inserted != 0 {
             let mapping = self.get(RangeIndex::new(inserted.trailing_zeros() as usize));
             let counters = &mut mapping.resolution.counters;
             *counters = if mapping.is_id_parsed {
                 FrameCounters::NONE
             } else {
-                counters.without_lock()
+                counters.for_cache_hit()
             };
             inserted &= inserted.wrapping_sub(1);
         }

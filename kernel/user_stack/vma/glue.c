@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * What the locator asks of the architecture and of the task.
+ * C helpers for finding the vDSO, and for telling that a task is in execve().
  */
 #include <linux/build_id_rust.h>
 #include <linux/sched.h>

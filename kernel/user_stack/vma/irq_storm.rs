@@ -2,7 +2,7 @@
 
 //! Keeps deferred unlocks from raising one interrupt after another.
 //!
-//! Context: any.
+//! Context: any, NMI included.
 //!
 //! A program on a tracepoint of the irq_work interrupt takes a stack, whose unlock raises that
 //! interrupt again. Nothing tells such a stack from another, except that they keep coming.
@@ -22,7 +22,7 @@ use kernel::{
 /// The most unlocks in a row that are deferred without first trying to do them in place.
 const DEFERRED_MAX: usize = 32;
 
-/// Unlocks are in a row while they are at most this many ticks apart.
+/// Two unlocks count as consecutive if they are at most this many jiffies apart.
 const GAP_MAX: usize = 2;
 
 /// One CPU's recent releases of `mmap_lock` with interrupts off.
@@ -39,7 +39,7 @@ impl UnlockHistory {
         }
     }
 
-    /// Returns whether this unlock should not be deferred if that can be avoided.
+    /// Counts an unlock. Returns `true` if so many came in a row that it should be tried in place.
     #[cold]
     pub(super) fn add_unlock(&self) -> bool {
         // No irq_work leads to an NMI.

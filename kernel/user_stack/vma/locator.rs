@@ -2,7 +2,7 @@
 
 //! Answers "what is mapped at this address?" for one stack of `current`.
 //!
-//! Context: any. Takes, in this order and only by trying:
+//! Context: any, NMI included. Takes, in this order and only by trying:
 //!
 //! 1. this CPU's unlock slot, which disables preemption and stops recursion;
 //! 2. this CPU's cache of VMAs, and the RCU read lock;
@@ -73,10 +73,10 @@ use kernel::{
 /// Whether to try a VMA's own lock before `mmap_lock`, and to cache VMAs from stack to stack.
 pub(crate) static USE_VMA_LOCK: Atomic<bool> = Atomic::new(true);
 
-/// Take the locks that a [`Locator`] cannot release at its end.
+/// Per-CPU slots, which pass a lock that a [`Locator`] cannot release to an irq_work.
 pub(crate) type UnlockSlots = PerCpuSlot<DeferredUnlock>;
 
-/// Only a lookup that has interrupted another gets past the first.
+/// One CPU's caches. A lookup takes the first that is free, so an NMI can interrupt another lookup.
 pub(super) type CpuState = [TryLock<VmaCache>; Level::COUNT];
 
 static CACHES: SetOnce<PerCpu<CpuState>> = SetOnce::new();
@@ -190,7 +190,7 @@ impl<'a> Locator<'a> {
         })
     }
 
-    /// Shows `inspect` the VMA at `address`, locked. Writers may be waiting, and it must not sleep.
+    /// Calls `inspect`, which must not sleep, with the VMA at `address` read-locked.
     pub(crate) fn with_vma<T>(
         &mut self,
         address: u64,
@@ -284,7 +284,7 @@ fn lock_mmap<'a>(
 ) -> Result<Option<&'a VmaRef>, RawReason> {
     mmap_lock_error.map_or(Ok(()), Err)?;
     let vma = guard.lookup(address).map_err(RawReason::from);
-    // With locks of VMAs, go on after a failure: the writer may leave the other VMAs alone.
+    // With per-VMA locks, go on after a failure: the writer may leave the other VMAs alone.
     if !uses_vma_lock {
         *mmap_lock_error = vma.err();
     }

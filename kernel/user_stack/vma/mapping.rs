@@ -46,7 +46,7 @@ impl StatusAndId {
     }
 }
 
-/// What every frame in one VMA gets.
+/// The result for all frames in one VMA: the ID, how to get the offset, and what to count.
 #[derive(Clone, Copy)]
 pub(crate) struct Resolution {
     pub(crate) status_and_id: StatusAndId,
@@ -98,6 +98,6 @@ pub(crate) struct Mapping {
     pub(crate) bias: u64,
     pub(crate) file: FileKey,
     pub(crate) executable: bool,
-    /// The ID was parsed from a file that may not be watched, so it serves one stack only.
+    /// The ID did not come from the cache of IDs, so a change would go unreported: use it once.
     pub(super) is_id_parsed: bool,
 }

@@ -30,6 +30,6 @@ pub(crate) use {
     },
 };
 
-/// What the caches of VMAs take for each CPU.
+/// The memory that the caches of VMAs take on each CPU.
 #[cfg(CONFIG_UNWIND_USER_EH_FRAME)]
 pub(crate) const BYTES_PER_CPU: usize = size_of::<locator::CpuState>();

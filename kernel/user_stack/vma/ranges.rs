@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A small map from address ranges to values, which takes one store to empty.
+//! A small map from address ranges to values, which a single store empties.
 //!
-//! Context: any. Host tests include this file.
+//! Context: any, NMI included. Host tests include this file.
 
 /// The most ranges that are kept. Each further one replaces the oldest.
 pub(crate) const CAPACITY: usize = 64;
@@ -37,7 +37,7 @@ impl RangeIndex {
 }
 
 pub(crate) struct RangeMap<T> {
-    /// Since the last [`Self::clear`].
+    /// How many ranges were inserted since the last [`Self::clear`].
     inserted: usize,
     ranges: [AddressRange<T>; CAPACITY],
     /// For a hash of a page's number, the range that last contained such a page. It may be wrong.

@@ -2,7 +2,7 @@
 
 //! The vDSO images, which have no file.
 //!
-//! Context: [`add`] runs at boot, [`image`] in any.
+//! Context: [`add`] runs at boot, [`image`] in any context.
 
 use crate::content::{
     elf::BuildId,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Inodes, as a reader of their content sees them.
+//! The parts of an inode that are needed to read a file's content without its lock.
 //!
 //! C header: [`include/linux/fs.h`](srctree/include/linux/fs.h)
 
@@ -139,7 +139,7 @@ impl LocalFile {
     /// Fills `buf` from `offset` with a buffered read. May sleep.
     ///
     /// Fails with [`ENODATA`] if the file ends first, and with [`EIO`] if the read fails. Some file
-    /// systems take the inode's lock to read. No security hook is asked.
+    /// systems take the inode's lock to read. No LSM hook is called.
     #[inline]
     pub fn read_exact_at(&self, offset: u64, buf: &mut [u8]) -> Result {
         let (data, len) = (buf.as_mut_ptr().cast(), buf.len());

@@ -46,7 +46,7 @@ impl Deferred for DeferredPut {
 /// Why a read failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ReadError {
-    /// A page is not in memory, not up to date, or being taken away.
+    /// A page is not in memory, not up to date, or being evicted.
     Absent,
     /// The file ends before the range does, or a page is gone because the file has shrunk.
     PastEnd,
@@ -54,7 +54,7 @@ pub enum ReadError {
     SlotFull,
 }
 
-/// The part of a file that can be read through a pointer: at most one page.
+/// The current page, if it can be read through a pointer: its file offset, length and address.
 struct Window {
     offset: u64,
     len: u64,
@@ -194,7 +194,7 @@ impl<'a> PageCacheReader<'a> {
         self.size
     }
 
-    /// Returns whether the reader met a page that I/O may still store into.
+    /// Returns whether any page that was read may be the target of DMA that is still in flight.
     #[inline]
     pub fn saw_dma_pin(&self) -> bool {
         self.saw_dma_pin
@@ -229,12 +229,13 @@ impl<'a> PageCacheReader<'a> {
     /// Finds the page at `offset`, for [`Self::read_in_page`].
     #[inline]
     pub fn seek(&mut self, offset: u64) -> Result<(), ReadError> {
-        let index = usize::try_from(offset >> PAGE_SHIFT).ok();
-        let index = index.filter(|_| offset < self.size);
-        self.move_to(index.ok_or(ReadError::PastEnd)?).map(drop)
+        match usize::try_from(offset >> PAGE_SHIFT) {
+            Ok(index) if offset < self.size => self.move_to(index).map(drop),
+            _ => Err(ReadError::PastEnd),
+        }
     }
 
-    /// Fills `buf` in a few instructions if it lies in the page that was last read or sought.
+    /// The fast path: fills `buf` if the range lies in the page of the last read or [`Self::seek`].
     ///
     /// Otherwise, or if that page is in high memory, returns `false`: use [`Self::read`].
     #[inline(always)]

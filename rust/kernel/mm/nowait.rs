@@ -101,7 +101,7 @@ impl Deferred for DeferredUnlock {
 pub enum TryLockError {
     /// A writer holds it, or is waiting for it.
     Contended,
-    /// The slot holds a lock already, or is kept for the mmap lock.
+    /// The slot holds a lock already, or is needed for the mmap lock that is held.
     SlotFull,
     /// `PREEMPT_RT` does not allow even trying the mmap lock with interrupts off.
     Forbidden,
@@ -239,7 +239,7 @@ impl<'a> NoWaitVmas<'a> {
     ///
     /// # Examples
     ///
-    /// The walk under this one finds what `mtree_load()` does, in trees of up to four levels:
+    /// This calls `mtree_load_once()`, which finds what `mtree_load()` does:
     ///
     /// ```
     /// use kernel::{bindings, maple_tree::MapleTreeAlloc, sync::rcu};
@@ -280,7 +280,7 @@ impl Drop for NoWaitVmas<'_> {
     }
 }
 
-/// Equal only while an mm is the same one and has the same VMAs, or after 2^31 changes to them.
+/// Identifies an mm and the state of its VMAs. For one mm, a value repeats after 2^31 changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LayoutVersion {
     serial: u64,
@@ -295,7 +295,7 @@ impl MmWithUser {
         unsafe { (*self.as_raw()).__bindgen_anon_1.mm_serial }
     }
 
-    /// Returns the version of the VMAs that later lookups see, unless a writer has the mmap lock.
+    /// Returns the current version of the VMAs, or `None` while a writer has the mmap lock.
     ///
     /// Safe in any context. Without `CONFIG_PER_VMA_LOCK` there is never a version.
     #[inline]
