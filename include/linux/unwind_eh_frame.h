@@ -121,18 +121,18 @@ struct unwind_eh_frame_start {
  * @stride: the bytes from each frame to the next
  * @room: the most frames to store
  * @records: a frame is a struct bpf_user_frame, not a u64 address
- * @tables_due: set if tables that were missing will soon have been read
+ * @tables_pending: set if tables that were missing will soon have been read
  * @end: set to why the stack ended
- * @unreadable: set to the user address that ended the stack by not being in memory, or to 0
+ * @unreadable_address: set to the user address whose absence from memory ended the stack, or 0
  */
 struct unwind_eh_frame_trace {
 	void *first;
 	u32 stride;
 	u32 room;
 	bool records;
-	bool tables_due;
+	bool tables_pending;
 	enum bpf_unwind_end end;
-	u64 unreadable;
+	u64 unreadable_address;
 };
 
 /* Defined and documented in kernel/user_stack/unwind/ffi.rs */
@@ -159,9 +159,9 @@ int unwind_user_next_eh_frame(struct unwind_user_state *state);
 void unwind_eh_frame_watch(struct inode *inode);
 bool unwind_eh_frame_is_watched(const struct inode *inode);
 bool unwind_eh_frame_was_requested(const struct inode *inode);
-bool unwind_eh_frame_note_miss(struct file *file);
+bool unwind_eh_frame_note_miss(struct file *file, bool *first);
 bool unwind_eh_frame_wants_tables(const struct inode *inode);
-bool unwind_eh_frame_needs_pages(struct address_space *mapping);
+bool unwind_eh_frame_needs_pages(struct file *file);
 void __unwind_eh_frame_folio_changed(struct address_space *mapping);
 
 /* Is kernel.unwind_user_eh_frame set? */
@@ -211,7 +211,7 @@ static inline void unwind_eh_frame_get(void) { }
 static inline void unwind_eh_frame_put(void) { }
 static inline void unwind_eh_frame_regs_changing(bool changing) { }
 static inline void unwind_eh_frame_folio_changed(struct address_space *mapping) { }
-static inline bool unwind_eh_frame_needs_pages(struct address_space *mapping) { return false; }
+static inline bool unwind_eh_frame_needs_pages(struct file *file) { return false; }
 
 static inline int unwind_eh_frame_addresses(struct pt_regs *regs, void *addresses, u32 room)
 {

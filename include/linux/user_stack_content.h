@@ -24,6 +24,7 @@ void user_stack_watch(struct inode *inode);
 bool user_stack_can_read(struct inode *inode, struct file *file);
 int user_stack_read(struct inode *inode, struct file *file, loff_t pos, u8 *buf, size_t len);
 void user_stack_readahead(struct inode *inode, struct file *file, pgoff_t index, pgoff_t pages);
+bool user_stack_get_read_only_super(struct super_block *sb);
 struct mem_cgroup *user_stack_get_memcg(void);
 struct mem_cgroup *user_stack_set_memcg(struct mem_cgroup *memcg);
 void user_stack_put_memcg(struct mem_cgroup *memcg);

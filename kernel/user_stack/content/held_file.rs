@@ -76,9 +76,36 @@ impl HeldFile {
         unsafe { Inode::from_raw(self.inode) }
     }
 
-    /// Whether the file system has `FS_CACHE_BUILD_ID`.
-    pub(super) fn is_local(&self) -> bool {
-        self.file.is_null()
+    /// Whether the file system has `FS_CACHE_BUILD_ID`, and was not mounted in a user namespace.
+    pub(super) fn is_trusted(&self) -> bool {
+        // SAFETY: The superblock is valid, and this field never changes.
+        let namespace = unsafe { (*self.inode().super_block()).s_user_ns };
+        self.file.is_null() && namespace == &raw mut bindings::init_user_ns
+    }
+
+    /// Like dropping, but closes the file in this task. `fput()` would leave that to a work item
+    /// that all kernel threads share, and which stalled storage would then block.
+    pub(super) fn close(self) {
+        let file = self.file;
+        if !file.is_null() {
+            // SAFETY: By the type invariants `self` owns a reference.
+            unsafe { bindings::get_file(file) };
+            drop(self);
+            // SAFETY: This gives up the reference that was taken above.
+            unsafe { bindings::__fput_sync(file) };
+        }
+    }
+
+    /// Keeps a read-only file system from being shut down, unless that has begun.
+    ///
+    /// The task that unmounts it, perhaps by exiting, then does not wait for the reads. One that is
+    /// writable must be on disk when its unmount returns, so that waits for storage in any case.
+    pub(super) fn delay_shutdown(&self) -> Option<ActiveSuperBlock> {
+        let super_block = self.inode().super_block();
+        // SAFETY: The superblock is valid.
+        // INVARIANT: The function returns `true` if it took a reference.
+        unsafe { bindings::user_stack_get_read_only_super(super_block) }
+            .then(|| ActiveSuperBlock(super_block))
     }
 
     /// The address of the memory cgroup of the task that asked for the file.
@@ -125,6 +152,20 @@ impl HeldFile {
                 break;
             }
         }
+    }
+}
+
+/// Dropping it may shut the file system down, which waits for the requests on it.
+///
+/// # Invariants
+///
+/// Owns a reference in the superblock's `s_active`.
+pub(super) struct ActiveSuperBlock(*mut bindings::super_block);
+
+impl Drop for ActiveSuperBlock {
+    fn drop(&mut self) {
+        // SAFETY: By the type invariant.
+        unsafe { bindings::deactivate_super(self.0) };
     }
 }
 

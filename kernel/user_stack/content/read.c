@@ -66,6 +66,11 @@ static struct folio *read_folio_without_oom(struct address_space *mapping, struc
 	return folio;
 }
 
+bool user_stack_get_read_only_super(struct super_block *sb)
+{
+	return sb_rdonly(sb) && atomic_inc_not_zero(&sb->s_active);
+}
+
 /* An unmount waits for the reads that are queued, so they give up. */
 static bool is_being_unmounted(const struct inode *inode)
 {

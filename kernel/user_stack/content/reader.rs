@@ -44,8 +44,8 @@ const SLOTS: usize = 32;
 const QUEUE_LENGTH: usize = 64;
 /// The most queues at one time.
 const QUEUES: usize = 256;
-/// Of those, the number that is kept for local file systems: anybody can mount a stalled FUSE.
-const LOCAL_QUEUES: usize = 64;
+/// Of those, the number that is kept for local file systems that root has mounted.
+const TRUSTED_QUEUES: usize = 64;
 
 /// A kind of background work, such as parsing a file's ID or loading its unwind tables.
 pub(crate) struct Job {
@@ -77,6 +77,7 @@ impl Request {
     fn run(self) {
         self.file.charging_requester(|| (self.job.run)(&self.file));
         self.job.backoff.note_done(self.file.key());
+        self.file.close();
     }
 
     fn queue_key(&self) -> QueueKey {
@@ -239,7 +240,7 @@ impl BackgroundReader {
         let queue = match queues.iter_mut().flatten().find(|queue| queue.key == key) {
             Some(queue) if queue.contains(&request) => return Some(request),
             Some(queue) => Some(queue),
-            None => self.start_queue(&mut queues, key, request.file.is_local()),
+            None => self.start_queue(&mut queues, key, request.file.is_trusted()),
         };
         let refused = match queue {
             Some(queue) => queue.waiting.push_within_capacity(request).err()?.0,
@@ -253,16 +254,19 @@ impl BackgroundReader {
         &'static self,
         queues: &'a mut [Option<Queue>],
         key: QueueKey,
-        is_local: bool,
+        is_trusted: bool,
     ) -> Option<&'a mut Queue> {
-        let first = if is_local { 0 } else { LOCAL_QUEUES };
+        let first = if is_trusted { 0 } else { TRUSTED_QUEUES };
         let mut places = queues.iter_mut().zip(0..QUEUES).skip(first);
         let (place, index) = places.find(|(place, _)| place.is_none())?;
         // Reclaim could wait for stalled storage, and every queue would then wait for the lock.
         let flags = GFP_NOWAIT | __GFP_NOWARN;
         let waiting = KVec::with_capacity(QUEUE_LENGTH, flags).ok()?;
         let worker = move || {
+            // Dropped after the queue has ended, since a shutdown waits for that.
+            let mut active = None;
             while let Some(request) = self.next_request(index) {
+                active = active.or_else(|| request.file.delay_shutdown());
                 request.run();
             }
         };

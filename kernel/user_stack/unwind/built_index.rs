@@ -105,7 +105,6 @@ pub(super) fn build(
     let flags = GFP_KERNEL_ACCOUNT | __GFP_NORETRY | __GFP_NOWARN;
     let indexes = INDEXES.as_ref().ok_or(ENOMEM)?;
     indexes.remove(file.key().0);
-    let ticket = indexes.ticket(file.key().0);
     let base = section.map_or(0, FrameSection::address);
     let mut built = BuiltIndex {
         stamp,
@@ -118,6 +117,8 @@ pub(super) fn build(
         section.scan::<Native, _>(&mut file, RECORDS_MAX, |_| count = count.wrapping_add(1))?;
         built.reserved = count;
         if ALL_ENTRIES.fetch_add(count, Relaxed).saturating_add(count) > ALL_ENTRIES_MAX {
+            // Otherwise one user could keep all the room. Samples ask again for those in use.
+            indexes.clear();
             return Err(ENOMEM);
         }
         built.entries = KVVec::with_capacity(count, flags)?;
@@ -127,7 +128,8 @@ pub(super) fn build(
         })?;
         index::sort(&mut built.entries, might_sleep);
     }
-    let inserted = indexes.insert(ticket, built, flags);
+    // The ticket is taken late, since writers of other files revoke it too. `stamp` shows a write.
+    let inserted = indexes.insert(indexes.ticket(file.key().0), built, flags);
     // Rules may have been cached from an earlier index.
     version::invalidate(file.key());
     inserted.map_err(|_| EAGAIN)

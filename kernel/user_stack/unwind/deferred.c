@@ -11,32 +11,52 @@
 #include <linux/userfaultfd_k.h>
 
 #define WAIT_MAX	(HZ / 2)
-#define SWAP_PAUSE	(30 * HZ)
-
-/* When a wait for swap last timed out. Stalled swap must not cost every callchain a wait. */
-static unsigned long swap_timed_out = INITIAL_JIFFIES - SWAP_PAUSE;
 
 /*
- * Maps a page of the stack, or starts reading it from swap and returns -EAGAIN. A
- * fault on a file or on userfaultfd could wait for ever, so those are refused.
+ * A worker takes the page fault, since starting a read from swap can block unkillably.
+ * There is one request at a time, so stalled swap makes only one callchain wait.
  */
-static int try_stack_fault(unsigned long addr)
+static struct mm_struct *fault_mm;
+static unsigned long fault_address;
+
+/* A fault on a file or on userfaultfd could wait for ever, so those are refused. */
+static vm_fault_t try_stack_fault(struct mm_struct *mm, unsigned long addr)
 {
-	const unsigned int flags = FAULT_FLAG_DEFAULT | FAULT_FLAG_RETRY_NOWAIT;
-	struct mm_struct *mm = current->mm;
+	const unsigned int flags = FAULT_FLAG_VMA_LOCK | FAULT_FLAG_REMOTE | FAULT_FLAG_ALLOW_RETRY;
+	struct vm_area_struct *vma = lock_vma_under_rcu(mm, addr);
 	vm_fault_t fault = VM_FAULT_SIGSEGV;
-	struct vm_area_struct *vma;
 
-	if (!mmap_read_trylock(mm))
-		return -EBUSY;
-	vma = vma_lookup(mm, addr);
-	if (vma && vma_is_anonymous(vma) && vma->vm_flags & VM_READ && !userfaultfd_armed(vma))
+	if (!vma)
+		return fault;
+	if (vma_is_anonymous(vma) && vma->vm_flags & VM_READ && !userfaultfd_armed(vma))
 		fault = handle_mm_fault(vma, addr, flags, NULL);
-	mmap_read_unlock(mm);
+	if (!(fault & (VM_FAULT_RETRY | VM_FAULT_COMPLETED)))
+		vma_end_read(vma);
+	return fault;
+}
 
-	if (fault & VM_FAULT_ERROR)
-		return -EFAULT;
-	return fault & VM_FAULT_RETRY ? -EAGAIN : 0;
+static void fault_in_stack(struct work_struct *work)
+{
+	struct mm_struct *mm = fault_mm;
+
+	/* The first try waits for the read with no lock held, and the second maps the page. */
+	if (try_stack_fault(mm, fault_address) & VM_FAULT_RETRY)
+		try_stack_fault(mm, fault_address);
+	/* Pairs with the cmpxchg() that makes the next request. */
+	smp_store_release(&fault_mm, NULL);
+	mmput(mm);
+}
+
+static DECLARE_WORK(fault_work, fault_in_stack);
+
+static bool request_stack_fault(unsigned long addr)
+{
+	if (cmpxchg(&fault_mm, NULL, current->mm))
+		return false;
+	mmget(current->mm);
+	fault_address = addr;
+	queue_work(system_dfl_wq, &fault_work);
+	return true;
 }
 
 /* Waits killably, and for at most WAIT_MAX in all. Returns what unwind_eh_frame() does. */
@@ -48,31 +68,23 @@ static int unwind_and_wait(unsigned long *entries, unsigned int room)
 		.room = room,
 	};
 	const unsigned long deadline = jiffies + WAIT_MAX;
-	u64 last_mapped = 0;
+	u64 requested = 0;
 
 	for (;;) {
-		int nr = unwind_eh_frame(task_pt_regs(current), &trace), err = -EFAULT;
+		/* Pairs with fault_in_stack(): once that is done, the walk sees the page. */
+		bool fault_pending = requested && smp_load_acquire(&fault_mm) == current->mm;
+		int nr = unwind_eh_frame(task_pt_regs(current), &trace);
 
 		if (nr < 0 || trace.end == BPF_UNWIND_WHOLE || current->flags & PF_EXITING ||
-		    fatal_signal_pending(current))
+		    fatal_signal_pending(current) || time_after(jiffies, deadline))
 			return nr;
 
-		if (trace.unreadable && trace.unreadable != last_mapped &&
-		    jiffies - READ_ONCE(swap_timed_out) >= SWAP_PAUSE)
-			err = try_stack_fault(trace.unreadable);
-
-		if (time_after(jiffies, deadline)) {
-			if (err == -EAGAIN)
-				WRITE_ONCE(swap_timed_out, jiffies);
+		if (trace.unreadable_address && trace.unreadable_address != requested &&
+		    request_stack_fault(trace.unreadable_address))
+			requested = trace.unreadable_address;
+		else if (!fault_pending && !trace.tables_pending)
 			return nr;
-		}
-
-		if (!err)
-			last_mapped = trace.unreadable;
-		else if (err == -EAGAIN || trace.tables_due)
-			schedule_timeout_killable(1);
-		else
-			return nr;
+		schedule_timeout_killable(1);
 	}
 }
 

@@ -42,8 +42,8 @@ pub(super) unsafe extern "C" fn unwind_eh_frame_walk(
     stats::add(UnwindEvent::Frames, output.len());
     stats::add(end, 1);
     let is_cause = matches!(end, End::Unreadable | End::NoFramePointer);
-    trace.unreadable = if is_cause { missing.address } else { 0 };
-    trace.tables_due = missing.tables_due;
+    trace.unreadable_address = if is_cause { missing.address } else { 0 };
+    trace.tables_pending = missing.tables_due;
     trace.end = end.for_bpf();
     output.len() as u32
 }

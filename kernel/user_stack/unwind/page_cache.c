@@ -14,7 +14,7 @@ void unwind_eh_frame_watch(struct inode *inode)
 	struct address_space *mapping = &inode->i_data;
 
 	user_stack_watch(inode);
-	/* Pairs with the increment in get_write_access(), as in Cache::begin_fill(). */
+	/* Pairs with the increment in get_write_access(), as in cache::begin_fill(). */
 	smp_mb();
 
 	/* Each removal of a folio is either over, or sees the flags. */
@@ -62,8 +62,11 @@ bool unwind_eh_frame_wants_tables(const struct inode *inode)
 	return unwind_eh_frame_in_use() && !test_bit(AS_UNWIND_READ, &inode->i_data.flags);
 }
 
-/* A sample has found a page of @file missing. Returns whether it can be read. Any context. */
-bool unwind_eh_frame_note_miss(struct file *file)
+/*
+ * A sample has found a page of @file missing. Returns whether it can be read, and sets
+ * @first unless that has happened before. Any context.
+ */
+bool unwind_eh_frame_note_miss(struct file *file, bool *first)
 {
 	struct inode *inode = file_inode(file);
 	struct address_space *mapping = &inode->i_data;
@@ -72,17 +75,24 @@ bool unwind_eh_frame_note_miss(struct file *file)
 	if (shmem_mapping(mapping) && !READ_ONCE(SHMEM_I(inode)->swapped))
 		return false;
 
-	if (!test_bit(AS_UNWIND_NEEDED, &mapping->flags))
+	*first = !test_bit(AS_UNWIND_NEEDED, &mapping->flags);
+	if (*first)
 		set_bit(AS_UNWIND_NEEDED, &mapping->flags);
 	return user_stack_can_read(inode, file);
 }
 
 /*
  * Anybody who can read a file can advise the kernel to drop its pages. Those that
- * are mapped stay, because they are in use. So do these. Reclaim can still take them.
+ * are mapped stay, because they are in use. So do tables that a profiler has missed.
+ * Between two runs of a short program nothing maps them, so then only the owner is obeyed.
  */
-bool unwind_eh_frame_needs_pages(struct address_space *mapping)
+bool unwind_eh_frame_needs_pages(struct file *file)
 {
-	return test_bit(AS_UNWIND_NEEDED, &mapping->flags) && mapping_mapped(mapping) &&
-	       unwind_eh_frame_in_use() && user_stack_content_is_stable(mapping->host);
+	struct address_space *mapping = file->f_mapping;
+
+	if (!test_bit(AS_UNWIND_NEEDED, &mapping->flags) || !unwind_eh_frame_in_use() ||
+	    !user_stack_content_is_stable(mapping->host))
+		return false;
+	return mapping_mapped(mapping) ||
+	       !inode_owner_or_capable(file_mnt_idmap(file), file_inode(file));
 }

@@ -22,6 +22,7 @@ use crate::{
             self,
             Job, //
         },
+        FileKey,
     },
     stats,
 };
@@ -62,8 +63,14 @@ pub(super) fn was_requested(file: &LocalFile) -> bool {
 
 /// Notes that a page of the tables is missing. Returns `false` if reading would not bring it.
 pub(super) fn note_miss(file: &LocalFile) -> bool {
+    let mut is_first = false;
     // SAFETY: The file is valid.
-    unsafe { bindings::unwind_eh_frame_note_miss(file.as_ptr()) }
+    let is_readable = unsafe { bindings::unwind_eh_frame_note_miss(file.as_ptr(), &mut is_first) };
+    // Until now anybody could evict the file and map it again, and so lengthen its pause.
+    if is_first {
+        BACKOFF.forget(FileKey::of(file.inode()));
+    }
+    is_readable
 }
 
 fn read_tables(mut file: &HeldFile) {

@@ -254,6 +254,8 @@ impl Cie {
 fn read_length<S: Source>(cursor: &mut Cursor<'_, S>) -> Result<u64, Flaw> {
     match cursor.u32()? {
         LENGTH_64 => Err(Flaw::Unsupported),
+        // The section's terminator.
+        0 => Err(Flaw::Malformed),
         length => cursor.limit(length.into()),
     }
 }

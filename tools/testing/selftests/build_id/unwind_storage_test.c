@@ -138,6 +138,24 @@ static void mmap_while_stalled(const void *type)
 	STORE(library.server->reads, READS_WORK);
 }
 
+/* The last task in a container unmounts its image as it exits. */
+static void unmount_while_stalled(const void *type)
+{
+	int fd;
+
+	library = place_library(type);
+	evict_tables(&library);
+	fd = TRY(open(library.path, O_RDONLY));
+	start_profiler();
+	STORE(library.server->reads, READS_STALL);
+	TRY(munmap(map_fd(fd, 0, PAGE), PAGE));
+	close(fd);
+	WAIT_FOR(LOAD(library.server->reads_stalled));
+	TRY(umount("mounted"));
+	STORE(library.server->reads, READS_WORK);
+	wait_for_idle_slots();
+}
+
 static void defer_while_stalled(void)
 {
 	struct perf_event_attr attr = timer_event(200);
@@ -195,6 +213,30 @@ static void evicted_in_a_loop(const void *type)
 	load_library(type);
 	start_profiler();
 	visit(hop, NULL, sample_beside_evictions);
+}
+
+/* As between two runs of a short program. */
+static void evicted_while_unmapped(const void *unused)
+{
+	pid_t child;
+	int fd;
+
+	start_profiler();
+	library = place_library("ext4");
+	child = spawn();
+	if (!child) {
+		sampler_watch(AT_TIMER, getpid());
+		hop = load_symbol(library.path, "hop");
+		visit(hop, NULL, sample_beside_evictions);
+		_exit(0);
+	}
+	wait_for_success(child);
+	fd = TRY(open(library.path, O_RDONLY));
+	TRY(seteuid(1234));
+	TRY(-posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED));
+	TRY(seteuid(0));
+	CHECK(has_tables(&library));
+	evict_tables(&library);
 }
 
 static void capture_after_eviction(void)
@@ -342,10 +384,13 @@ int main(int argc, char **argv)
 		test_add(mmap_while_stalled, served[i], KNOBS_ON,
 			 "mmap(), SIGKILL and other storage work while %s stalls", served[i]);
 	}
+	test_add(unmount_while_stalled, "squashfs on fuse", KNOBS_ON,
+		 "a read-only image is unmounted while it stalls");
 	test_add(deferred_and_stalled, NULL, KNOBS_ON, "a deferred callchain stops waiting");
 	for (size_t i = 0; i < ARRAY_SIZE(evicted); i++)
 		test_add(evicted_in_a_loop, evicted[i], KNOBS_ON,
 			 "a loop of POSIX_FADV_DONTNEED causes few reads, on %s", evicted[i]);
+	test_add(evicted_while_unmapped, NULL, KNOBS_ON, "only the owner evicts an unmapped file");
 	test_add(rules_outlast_eviction, NULL, KNOBS_ON, "rules outlast an eviction on ext4");
 	test_add(only_while_profiled, NULL, KNOBS_ON, "mmap() reads only while BPF unwinds");
 	test_add(only_while_profiled, "perf", KNOBS_ON, "mmap() reads only while perf unwinds");

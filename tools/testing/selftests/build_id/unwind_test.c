@@ -5,7 +5,9 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/swap.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 
 #include "lib/chain.h"
 #include "lib/events.h"
@@ -158,9 +160,30 @@ static struct perf_event_mmap_page *ring;
 static int ring_event;
 static __u64 ring_head;
 
+static bool swaps_stack;
+
+[[gnu::noinline]] static void swap_out(const void *address)
+{
+	const uintptr_t page = (uintptr_t)address / PAGE;
+	int pagemap = TRY(open("/proc/self/pagemap", O_RDONLY));
+	const double since = now();
+	__u64 entry;
+
+	do {
+		TRY(madvise((void *)(page * PAGE), PAGE, MADV_PAGEOUT));
+		TRY(pread(pagemap, &entry, sizeof(entry), page * sizeof(entry)));
+	} while (!(entry >> 62 & 1) && keep_waiting(since, "the page is in swap"));
+}
+
 /* The first samples may be from the ioctl. */
 static void spin_for_samples(void)
 {
+	/* Puts the return address on a page that this function does not touch. */
+	char padding[2 * PAGE];
+
+	asm volatile("" :: "r"(padding) : "memory");
+	if (swaps_stack)
+		swap_out(padding + sizeof(padding));
 	TRY(ioctl(ring_event, PERF_EVENT_IOC_ENABLE, 0));
 	for (int i = 0; i < 4; i++) {
 		__u64 before = LOAD(ring->data_head);
@@ -224,6 +247,29 @@ static void perf_callchain(const void *deferred)
 	visit(hop, NULL, spin_for_samples);
 	stack = last_callchain(deferred ? PERF_RECORD_CALLCHAIN_DEFERRED : PERF_RECORD_SAMPLE);
 	expect_callers_after(&stack, 1);
+}
+
+static void deferred_from_swap(const void *unused)
+{
+	pid_t child;
+	int status;
+
+	if (!file_has_text("/proc/kallsyms", " unwind_deferred_request\n") ||
+	    access("/proc/swaps", F_OK))
+		skip("this kernel defers no callchains, or has no swap");
+	fs_enter("ext4");
+	TRY(-posix_fallocate(TRY(open("swap", O_WRONLY | O_CREAT, 0600)), 0, 1 << 20));
+	run("mkswap", "-q", "swap", NULL);
+	TRY(swapon("swap", 0));
+	child = spawn();
+	if (!child) {
+		swaps_stack = true;
+		perf_callchain("deferred");
+		_exit(0);
+	}
+	TRY(waitpid(child, &status, 0));
+	TRY(swapoff("swap"));
+	CHECK_EQUAL(status, 0);
 }
 
 static const struct probe_case {
@@ -448,6 +494,7 @@ int main(int argc, char **argv)
 	test_add(in_a_thread, NULL, KNOBS_ON, "whole in a thread");
 	test_add(perf_callchain, NULL, BOTH_WAYS, "perf's callchain");
 	test_add(perf_callchain, "deferred", BOTH_WAYS, "perf's deferred callchain");
+	test_add(deferred_from_swap, NULL, KNOBS_ON, "and with its stack in swap");
 	for (size_t i = 0; i < ARRAY_SIZE(probe_cases); i++)
 		test_add(uprobe_at_entry, &probe_cases[i], KNOBS_ON, "the entry of a function %s",
 			 probe_cases[i].description);
