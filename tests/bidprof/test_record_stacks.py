@@ -66,7 +66,7 @@ def test_code_that_cannot_be_followed_leaves_a_gap(guest, name):
 def test_the_callers_beyond_a_gap_are_kept(guest):
     stacks = guest.stacks("stacks_guessed")
     beyond = samples(stacks, r"^measured;_start;.*;main;choose;\[gap\];opaque;spin")
-    assert beyond >= 0.95 * samples(stacks, "^measured;")
+    assert beyond >= 0.95 * samples(stacks, "^measured;") > 0
 
 
 def test_a_walk_by_frame_pointers_claims_no_whole_stack(guest):
