@@ -97,7 +97,7 @@ def test_no_id_a_short_id_32_bits_and_generated_code(guest):
     assert samples(stacks, r";run_generated;0x[0-9a-f]+$") > 0
 
 
-def test_lookups_pause_and_resume_and_no_frame_outlives_an_exec(guest):
+def test_no_frame_outlives_an_exec(guest):
     stacks, summary = guest.report("same_addresses")
     for name, expected in (("layered", 100), ("twin", 100), ("static", 200)):
         own = samples(stacks, rf"^{name};.*;main;outer;hot_{name}\b")

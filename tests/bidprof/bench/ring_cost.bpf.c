@@ -17,7 +17,7 @@ static __always_inline void copy_and_release(struct ring *ring, struct sample *s
 	/* The verifier does not know the bound on the kfunc's result. */
 	barrier_var(length);
 	if (length <= settings.max_sample_bytes)
-		bpf_ringbuf_output(&doorbell, sample, length, BPF_RB_NO_WAKEUP);
+		bpf_ringbuf_output(&wakeups, sample, length, BPF_RB_NO_WAKEUP);
 	ring->busy = 0;
 }
 

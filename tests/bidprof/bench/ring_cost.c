@@ -26,7 +26,7 @@ static long samples, bytes;
 
 static int receive(void *unused, void *sample, size_t size)
 {
-	/* The rings' doorbell sends shorter records. */
+	/* The rings' wake-ups are shorter than a sample. */
 	if (size >= sizeof(struct sample)) {
 		samples++;
 		bytes += size;
@@ -78,19 +78,19 @@ static struct bpf_program *load(const char *path)
 		.max_sample_bytes = MAX_SAMPLE_BYTES,
 	};
 	struct bpf_object *object = bpf_object__open(path);
-	struct bpf_map *rings, *doorbell;
+	struct bpf_map *rings, *wakeups;
 
 	if (!object)
 		err(1, "%s", path);
 	rings = bpf_object__find_map_by_name(object, "rings");
-	doorbell = bpf_object__find_map_by_name(object, "doorbell");
+	wakeups = bpf_object__find_map_by_name(object, "wakeups");
 	if (bpf_map__set_initial_value(bpf_object__find_map_by_name(object, ".rodata"), &settings,
 				       sizeof(settings)) ||
 	    bpf_map__set_max_entries(rings, 1) || bpf_map__set_value_size(rings, STRIDE) ||
-	    bpf_map__set_max_entries(doorbell, RING_BYTES) || bpf_object__load(object))
+	    bpf_map__set_max_entries(wakeups, RING_BYTES) || bpf_object__load(object))
 		err(1, "cannot load %s", path);
 	ring = mmap(NULL, STRIDE, PROT_READ | PROT_WRITE, MAP_SHARED, bpf_map__fd(rings), 0);
-	buffer = ring_buffer__new(bpf_map__fd(doorbell), receive, NULL, NULL);
+	buffer = ring_buffer__new(bpf_map__fd(wakeups), receive, NULL, NULL);
 	if (ring == MAP_FAILED || !buffer)
 		err(1, "cannot map the rings");
 	return bpf_object__next_program(object, NULL);

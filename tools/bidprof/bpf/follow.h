@@ -3,9 +3,9 @@
  * Which processes are recorded.
  *
  * The kernel skips a tracing program that is already running on the CPU, so any
- * fork or exit may go unseen. After a missed exit, the entry does not fit the next
- * process with that ID. After a missed fork, the child is known by its ancestors,
- * until bidprof adds it from perf's record of the fork.
+ * fork or exit may be missed. A missed exit leaves an entry in `followed`, but its
+ * time is older than the next process with that ID. After a missed fork, the child
+ * is recognised by its ancestors until bidprof adds it, from perf's record.
  */
 #pragma once
 
@@ -13,7 +13,7 @@
 
 #define MAX_ANCESTORS	4
 
-/* For a process ID, a time at which it was that of a followed process. */
+/* The key is a process ID. The value is a time at which a recorded process had that ID. */
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
 	__uint(max_entries, 16384);
@@ -38,7 +38,7 @@ static __always_inline bool is_listed(struct task_struct *task)
 
 static __always_inline bool is_followed(struct task_struct *task)
 {
-	/* Unrolled, it takes the verifier longer. */
+	/* An unrolled loop takes the verifier longer. */
 #pragma nounroll
 	for (int i = 0; i <= MAX_ANCESTORS && task->tgid; i++) {
 		if (is_listed(task))
@@ -48,7 +48,7 @@ static __always_inline bool is_followed(struct task_struct *task)
 	return false;
 }
 
-/* task is the current one. */
+/* task must be the current task. */
 static __always_inline bool is_recorded(struct task_struct *task)
 {
 	if (settings.one_cgroup)
@@ -67,7 +67,7 @@ static __always_inline void follow(struct task_struct *task)
 
 /*
  * Follows bidprof's command from its exec, not while it is still a copy of bidprof.
- * The main thread starts it. Another thread restarts `bidprof push`.
+ * Only bidprof's main thread counts as the parent: another one starts `bidprof push`.
  */
 SEC("raw_tp/sched_process_exec")
 int on_exec(void *ctx)

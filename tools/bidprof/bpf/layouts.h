@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* What the BPF programs share with src/capture, which gets it through the skeleton. */
+/* The types that the BPF programs share with src/capture, through the generated skeleton. */
 #pragma once
 
 #include <linux/bpf.h>
@@ -19,7 +19,7 @@ struct settings {
 	__u32 ring_bytes;
 	/* At least MAX_WALKED_FRAMES. */
 	__u32 max_unwound_frames;
-	/* Of struct sample with the most frames. */
+	/* The size of a struct sample with the most frames. */
 	__u32 max_sample_bytes;
 	__u8 follow_all;
 	__u8 has_cgroups;
@@ -30,6 +30,7 @@ struct settings {
 
 struct counters {
 	__u64 lost_samples;
+	/* Processes for which the map `followed` had no room. */
 	__u64 unfollowed;
 	__u64 module_loads;
 };
@@ -38,12 +39,11 @@ enum sample_kind {
 	SAMPLE_TAKEN,
 	/* The thread leaves the CPU to wait. */
 	SAMPLE_BLOCKED,
-	/* It is back. Only time, tid and count are set. */
+	/* The thread is back on a CPU. Only time, tid and count are set. */
 	SAMPLE_RESUMED,
 };
 
 enum frame_layout {
-	LAYOUT_ADDRESS,
 	/* struct bpf_stack_build_id */
 	LAYOUT_BUILD_ID,
 	/* struct user_frame */
@@ -91,41 +91,39 @@ struct sample {
 	__u16 source;
 	__u16 kernel_bytes;
 	__u8 kind;
-	/* Of the user frames. */
+	/* The enum frame_layout of the user frames. */
 	__u8 layout;
 	__u16 end;
 	__u8 thread[16];
-	/* How many samples it stands for. */
+	/* How many samples this one stands for: see pacing.h. */
 	__u32 count;
-	/* With the frames. */
+	/* In bytes, including the frames. */
 	__u32 length;
-	/* Kernel addresses, then at once the user frames. */
+	/* Kernel addresses, followed directly by the user frames. */
 	__u8 frames[];
 };
 
 /*
- * head and tail count bytes. A sample never wraps: it runs on past ring_bytes,
- * and as many bytes at the start stay unused. Only bidprof writes tail, and
- * only the holder of busy writes the rest.
+ * head and tail count bytes. A sample never wraps around: it continues past
+ * ring_bytes, and that many bytes at the start are skipped. Only bidprof writes
+ * tail. The other fields are written only by the program that has set busy.
  */
 struct ring {
 	__u64 head;
 	__u64 busy;
-	/* The most bytes that a stack has needed, and a margin. */
-	__u32 kernel_room, address_room, frame_room;
-	/* The last process, and its samples since a lookup last gave an ID. */
-	__u32 pid, fruitless;
-	/* tail has a cache line of its own. */
-	__u32 before_tail[7];
+	/* The size of the largest stack so far, plus a margin: see get_stack(). */
+	__u32 kernel_size_hint, user_size_hint;
+	/* Gives tail a cache line of its own. */
+	__u64 before_tail[5];
 	__u64 tail;
 	__u64 after_tail[7];
 	/* ring_bytes, and max_sample_bytes more. */
 	__u8 data[];
 };
 
-/* Times are those of CLOCK_MONOTONIC. */
+/* The state of one CPU in pacing.h. Times are those of CLOCK_MONOTONIC. */
 struct pace {
-	/* When the next sample is due if the CPU goes on working, or 0 before its first interrupt. */
+	/* When the next sample is due if the CPU stays busy. 0 before its first interrupt. */
 	__u64 due;
 	__u64 idle_since;
 	/* Keeps two CPUs' times out of one cache line. */
@@ -136,7 +134,7 @@ struct module_name {
 	__u8 text[64];
 };
 
-/* As %pS prints it. */
+/* A kernel address as %pS prints it. */
 struct symbol {
 	__u8 text[640];
 };

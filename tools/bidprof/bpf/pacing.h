@@ -2,19 +2,19 @@
 /*
  * Makes each sample by cycles stand for the same CPU time.
  *
- * The kernel retunes the counter's period to interrupt so often in a second of
- * wall time. Cycles stop while a CPU is idle, so on a partly idle one the
- * interrupts crowd into its work. Here a sample falls due each time that the CPU
- * has worked for one period, and the next interrupt takes all that are due.
+ * The kernel adjusts the counter's period to get a fixed number of interrupts per
+ * second of wall time. Cycles stop while a CPU is idle, so a partly idle CPU gets
+ * too many interrupts for its work. Therefore a sample is due only each time that
+ * the CPU has worked for one period. The next interrupt takes all that are due.
  */
 #pragma once
 
 #include "tasks.h"
 
-/* After a longer time without an interrupt, its stack does not tell what ran. */
+/* Samples that are overdue by more are dropped: the current stack says nothing about them. */
 #define MAX_OVERDUE_NS	250000000
 
-/* By CPU. bidprof sets its size. */
+/* One entry for each CPU. bidprof sets their number. */
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
 	__type(key, __u32);
@@ -28,7 +28,7 @@ static __always_inline struct pace *this_cpu_pace(void)
 	return bpf_map_lookup_elem(&paces, &cpu);
 }
 
-/* task is the current one. */
+/* Returns how many samples are due. task must be the current task. */
 static __always_inline __u32 take_due_samples(struct task_struct *task, __u64 period)
 {
 	struct pace *pace = this_cpu_pace();
@@ -47,7 +47,10 @@ static __always_inline __u32 take_due_samples(struct task_struct *task, __u64 pe
 	return count;
 }
 
-/* It writes due only while the idle task is current, so an NMI cannot race with it. */
+/*
+ * Postpones the next sample by the time spent idle. It writes `due` only while the
+ * idle task is current, when take_due_samples() does not, so an NMI cannot race.
+ */
 SEC("tp_btf/sched_switch")
 int on_idle_switch(__u64 *ctx)
 {

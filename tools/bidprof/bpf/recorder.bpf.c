@@ -12,7 +12,7 @@
 
 char LICENSE[] SEC("license") = "GPL";
 
-/* The skeleton has only the types that a global uses. */
+/* Unused. The skeleton declares a type for Rust only if a global variable has that type. */
 enum frame_flag a_frame_flag;
 enum frame_layout a_frame_layout;
 enum frame_method a_frame_method;
@@ -29,7 +29,7 @@ static __always_inline int record(void *ctx, bool is_probe, __u32 count, bool in
 	struct task_struct *task = bpf_get_current_task_btf();
 	__u32 pid = pid_of(task);
 
-	/* A probe on bidprof's own work would feed itself. */
+	/* A probe on bidprof's own work would cause more work, and so more hits. */
 	if (!pid || (is_probe && pid == settings.own_pid) || !is_recorded(task))
 		return 0;
 	send_stack(ctx, task, pid, SAMPLE_TAKEN, is_probe ? bpf_get_attach_cookie(ctx) : 0, count,
@@ -37,7 +37,7 @@ static __always_inline int record(void *ctx, bool is_probe, __u32 count, bool in
 	return 0;
 }
 
-/* False where it is not known, which only costs a walk that finds nothing. */
+/* Always false outside x86. That only costs a walk of the kernel stack that finds nothing. */
 static __always_inline bool interrupted_user_mode(void *ctx)
 {
 #ifdef __TARGET_ARCH_x86
@@ -47,7 +47,7 @@ static __always_inline bool interrupted_user_mode(void *ctx)
 #endif
 }
 
-/* The cookie of a counter of cycles is the CPU time that a sample stands for. A timer has none. */
+/* For a cycle counter, the cookie is the CPU time that a sample stands for. For a timer it is 0. */
 SEC("perf_event")
 int on_tick(void *ctx)
 {

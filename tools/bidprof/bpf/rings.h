@@ -1,13 +1,13 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * Stacks are taken straight into memory that bidprof has mapped. The BPF ring
+ * Stacks are written straight into memory that bidprof has mapped. The BPF ring
  * buffer would cost a copy and a lock that all CPUs share.
  */
 #pragma once
 
 #include "tasks.h"
 
-/* bidprof sets their number and size. A uprobe's program can be preempted in its ring. */
+/* Each value is a struct ring. bidprof sets their number and size. */
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
 	__uint(map_flags, BPF_F_MMAPABLE);
@@ -17,9 +17,12 @@ struct {
 /* Wakes bidprof when a quarter of a ring has been written. bidprof sets its size. */
 struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);
-} doorbell SEC(".maps");
+} wakeups SEC(".maps");
 
-/* Returns a ring with that many bytes free, or counts that many samples as lost. */
+/*
+ * Returns a ring with `room` bytes free, or counts `samples` as lost. The CPU's own
+ * ring can be busy, since a uprobe's program can be preempted while it holds one.
+ */
 static __always_inline struct ring *claim_ring(__u32 room, __u32 samples)
 {
 	__u32 cpu = bpf_get_smp_processor_id();
@@ -51,10 +54,10 @@ static __always_inline void send_and_release(struct ring *ring, struct sample *s
 
 	sample->length = length;
 	sample->time = bpf_ktime_get_ns();
-	/* A full barrier: after the sample, and before the release of busy. */
+	/* A full barrier: head moves after the sample is written, and before busy is cleared. */
 	__sync_lock_test_and_set(&ring->head, head + length);
 	ring->busy = 0;
 
 	if ((head ^ (head + length)) >= settings.ring_bytes / 4)
-		bpf_ringbuf_output(&doorbell, &head, sizeof(head), BPF_RB_FORCE_WAKEUP);
+		bpf_ringbuf_output(&wakeups, &head, sizeof(head), BPF_RB_FORCE_WAKEUP);
 }

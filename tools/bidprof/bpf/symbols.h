@@ -6,7 +6,7 @@
 
 struct symbol symbol;
 
-/* When each module was last loaded. Before that, its addresses were something else's. */
+/* When each module was last loaded. Before that, other code may have had its addresses. */
 struct {
 	__uint(type, BPF_MAP_TYPE_LRU_HASH);
 	__uint(max_entries, 4096);
@@ -27,7 +27,7 @@ int on_module_load(struct bpf_raw_tracepoint_args *ctx)
 	return 0;
 }
 
-/* Never attached: bidprof runs it. */
+/* Never attached: bidprof calls it with BPF_PROG_RUN, and reads the result from `symbol`. */
 SEC("raw_tp")
 int name_address(struct bpf_raw_tracepoint_args *ctx)
 {

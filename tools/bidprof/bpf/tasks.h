@@ -61,7 +61,10 @@ struct module {
 };
 #pragma clang attribute pop
 
-/* 0 outside bidprof's PID namespace. Global, so that it is verified only once. */
+/*
+ * Returns the number that the struct pid at `address` has in bidprof's PID
+ * namespace, or 0. The function is global so that it is verified only once.
+ */
 __noinline __u32 number_in_namespace(__u64 address)
 {
 	struct pid *pid = (struct pid *)address;

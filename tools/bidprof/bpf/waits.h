@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* Tells when a thread blocks, with its stack, and when it is back on a CPU. */
+/* Sends a stack when a thread blocks, and a notice when the thread is back on a CPU. */
 #pragma once
 
 #include "follow.h"
@@ -8,7 +8,7 @@
 #define PF_EXITING	0x00000004
 #define PF_KTHREAD	0x00200000
 
-/* The threads whose return bidprof awaits. bidprof sets its size. */
+/* The IDs of the recorded threads that are blocked. bidprof sets the map's size. */
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
 	__uint(max_entries, 1);

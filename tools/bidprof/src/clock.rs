@@ -4,9 +4,9 @@
 
 use std::fs;
 use std::sync::LazyLock;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use rustix::time::{ClockId, clock_gettime};
+use rustix::time::{ClockId, Timespec, clock_gettime};
 
 /// Nanoseconds.
 pub type Time = u64;
@@ -14,7 +14,8 @@ pub type Time = u64;
 pub const MILLISECOND: Time = 1_000_000;
 pub const SECOND: Time = 1000 * MILLISECOND;
 
-/// A time namespace shifts what a process is told, but not what perf and BPF record.
+/// A time namespace shifts the clock that a process reads, but not the times in perf and BPF
+/// events.
 fn namespace_offset() -> Option<i64> {
     let offsets = fs::read_to_string("/proc/self/timens_offsets").ok()?;
     let line = offsets
@@ -33,8 +34,7 @@ pub fn read(clock: ClockId) -> Time {
 
 pub fn now() -> Time {
     static OFFSET: LazyLock<i64> = LazyLock::new(|| namespace_offset().unwrap_or(0));
-    let offset = *OFFSET;
-    read(ClockId::Monotonic).wrapping_add_signed(-offset)
+    read(ClockId::Monotonic).wrapping_add_signed(-*OFFSET)
 }
 
 /// What the wall clock showed at a time in the past.
@@ -42,6 +42,18 @@ pub fn wall(time: Time) -> SystemTime {
     SystemTime::now() - Duration::from_nanos(now().saturating_sub(time))
 }
 
-pub fn span(duration: Duration) -> Time {
+pub fn nanoseconds(duration: Duration) -> Time {
     duration.as_nanos().try_into().unwrap_or(Time::MAX)
+}
+
+pub fn timespec(time: Time) -> Timespec {
+    Timespec {
+        tv_sec: (time / SECOND) as _,
+        tv_nsec: (time % SECOND) as _,
+    }
+}
+
+/// What the wall clock showed at a time in the past, in nanoseconds since 1970.
+pub fn unix_time(time: Time) -> u64 {
+    wall(time).duration_since(UNIX_EPOCH).map_or(0, nanoseconds)
 }

@@ -9,8 +9,9 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail};
 use bidprof_format::BuildId;
 
+use crate::files::open_regular;
 use crate::objects::elf::{self, Elf};
-use crate::objects::mapped_file::Mapped;
+use crate::objects::mapped_file::ProcessMapping;
 use crate::procfs::{self, Mapping};
 use crate::{cli, clock, text};
 
@@ -46,7 +47,7 @@ pub fn run(options: &cli::Id) -> Result<ExitCode> {
 }
 
 fn of_file(path: &Path) -> Result<BuildId> {
-    Elf::read(&elf::open(path)?)?.id.context(NO_ID)
+    Elf::read(&open_regular(path)?)?.id.context(NO_ID)
 }
 
 fn mapped_files(pid: u32) -> Result<(u32, Vec<Mapping>)> {
@@ -63,7 +64,7 @@ fn mapped_files(pid: u32) -> Result<(u32, Vec<Mapping>)> {
 
 fn of_mapping(pid: u32, tid: u32, mapping: &Mapping) -> Result<BuildId> {
     if mapping.has_file() {
-        let mapped = Mapped {
+        let mapped = ProcessMapping {
             pid,
             tid,
             parent: pid,
@@ -73,9 +74,9 @@ fn of_mapping(pid: u32, tid: u32, mapping: &Mapping) -> Result<BuildId> {
         let (file, _) = mapped.open().context("only root can reach it")?;
         return Elf::read(&file)?.id.context(NO_ID);
     }
-    // One's own vDSO takes no privilege to read, and a 64-bit process has the same.
+    // Reading another process's memory takes privilege, but all 64-bit processes have one vDSO.
     let image = match mapping.read(tid) {
-        Err(_) if mapping.is_native() => procfs::own_vdso()?,
+        Err(_) if mapping.is_64_bit() => procfs::own_vdso()?,
         image => image?,
     };
     Elf::parse(&*image)?.id.context(NO_ID)

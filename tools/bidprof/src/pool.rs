@@ -8,67 +8,70 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 const MAX_THREADS: usize = 8;
-/// When no job has been begun for this long, those that wait get another thread.
-const PATIENCE: Duration = Duration::from_millis(200);
+/// If no job has started for this long, the threads are taken to be stuck, and one is added.
+const STALL_TIME: Duration = Duration::from_millis(200);
 
-/// What a panic left behind is still good enough: no lock here guards an invariant.
+/// Ignores poisoning: the data behind these locks stays usable after a panic.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[derive(Default)]
-struct State {
+struct JobQueue {
     jobs: VecDeque<Box<dyn FnOnce() + Send>>,
     threads: usize,
     busy: usize,
-    last_begun: Option<Instant>,
+    last_start: Option<Instant>,
 }
 
-/// Nothing ever waits for one of its threads.
+/// Its threads are never joined, since a job may never end.
 #[derive(Clone, Default)]
-pub struct Pool(Arc<(Mutex<State>, Condvar)>);
+pub struct Pool {
+    queue: Arc<Mutex<JobQueue>>,
+    has_jobs: Arc<Condvar>,
+}
 
 impl Pool {
-    /// The job may wait until the next `kick`, so that many cost one wake-up.
+    /// The job may not start until the next `wake`, so that many jobs cost only one wake-up.
     pub fn add(&self, job: impl FnOnce() + Send + 'static) {
-        lock(&self.0.0).jobs.push_back(Box::new(job));
+        lock(&self.queue).jobs.push_back(Box::new(job));
     }
 
-    pub fn kick(&self) {
-        let mut state = lock(&self.0.0);
-        if state.jobs.is_empty() {
+    pub fn wake(&self) {
+        let mut queue = lock(&self.queue);
+        if queue.jobs.is_empty() {
             return;
         }
-        let is_stuck = state.last_begun.is_none_or(|it| it.elapsed() > PATIENCE);
-        if state.busy < state.threads {
-            drop(state);
-            self.0.1.notify_one();
-        } else if is_stuck && state.threads < MAX_THREADS {
+        let is_stuck = queue.last_start.is_none_or(|it| it.elapsed() > STALL_TIME);
+        if queue.busy < queue.threads {
+            drop(queue);
+            self.has_jobs.notify_one();
+        } else if is_stuck && queue.threads < MAX_THREADS {
             let pool = self.clone();
-            state.threads += usize::from(thread::Builder::new().spawn(move || pool.work()).is_ok());
+            queue.threads += usize::from(thread::Builder::new().spawn(move || pool.work()).is_ok());
         }
     }
 
-    /// The jobs that are not done.
+    /// The number of jobs that are queued or running.
     pub fn backlog(&self) -> usize {
-        let state = lock(&self.0.0);
-        state.jobs.len() + state.busy
+        let queue = lock(&self.queue);
+        queue.jobs.len() + queue.busy
     }
 
     fn work(&self) {
-        let (mutex, wake) = &*self.0;
-        let mut state = lock(mutex);
+        let mut queue = lock(&self.queue);
         loop {
-            let Some(job) = state.jobs.pop_front() else {
-                state = wake.wait(state).unwrap_or_else(PoisonError::into_inner);
+            let Some(job) = queue.jobs.pop_front() else {
+                let woken = self.has_jobs.wait(queue);
+                queue = woken.unwrap_or_else(PoisonError::into_inner);
                 continue;
             };
-            state.busy += 1;
-            state.last_begun = Some(Instant::now());
-            drop(state);
+            queue.busy += 1;
+            queue.last_start = Some(Instant::now());
+            drop(queue);
             job();
-            state = lock(mutex);
-            state.busy -= 1;
+            queue = lock(&self.queue);
+            queue.busy -= 1;
         }
     }
 }
@@ -85,11 +88,11 @@ mod tests {
         let ((_release, hang), (done, is_done)) = (mpsc::channel::<()>(), mpsc::channel());
         pool.add(move || _ = hang.recv());
         pool.add(move || done.send(()).unwrap());
-        let kick_and_wait = |_| {
-            pool.kick();
-            is_done.recv_timeout(PATIENCE).is_ok()
+        let wake_and_wait = |_| {
+            pool.wake();
+            is_done.recv_timeout(STALL_TIME).is_ok()
         };
-        assert!((0..100).any(kick_and_wait));
+        assert!((0..100).any(wake_and_wait));
         assert!(pool.backlog() >= 1);
     }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What /proc tells of running processes.
+//! Reads facts about running processes from /proc.
 
 use std::fs::{self, File};
 use std::io;
@@ -10,8 +10,11 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use bidprof_format::{BuildId, Digest};
-use rustix::fs::{Mode, OFlags, ResolveFlags};
+use foldhash::HashMap;
+use rustix::fs::{Mode, ResolveFlags};
 use sha1::{Digest as _, Sha1};
+
+use crate::files::{HANDLE, open_handle};
 
 pub const VDSO: &[u8] = b"[vdso]";
 
@@ -29,7 +32,7 @@ pub struct Mapping {
     pub addresses: Range<u64>,
     pub offset: u64,
     pub inode: Inode,
-    /// As the kernel read it when the file was mapped.
+    /// The file's build ID, as the kernel read it at the time of the mapping. /proc has none.
     pub id: Option<BuildId>,
     pub path: Vec<u8>,
 }
@@ -42,8 +45,8 @@ impl Mapping {
         self.inode.number != 0 && !is_anonymous
     }
 
-    /// Whether only a 64-bit process, such as bidprof, can have it.
-    pub fn is_native(&self) -> bool {
+    /// Whether the mapping lies above 4 GiB, so that its process is 64-bit, like bidprof.
+    pub fn is_64_bit(&self) -> bool {
         self.addresses.start > u32::MAX.into()
     }
 
@@ -72,21 +75,18 @@ fn parse_mapping(line: &[u8]) -> Option<Mapping> {
         number: next()?.parse().ok()?,
         generation: 0,
     };
+    let path = fields.next().unwrap_or_default().trim_ascii_start();
     Some(Mapping {
         addresses: hex(start)?..hex(end)?,
         offset,
         inode,
         id: None,
-        path: fields
-            .next()
-            .unwrap_or_default()
-            .trim_ascii_start()
-            .to_vec(),
+        path: path.to_vec(),
     })
 }
 
-/// Also returns the thread that has them. The main thread has none once it has exited, and no
-/// root or files either, though the others run on.
+/// Returns the executable mappings, and the thread through which they were read. If the main thread
+/// has exited while others run on, its mappings, root and files are gone from /proc.
 pub fn mappings(pid: u32) -> io::Result<(u32, Vec<Mapping>)> {
     let (mut tid, mut maps) = (pid, fs::read(format!("/proc/{pid}/maps"))?);
     if maps.is_empty() {
@@ -149,14 +149,11 @@ pub fn stat(tid: u32) -> Option<Stat> {
     const PF_KTHREAD: u64 = 0x0020_0000;
     let line = fs::read(format!("/proc/{tid}/task/{tid}/stat")).ok()?;
     // The name may hold anything, parentheses too.
-    let (open, close) = (
-        line.iter().position(|&it| it == b'(')?,
-        line.iter().rposition(|&it| it == b')')?,
-    );
-    let fields: Vec<_> = std::str::from_utf8(&line[close + 1..])
-        .ok()?
-        .split_whitespace()
-        .collect();
+    let open = line.iter().position(|&it| it == b'(')?;
+    let close = line.iter().rposition(|&it| it == b')')?;
+    let rest = std::str::from_utf8(&line[close + 1..]).ok()?;
+    let fields: Vec<_> = rest.split_whitespace().collect();
+    // Numbered as in proc_pid_stat(5).
     let number = |field: usize| fields.get(field - 3)?.parse::<u64>().ok();
     Some(Stat {
         name: line.get(open + 1..close)?.to_vec(),
@@ -169,27 +166,25 @@ pub fn stat(tid: u32) -> Option<Stat> {
 
 /// Opens a handle to `path` as thread `tid` would find it: no symbolic link leads out of its root.
 pub fn handle_in_root(tid: u32, path: &[u8]) -> Option<OwnedFd> {
-    let flags = OFlags::PATH | OFlags::CLOEXEC;
-    let root = rustix::fs::open(format!("/proc/{tid}/root"), flags, Mode::empty()).ok()?;
+    let root = open_handle(format!("/proc/{tid}/root")).ok()?;
     let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
-    rustix::fs::openat2(root, path, flags, Mode::empty(), resolve).ok()
+    rustix::fs::openat2(root, path, HANDLE, Mode::empty(), resolve).ok()
 }
 
 /// `pids` and all that descend from them.
-pub fn family(pids: &[u32]) -> Vec<u32> {
-    let with_parent = |pid| Some((pid, stat(pid)?.parent));
-    let mut others: Vec<_> = processes().into_iter().filter_map(with_parent).collect();
-    others.retain(|(pid, _)| !pids.contains(pid));
-    let mut family = pids.to_vec();
-    let mut visited = 0;
-    while let Some(&member) = family.get(visited) {
-        others.retain(|&(child, parent)| {
-            family.extend((parent == member).then_some(child));
-            parent != member
-        });
-        visited += 1;
+pub fn with_descendants(pids: &[u32]) -> Vec<u32> {
+    let mut children: HashMap<u32, Vec<u32>> = HashMap::default();
+    for pid in processes().into_iter().filter(|pid| !pids.contains(pid)) {
+        if let Some(stat) = stat(pid) {
+            children.entry(stat.parent).or_default().push(pid);
+        }
     }
-    family
+    let (mut found, mut unvisited) = (Vec::new(), pids.to_vec());
+    while let Some(pid) = unvisited.pop() {
+        found.push(pid);
+        unvisited.extend(children.remove(&pid).unwrap_or_default());
+    }
+    found
 }
 
 pub fn sysctl(name: &str) -> Option<u64> {
@@ -197,16 +192,16 @@ pub fn sysctl(name: &str) -> Option<u64> {
     value.trim().parse().ok()
 }
 
-/// Stands for this boot and this PID namespace, within which process IDs and times can be compared.
+/// A digest of this boot and this PID namespace. Process IDs and times can be compared only between
+/// recordings that have the same one.
 pub fn boot_id() -> Option<Digest> {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
     let namespace = fs::read_link("/proc/self/ns/pid").unwrap_or_default();
-    Some(Digest(
-        Sha1::digest(format!("{boot}{}", namespace.display())).into(),
-    ))
+    let digest = Sha1::digest(format!("{boot}{}", namespace.display()));
+    Some(Digest(digest.into()))
 }
 
-/// A name for an open file that nobody can point elsewhere.
+/// A path to an open file. Unlike its real path, no other user can make it lead elsewhere.
 pub fn path_of(file: impl AsFd) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_fd().as_raw_fd()).into()
 }
@@ -214,6 +209,20 @@ pub fn path_of(file: impl AsFd) -> PathBuf {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn descendants_are_listed_once_and_ancestors_never() {
+        let mut child = std::process::Command::new("sleep")
+            .arg("60")
+            .spawn()
+            .unwrap();
+        let (own, pid) = (std::process::id(), child.id());
+        let lists = [&[own][..], &[own, pid], &[pid]].map(with_descendants);
+        child.kill().and_then(|()| child.wait()).unwrap();
+        let count = |list: &Vec<u32>, wanted| list.iter().filter(|it| **it == wanted).count();
+        let counts = lists.map(|list| (count(&list, own), count(&list, pid)));
+        assert_eq!(counts, [(1, 1), (1, 1), (0, 1)]);
+    }
 
     #[test]
     fn maps_lines() {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What `sudo bidprof record` makes belongs to the user who ran sudo, for a plain `bidprof report`.
+//! Acts as the user who ran sudo, so that `bidprof report` can read the files without sudo.
 
 use std::ffi::{CStr, OsStr};
 use std::mem::MaybeUninit;
@@ -22,7 +22,7 @@ pub struct Invoker {
     pub home: Option<PathBuf>,
 }
 
-fn setting(name: &str) -> Option<u32> {
+fn id_from_env(name: &str) -> Option<u32> {
     env::var(name)
         .ok()?
         .parse()
@@ -41,11 +41,11 @@ fn groups(name: &CStr, gid: libc::gid_t) -> Vec<Gid> {
 impl Invoker {
     pub fn find() -> Option<&'static Self> {
         static FOUND: LazyLock<Option<Invoker>> = LazyLock::new(|| {
-            let uid = setting("SUDO_UID")
+            let uid = id_from_env("SUDO_UID")
                 .filter(|&uid| uid != 0 && rustix::process::geteuid().is_root())?;
-            Some(Invoker::listed(uid).unwrap_or_else(|| Invoker {
+            Some(Invoker::from_passwd(uid).unwrap_or_else(|| Invoker {
                 uid: Uid::from_raw(uid),
-                gid: Gid::from_raw(setting("SUDO_GID").unwrap_or(uid)),
+                gid: Gid::from_raw(id_from_env("SUDO_GID").unwrap_or(uid)),
                 groups: Vec::new(),
                 home: None,
             }))
@@ -53,7 +53,7 @@ impl Invoker {
         FOUND.as_ref()
     }
 
-    fn listed(uid: u32) -> Option<Self> {
+    fn from_passwd(uid: u32) -> Option<Self> {
         let mut entry = MaybeUninit::uninit();
         let mut strings = [0; 16384];
         let mut found = ptr::null_mut();
@@ -74,40 +74,36 @@ impl Invoker {
             home: Some(OsStr::from_bytes(home.to_bytes()).into()),
         })
     }
-
-    /// Runs `action` with this user's rights and no others, in a thread that ends with it.
-    pub fn act<T: Send>(&self, action: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
-        let as_user = || {
-            set_thread_groups(&self.groups)?;
-            set_thread_res_gid(Gid::ROOT, self.gid, Gid::ROOT)?;
-            set_thread_res_uid(Uid::ROOT, self.uid, Uid::ROOT)?;
-            action()
-        };
-        thread::scope(|scope| {
-            let result = thread::Builder::new().spawn_scoped(scope, as_user)?.join();
-            result.unwrap_or_else(|cause| panic::resume_unwind(cause))
-        })
-    }
 }
 
-/// Runs `action` as `user`, or as bidprof itself if there is none.
+/// Runs `action` with only the rights of `user`, in a thread of its own. With no `user`, runs it
+/// with bidprof's rights.
 pub fn act_as<T: Send>(
     user: Option<&Invoker>,
     action: impl FnOnce() -> io::Result<T> + Send,
 ) -> io::Result<T> {
-    match user {
-        Some(user) => user.act(action),
-        None => action(),
-    }
+    let Some(user) = user else {
+        return action();
+    };
+    let as_user = || {
+        set_thread_groups(&user.groups)?;
+        set_thread_res_gid(Gid::ROOT, user.gid, Gid::ROOT)?;
+        set_thread_res_uid(Uid::ROOT, user.uid, Uid::ROOT)?;
+        action()
+    };
+    thread::scope(|scope| {
+        let result = thread::Builder::new().spawn_scoped(scope, as_user)?.join();
+        result.unwrap_or_else(|cause| panic::resume_unwind(cause))
+    })
 }
 
 /// Tries `action` as the user who ran sudo, and as bidprof itself if that is not allowed.
-/// Also returns the user, if it was they who succeeded.
+/// Also returns that user, if the first try succeeded.
 pub fn invoker_first<T: Send>(
     action: impl Fn() -> io::Result<T> + Sync,
 ) -> io::Result<(T, Option<&'static Invoker>)> {
     if let Some(invoker) = Invoker::find() {
-        match invoker.act(&action) {
+        match act_as(Some(invoker), &action) {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}
             result => return Ok((result?, Some(invoker))),
         }

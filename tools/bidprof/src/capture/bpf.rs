@@ -12,13 +12,15 @@ use anyhow::{Context, Result, bail};
 use bidprof_format::{Source, SourceKind};
 use foldhash::HashMap;
 use libbpf_rs::skel::{OpenSkel, SkelBuilder};
-use libbpf_rs::{Link, MapCore, MapFlags, PerfEventOpts, ProgramMut};
+use libbpf_rs::{Link, MapCore, MapFlags, Object, PerfEventOpts, ProgramMut, num_possible_cpus};
+use rustix::param::page_size;
 
-use super::libbpf::explained;
+use super::libbpf::with_log;
 use super::perf;
 use super::probe_point::ProgramKind;
-use super::sample_rings::Layout;
-use super::skeleton::{OpenRecorderSkel, RecorderSkel, RecorderSkelBuilder, types};
+use super::probes::Probes;
+use super::sample_rings::RingLayout;
+use super::skeleton::{RecorderSkel, RecorderSkelBuilder, types};
 use crate::clock::{SECOND, Time};
 use crate::procfs;
 
@@ -31,50 +33,65 @@ pub enum Scope<'a> {
     All,
     /// What runs in this folder of the cgroup2 hierarchy, or below it.
     Cgroup(&'a File),
-    /// Those given to [`Recorder::follow`], and their descendants.
-    Family,
+    /// The processes that are given to [`Recorder::follow`], and their descendants.
+    Processes,
     /// bidprof's child, and its descendants.
     Command,
 }
 
 /// When stacks are taken.
 pub enum Trigger {
-    Ticks { frequency: u32 },
-    Probes(Vec<ProgramKind>),
+    Sampling { frequency: u32 },
+    Probes(Probes),
     Waits,
 }
 
-/// Samples come for as long as this lives.
+/// The attached programs. Dropping this stops the samples.
 #[derive(Default)]
-pub struct Attached {
+pub struct Attachments {
     pub sources: Vec<Source>,
     pub links: Vec<Link>,
-    /// By CPU.
-    ticks: HashMap<u32, Link>,
+    /// The timer or cycle counter of each CPU.
+    samplers: HashMap<u32, Link>,
+    /// The objects of `--bpf`. Closing one empties its table of tail calls.
+    pub objects: Vec<Object>,
 }
 
+impl Attachments {
+    pub(super) fn add_source(&mut self, kind: SourceKind, frequency: u64, name: &str) {
+        self.sources.push(Source {
+            kind,
+            frequency,
+            name: name.into(),
+        });
+    }
+}
+
+/// The recorder's BPF programs and maps, loaded into the kernel.
 pub struct Recorder {
+    /// The programs that report forks, execs, exits and module loads.
     _watchers: Vec<Link>,
     pub follows_forks: bool,
     pub(super) skeleton: RecorderSkel<'static>,
-    pub(super) rings: Layout,
+    pub(super) ring_layout: RingLayout,
 }
 
-fn configure(
-    open: &mut OpenRecorderSkel<'_>,
-    scope: Scope<'_>,
-    rings: &Layout,
-    frame_pointers_only: bool,
-) -> Result<()> {
+/// Reads a map whose values are times.
+pub(super) fn lookup_time(map: &impl MapCore, key: &[u8]) -> Option<Time> {
+    let value = map.lookup(key, MapFlags::ANY).ok()??;
+    value.try_into().ok().map(Time::from_ne_bytes)
+}
+
+/// Sets a value in a map whose keys are 32-bit numbers.
+pub(super) fn update(map: &impl MapCore, key: u32, value: &[u8]) -> libbpf_rs::Result<()> {
+    map.update(&key.to_ne_bytes(), value, MapFlags::ANY)
+}
+
+fn settings(scope: Scope<'_>, rings: RingLayout, frame_pointers_only: bool) -> types::settings {
     // A kernel without PID namespaces has no such file.
     let namespace = fs::metadata("/proc/self/ns/pid").map(|namespace| namespace.ino());
     let namespace = namespace.ok().filter(|&ns| ns != INITIAL_PID_NAMESPACE);
-    let maps = &mut open.maps;
-    let constants = maps
-        .rodata_data
-        .as_mut()
-        .context("the recorder has no settings")?;
-    constants.settings = types::settings {
+    types::settings {
         pid_namespace: namespace.unwrap_or(0) as u32,
         own_pid: std::process::id(),
         rings: rings.count,
@@ -86,91 +103,110 @@ fn configure(
         has_cgroups: Path::new("/proc/self/cgroup").exists().into(),
         one_cgroup: matches!(scope, Scope::Cgroup(_)).into(),
         frame_pointers_only: frame_pointers_only.into(),
-    };
-    maps.rings.set_max_entries(rings.count)?;
-    maps.rings.set_value_size(rings.stride())?;
-    maps.paces
-        .set_max_entries(libbpf_rs::num_possible_cpus()? as u32)?;
-    maps.doorbell
-        .set_max_entries(rustix::param::page_size() as u32)?;
-    maps.chosen_cgroup
-        .set_autocreate(matches!(scope, Scope::Cgroup(_)))?;
-    if matches!(scope, Scope::All | Scope::Cgroup(_)) {
-        maps.followed.set_max_entries(1)?;
     }
-    Ok(())
+}
+
+impl Trigger {
+    pub fn frequency(&self) -> Option<u32> {
+        match self {
+            Self::Sampling { frequency } => Some(*frequency),
+            Self::Probes(_) | Self::Waits => None,
+        }
+    }
 }
 
 impl Recorder {
     pub fn load(scope: Scope<'_>, trigger: &Trigger, frame_pointers_only: bool) -> Result<Self> {
         let storage = Box::leak(Box::new_uninit());
-        let mut open = explained(|| RecorderSkelBuilder::default().open(storage))?;
-        let rings = Layout::new(
-            perf::online_cpus(),
-            match trigger {
-                Trigger::Ticks { frequency } => Some(*frequency),
-                Trigger::Probes(_) | Trigger::Waits => None,
-            },
-            procfs::sysctl("perf_event_max_stack").unwrap_or(0),
-        );
-        configure(&mut open, scope, &rings, frame_pointers_only)?;
+        let mut open = with_log(|| RecorderSkelBuilder::default().open(storage))?;
+        let max_stack = procfs::sysctl("perf_event_max_stack").unwrap_or(0);
+        let ring_layout = RingLayout::new(perf::online_cpus(), trigger.frequency(), max_stack);
+        let follows_forks = matches!(scope, Scope::Processes | Scope::Command);
+        let is_command = matches!(scope, Scope::Command);
+        let is_cgroup = matches!(scope, Scope::Cgroup(_));
+        let is_sampling = trigger.frequency().is_some();
+        let is_waits = matches!(trigger, Trigger::Waits);
+        let has = |kind| matches!(trigger, Trigger::Probes(probes) if probes.has(kind));
+        let has_modules = Path::new("/proc/modules").exists();
 
-        let follows = matches!(scope, Scope::Family | Scope::Command);
-        let probes = |kind| matches!(trigger, Trigger::Probes(kinds) if kinds.contains(&kind));
-        let programs = &mut open.progs;
-        programs.on_exit.set_autoload(follows);
-        programs.on_fork.set_autoload(follows);
-        programs
-            .on_exec
-            .set_autoload(matches!(scope, Scope::Command));
-        programs
-            .on_module_load
-            .set_autoload(Path::new("/proc/modules").exists());
-        programs
-            .on_tick
-            .set_autoload(matches!(trigger, Trigger::Ticks { .. }));
-        programs
-            .on_idle_switch
-            .set_autoload(programs.on_tick.autoload());
-        programs.on_probe.set_autoload(probes(ProgramKind::Probe));
-        programs
-            .on_tracepoint
-            .set_autoload(probes(ProgramKind::Tracepoint));
-        programs
-            .on_switch
-            .set_autoload(matches!(trigger, Trigger::Waits));
-        if matches!(trigger, Trigger::Waits) {
-            open.maps.waiting.set_max_entries(MAX_WAITING_THREADS)?;
+        let maps = &mut open.maps;
+        let constants = maps
+            .rodata_data
+            .as_mut()
+            .context("the recorder has no settings")?;
+        constants.settings = settings(scope, ring_layout, frame_pointers_only);
+        maps.rings.set_max_entries(ring_layout.count)?;
+        maps.rings.set_value_size(ring_layout.stride())?;
+        maps.paces.set_max_entries(num_possible_cpus()? as u32)?;
+        maps.wakeups.set_max_entries(page_size() as u32)?;
+        maps.chosen_cgroup.set_autocreate(is_cgroup)?;
+        if !follows_forks {
+            maps.followed.set_max_entries(1)?;
         }
-        let skeleton = explained(|| open.load()).context(
+        if is_waits {
+            maps.waiting.set_max_entries(MAX_WAITING_THREADS)?;
+        }
+
+        let programs = &mut open.progs;
+        for (program, is_needed) in [
+            (&mut programs.on_exit, follows_forks),
+            (&mut programs.on_fork, follows_forks),
+            (&mut programs.on_exec, is_command),
+            (&mut programs.on_module_load, has_modules),
+            (&mut programs.on_tick, is_sampling),
+            (&mut programs.on_idle_switch, is_sampling),
+            (&mut programs.on_probe, has(ProgramKind::Probe)),
+            (&mut programs.on_tracepoint, has(ProgramKind::Tracepoint)),
+            (&mut programs.on_switch, is_waits),
+        ] {
+            program.set_autoload(is_needed);
+        }
+        let skeleton = with_log(|| open.load()).context(
             "cannot load the recorder, which needs Linux 5.15 or later with CONFIG_BPF_EVENTS=y",
         )?;
 
         if let Scope::Cgroup(folder) = scope {
-            let (map, fd) = (
-                &skeleton.maps.chosen_cgroup,
-                folder.as_raw_fd().to_ne_bytes(),
-            );
-            explained(|| map.update(&[0; 4], &fd, MapFlags::ANY))
+            let fd = folder.as_raw_fd().to_ne_bytes();
+            with_log(|| update(&skeleton.maps.chosen_cgroup, 0, &fd))
                 .context("cannot choose the cgroup")?;
         }
-        let programs = &skeleton.progs;
-        let watchers = [
-            &programs.on_exit,
-            &programs.on_fork,
-            &programs.on_exec,
-            &programs.on_module_load,
-        ];
-        let watchers = watchers.into_iter().filter(|program| program.autoload());
-        let watchers: Result<_> = watchers
-            .map(|program| explained(|| program.attach()))
-            .collect();
+        let progs = &skeleton.progs;
+        let watchers: Result<_> = [
+            &progs.on_exit,
+            &progs.on_fork,
+            &progs.on_exec,
+            &progs.on_module_load,
+        ]
+        .into_iter()
+        .filter(|program| program.autoload())
+        .map(|program| with_log(|| program.attach()))
+        .collect();
         Ok(Self {
             _watchers: watchers.context("cannot follow processes and modules")?,
-            follows_forks: follows,
+            follows_forks,
             skeleton,
-            rings,
+            ring_layout,
         })
+    }
+
+    /// Starts taking stacks. `cpus` are those that are online.
+    pub fn attach(&self, trigger: Trigger, cpus: &[u32]) -> Result<Attachments> {
+        let sample_by = |kind, name, frequency| self.attach_sampling(kind, name, frequency, cpus);
+        match trigger {
+            Trigger::Sampling { frequency } => sample_by(SourceKind::Cycles, "cycles", frequency)
+                .or_else(|_| sample_by(SourceKind::CpuClock, "cpu-clock", frequency))
+                .context("cannot sample by cycles or by the CPU clock"),
+            Trigger::Probes(probes) => probes.attach(self),
+            Trigger::Waits => {
+                let link = with_log(|| self.skeleton.progs.on_switch.attach());
+                let mut attached = Attachments::default();
+                attached
+                    .links
+                    .push(link.context("cannot attach to the scheduler")?);
+                attached.add_source(SourceKind::OffCpu, 0, "off-cpu");
+                Ok(attached)
+            }
+        }
     }
 
     pub fn program(&self, kind: ProgramKind) -> &ProgramMut<'static> {
@@ -180,41 +216,28 @@ impl Recorder {
         }
     }
 
-    /// Follows the process that had this ID at `time`. Returns whether there was room.
+    /// Records the process that had this ID at `time`. Returns false if the map is full.
     pub fn follow(&self, pid: u32, time: Time) -> bool {
-        let followed = &self.skeleton.maps.followed;
-        followed
-            .update(&pid.to_ne_bytes(), &time.to_ne_bytes(), MapFlags::ANY)
-            .is_ok()
+        update(&self.skeleton.maps.followed, pid, &time.to_ne_bytes()).is_ok()
     }
 
-    /// Forgets a process that had exited by `time`, but no later one with its ID.
+    /// Stops recording a process that had exited by `time`, but not a later one with its ID.
     pub fn unfollow(&self, pid: u32, time: Time) {
-        let (followed, key, mut since) = (&self.skeleton.maps.followed, pid.to_ne_bytes(), [0; 8]);
-        if matches!(
-            followed.lookup_into(&key, &mut since, MapFlags::ANY),
-            Ok(true)
-        ) && Time::from_ne_bytes(since) <= time
-        {
+        let (followed, key) = (&self.skeleton.maps.followed, pid.to_ne_bytes());
+        if lookup_time(followed, &key).is_some_and(|since| since <= time) {
             let _ = followed.delete(&key);
         }
     }
 
-    /// Asks for an event when this thread next gets a CPU. Returns whether there was room.
-    pub fn await_thread(&self, tid: u32) -> bool {
-        self.skeleton
-            .maps
-            .waiting
-            .update(&tid.to_ne_bytes(), &[1], MapFlags::ANY)
-            .is_ok()
+    /// Asks for `Event::Resumed` when this thread next gets a CPU. Returns false if the map is
+    /// full.
+    pub fn report_next_run(&self, tid: u32) -> bool {
+        update(&self.skeleton.maps.waiting, tid, &[1]).is_ok()
     }
 
     pub(super) fn globals(&self) -> &types::bss {
-        self.skeleton
-            .maps
-            .bss_data
-            .as_ref()
-            .expect("libbpf maps the globals")
+        let globals = self.skeleton.maps.bss_data.as_ref();
+        globals.expect("libbpf maps the globals")
     }
 
     pub fn counters(&self) -> types::counters {
@@ -222,64 +245,46 @@ impl Recorder {
         unsafe { std::ptr::read_volatile(&self.globals().counters) }
     }
 
-    /// How often the kernel left out a probe's program, for any process, as another was running.
+    /// How often the kernel skipped a probe's program because it was already running on that CPU.
+    /// This includes hits of processes that are not recorded.
     pub fn skipped_runs(&self) -> u64 {
-        let programs = &self.skeleton.progs;
-        let probes = [
-            &programs.on_probe,
-            &programs.on_tracepoint,
-            &programs.on_switch,
-        ];
-        let loaded = probes.into_iter().filter(|program| program.autoload());
-        loaded
-            .map(|program| {
+        let progs = &self.skeleton.progs;
+        let mut skipped = 0;
+        for program in [&progs.on_probe, &progs.on_tracepoint, &progs.on_switch] {
+            if program.autoload() {
                 let mut info = libbpf_sys::bpf_prog_info::default();
                 let (fd, mut size) = (program.as_fd().as_raw_fd(), size_of_val(&info) as u32);
                 // SAFETY: `info` has `size` bytes, and holds no pointer for the kernel to follow.
                 unsafe { libbpf_sys::bpf_prog_get_info_by_fd(fd, &mut info, &mut size) };
-                info.recursion_misses
-            })
-            .sum()
-    }
-
-    pub fn attach_waits(&self) -> Result<Attached> {
-        let link = explained(|| self.skeleton.progs.on_switch.attach());
-        Ok(Attached {
-            links: vec![link.context("cannot attach to the scheduler")?],
-            sources: vec![Source {
-                kind: SourceKind::OffCpu,
-                frequency: 0,
-                name: b"off-cpu".into(),
-            }],
-            ..Attached::default()
-        })
+                skipped += info.recursion_misses;
+            }
+        }
+        skipped
     }
 
     /// Samples whole CPUs, not single tasks: a task's own timer would start anew in each child,
     /// and never fire in one that lives for less than a period.
-    pub fn attach_ticks(&self, cpus: &[u32], frequency: u32) -> Result<Attached> {
-        let attach = |kind, name: &str| -> Result<Attached> {
-            let mut attached = Attached::default();
-            attached.sources.push(Source {
-                kind,
-                frequency: frequency.into(),
-                name: name.into(),
-            });
-            if kind == SourceKind::Cycles {
-                let pacer = &self.skeleton.progs.on_idle_switch;
-                attached.links.push(explained(|| pacer.attach())?);
-            }
-            cpus.iter()
-                .try_for_each(|&cpu| self.tick_on(cpu, &mut attached))?;
-            Ok(attached)
-        };
-        attach(SourceKind::Cycles, "cycles")
-            .or_else(|_| attach(SourceKind::CpuClock, "cpu-clock"))
-            .context("cannot sample by cycles or by the CPU clock")
+    fn attach_sampling(
+        &self,
+        kind: SourceKind,
+        name: &str,
+        frequency: u32,
+        cpus: &[u32],
+    ) -> Result<Attachments> {
+        let mut attached = Attachments::default();
+        attached.add_source(kind, frequency.into(), name);
+        if kind == SourceKind::Cycles {
+            let idle_watcher = &self.skeleton.progs.on_idle_switch;
+            attached.links.push(with_log(|| idle_watcher.attach())?);
+        }
+        for &cpu in cpus {
+            self.start_sampling_on(cpu, &mut attached)?;
+        }
+        Ok(attached)
     }
 
-    /// Also for a CPU that has come online since, which has lost any timer that it had.
-    pub fn tick_on(&self, cpu: u32, attached: &mut Attached) -> Result<()> {
+    /// Starts the timer or cycle counter of one CPU. A CPU that has been offline needs a new one.
+    pub fn start_sampling_on(&self, cpu: u32, attached: &mut Attachments) -> Result<()> {
         use libbpf_sys::{PERF_COUNT_HW_CPU_CYCLES, PERF_COUNT_SW_CPU_CLOCK};
         use libbpf_sys::{PERF_TYPE_HARDWARE, PERF_TYPE_SOFTWARE};
 
@@ -292,7 +297,7 @@ impl Recorder {
         event.set_disabled(1);
         event.set_freq(1);
         event.__bindgen_anon_1.sample_freq = source.frequency;
-        attached.ticks.remove(&cpu);
+        attached.samplers.remove(&cpu);
         let event = match perf::open(&event, cpu) {
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => bail!("{error}; lower -F"),
             event => event?,
@@ -301,11 +306,11 @@ impl Recorder {
         if source.kind == SourceKind::Cycles {
             options.cookie = SECOND / source.frequency;
             let (paces, zeros) = (&self.skeleton.maps.paces, [0; size_of::<types::pace>()]);
-            explained(|| paces.update(&cpu.to_ne_bytes(), &zeros, MapFlags::ANY))?;
+            with_log(|| update(paces, cpu, &zeros))?;
         }
         let program = &self.skeleton.progs.on_tick;
-        let link = explained(|| program.attach_perf_event_with_opts(event.as_raw_fd(), options))?;
-        attached.ticks.insert(cpu, link);
+        let link = with_log(|| program.attach_perf_event_with_opts(event.as_raw_fd(), options))?;
+        attached.samplers.insert(cpu, link);
         // The link closes the event.
         let _ = event.into_raw_fd();
         Ok(())

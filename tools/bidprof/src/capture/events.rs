@@ -1,34 +1,29 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The records in the rings: see `perf_event_open(2)`, and `bpf/layouts.h`.
+//! The events that the kernel reports, parsed from BPF samples and from perf's records.
+//! `perf_event_open(2)` has the layout of the records.
 
-use std::borrow::Cow;
-
-use bidprof_format::{BuildId, StackEnd};
+use bidprof_format::BuildId;
 use libbpf_sys as sys;
 
-use super::skeleton::types::{self, sample_kind, stack_end};
-use super::user_stack::{FrameLayout, UserStack};
+use super::kernel_symbols::BpfFunction;
+use super::sample::{PaddedId, Sample};
+use super::skeleton::types::{self, sample_kind};
+use crate::clock::Time;
 use crate::procfs::{Inode, Mapping};
 
-/// A build ID as BPF gives it: filled up with zeros, and without its length.
-pub type PaddedId = [u8; 20];
-
-const ADDRESS_SIZE: usize = 8;
+/// The size of a fork or exit record whose trailer has only the time.
 const TASK_RECORD_SIZE: usize = 40;
 
-pub enum Event<'a> {
-    Sample(Sample<'a>),
+pub enum Event {
+    Sample(Sample),
     /// The thread leaves the CPU to wait.
-    Blocked(Sample<'a>),
+    Blocked(Sample),
+    /// The thread is back on a CPU.
     Resumed {
         tid: u32,
     },
-    Map {
-        pid: u32,
-        tid: u32,
-        mapping: Mapping,
-    },
+    Map(MapEvent),
     Exec {
         pid: u32,
     },
@@ -41,89 +36,35 @@ pub enum Event<'a> {
         pid: u32,
         tid: u32,
     },
-    KernelSymbol {
-        address: u64,
-        size: u32,
-        name: &'a [u8],
-    },
+    BpfLoad(BpfFunction),
+    /// The kernel dropped this many of perf's records.
     Lost(u64),
 }
 
-/// A record of a perf ring.
-pub enum Sideband<'a> {
-    Event(Event<'a>),
-    /// Of the file in the mapping that comes next.
-    Id {
-        tid: u32,
-        address: u64,
-        id: BuildId,
-    },
-}
-
-#[derive(Clone, Copy, Default)]
-pub struct Head {
+pub struct MapEvent {
     pub pid: u32,
     pub tid: u32,
-    pub cgroup: u64,
-    pub source: u16,
-    /// Filled up with zeros.
-    pub thread: [u8; 16],
-    pub end: StackEnd,
-    /// The unwinder got to the start of the thread, perhaps across a gap.
-    pub reaches_start: bool,
-    pub kernel_bytes: u16,
-    pub layout: FrameLayout,
+    pub mapping: Mapping,
 }
 
-#[derive(Clone)]
-pub struct Sample<'a> {
-    pub head: Head,
-    /// The kernel's addresses, then the user frames.
-    pub frames: Cow<'a, [u8]>,
-}
-
-#[inline]
-fn word(bytes: &[u8]) -> u64 {
-    Fields(bytes).u64().unwrap_or(0)
-}
-
-impl Sample<'_> {
-    /// Innermost first, as are the user frames.
-    pub fn kernel_frames(&self) -> impl Iterator<Item = u64> {
-        self.frames[..self.head.kernel_bytes.into()]
-            .chunks_exact(ADDRESS_SIZE)
-            .map(word)
-    }
-
-    /// Also if it has no frames, but the unwinder has said why.
-    pub fn has_user_stack(&self) -> bool {
-        self.head.end != StackEnd::Unknown || self.user().len() > 0
-    }
-
-    pub fn user(&self) -> UserStack<'_> {
-        let bytes = &self.frames[self.head.kernel_bytes.into()..];
-        UserStack::new(self.head.layout, bytes)
-    }
-
-    pub fn into_owned(self) -> Sample<'static> {
-        Sample {
-            head: self.head,
-            frames: self.frames.into_owned().into(),
+impl Event {
+    pub(super) fn from_sample(header: &types::sample, frames: &[u8]) -> Self {
+        match sample_kind(header.kind.into()) {
+            sample_kind::SAMPLE_RESUMED => Self::Resumed { tid: header.tid },
+            sample_kind::SAMPLE_BLOCKED => Self::Blocked(Sample::parse(header, frames)),
+            _ => Self::Sample(Sample::parse(header, frames)),
         }
     }
 }
 
-struct Fields<'a>(&'a [u8]);
+/// The part of a perf record that is not parsed yet.
+struct RecordReader<'a>(&'a [u8]);
 
-impl<'a> Fields<'a> {
-    fn bytes(&mut self, length: usize) -> Option<&'a [u8]> {
-        let (bytes, rest) = self.0.split_at_checked(length)?;
-        self.0 = rest;
-        Some(bytes)
-    }
-
+impl RecordReader<'_> {
     fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
-        self.bytes(N)?.try_into().ok()
+        let (bytes, rest) = self.0.split_first_chunk()?;
+        self.0 = rest;
+        Some(*bytes)
     }
 
     fn u16(&mut self) -> Option<u16> {
@@ -143,107 +84,133 @@ pub fn until_nul(bytes: &[u8]) -> &[u8] {
     bytes.split(|&byte| byte == 0).next().unwrap_or(bytes)
 }
 
-pub fn sideband_time(record: &[u8]) -> u64 {
-    word(&record[record.len().saturating_sub(8)..])
+pub(super) fn record_time(record: &[u8]) -> Time {
+    record.last_chunk().map_or(0, |it| Time::from_ne_bytes(*it))
 }
 
-/// `None` for a record of no interest.
-pub fn sideband(record: &[u8]) -> Option<Sideband<'_>> {
-    let mut fields = Fields(record);
-    let (kind, misc, _length) = (fields.u32()?, u32::from(fields.u16()?), fields.u16()?);
-    let event = match kind {
-        sys::PERF_RECORD_MMAP2 => return mapping(fields, misc),
-        sys::PERF_RECORD_COMM if misc & sys::PERF_RECORD_MISC_COMM_EXEC != 0 => {
-            Event::Exec { pid: fields.u32()? }
-        }
-        // The event for IDs gets these too, with its longer trailer.
-        sys::PERF_RECORD_FORK | sys::PERF_RECORD_EXIT if record.len() == TASK_RECORD_SIZE => {
-            let (pid, parent, tid) = (fields.u32()?, fields.u32()?, fields.u32()?);
-            match kind {
-                sys::PERF_RECORD_FORK => Event::Fork { parent, pid, tid },
-                _ => Event::Exit { pid, tid },
+/// The build ID of the file that a thread has mapped at an address.
+struct MappedId {
+    tid: u32,
+    start: u64,
+    id: BuildId,
+}
+
+/// Parses the records of one perf ring. A mapping comes as two: its build ID, then its inode.
+#[derive(Default)]
+pub(super) struct RecordParser {
+    /// Set if the previous record had a build ID.
+    previous: Option<MappedId>,
+}
+
+impl RecordParser {
+    /// Returns `None` for a record that is no event by itself.
+    pub fn parse(&mut self, record: &[u8]) -> Option<Event> {
+        let previous = self.previous.take();
+        let mut fields = RecordReader(record);
+        let (kind, misc, _length) = (fields.u32()?, u32::from(fields.u16()?), fields.u16()?);
+        match kind {
+            sys::PERF_RECORD_MMAP2 => self.parse_mmap(fields, misc, previous),
+            sys::PERF_RECORD_COMM if misc & sys::PERF_RECORD_MISC_COMM_EXEC != 0 => {
+                Some(Event::Exec { pid: fields.u32()? })
             }
+            // The perf event for build IDs gets copies of these, which are longer.
+            sys::PERF_RECORD_FORK | sys::PERF_RECORD_EXIT if record.len() == TASK_RECORD_SIZE => {
+                let (pid, parent, tid) = (fields.u32()?, fields.u32()?, fields.u32()?);
+                match kind {
+                    sys::PERF_RECORD_FORK => Some(Event::Fork { parent, pid, tid }),
+                    _ => Some(Event::Exit { pid, tid }),
+                }
+            }
+            sys::PERF_RECORD_KSYMBOL => {
+                let (address, size) = (fields.u64()?, fields.u32()?);
+                let (_kind, flags) = (fields.u16()?, u32::from(fields.u16()?));
+                let is_load = flags & sys::PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER == 0;
+                let name = String::from_utf8_lossy(until_nul(fields.0)).into();
+                is_load.then(|| Event::BpfLoad(BpfFunction::new(address, size, name)))
+            }
+            sys::PERF_RECORD_LOST => {
+                let _event = fields.u64()?;
+                Some(Event::Lost(fields.u64()?))
+            }
+            _ => None,
         }
-        sys::PERF_RECORD_KSYMBOL => {
-            let (address, size) = (fields.u64()?, fields.u32()?);
-            let (_kind, flags) = (fields.u16()?, u32::from(fields.u16()?));
-            let is_new = flags & sys::PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER == 0;
-            let name = until_nul(fields.0);
-            is_new.then_some(Event::KernelSymbol {
-                address,
-                size,
-                name,
-            })?
+    }
+
+    fn parse_mmap(
+        &mut self,
+        mut fields: RecordReader<'_>,
+        misc: u32,
+        previous: Option<MappedId>,
+    ) -> Option<Event> {
+        let (pid, tid) = (fields.u32()?, fields.u32()?);
+        let (start, length, offset) = (fields.u64()?, fields.u64()?, fields.u64()?);
+        let id_or_inode: [u8; 24] = fields.array()?;
+        let mut file = RecordReader(&id_or_inode);
+        let (_protection, _flags) = (fields.u32()?, fields.u32()?);
+        let path = until_nul(fields.0);
+
+        // Only the trailer's size tells which of the two records this is. Once the kernel has set
+        // the flag for build IDs, it leaves it set in the records of all other perf events.
+        let padded_path = (path.len() + 1).next_multiple_of(8);
+        if fields.0.len().checked_sub(padded_path)? > size_of::<Time>() {
+            let ([id_length, ..], id): ([u8; 4], PaddedId) = (file.array()?, file.array()?);
+            if misc & sys::PERF_RECORD_MISC_MMAP_BUILD_ID != 0 {
+                let id = BuildId::new(id.get(..id_length.into())?)?;
+                self.previous = Some(MappedId { tid, start, id });
+            }
+            return None;
         }
-        sys::PERF_RECORD_LOST => {
-            let _event = fields.u64()?;
-            Event::Lost(fields.u64()?)
-        }
-        _ => return None,
-    };
-    Some(Sideband::Event(event))
+        let previous = previous.filter(|it| (it.tid, it.start) == (tid, start));
+        let mapping = Mapping {
+            addresses: start..start.checked_add(length)?,
+            offset,
+            inode: Inode {
+                device: libc::makedev(file.u32()?, file.u32()?),
+                number: file.u64()?,
+                generation: file.u64()? as u32,
+            },
+            id: previous.map(|it| it.id),
+            path: path.to_vec(),
+        };
+        Some(Event::Map(MapEvent { pid, tid, mapping }))
+    }
 }
 
-pub(super) fn sample<'a>(record: &types::sample, frames: &'a [u8]) -> Event<'a> {
-    let kind = sample_kind(record.kind.into());
-    if kind == sample_kind::SAMPLE_RESUMED {
-        return Event::Resumed { tid: record.tid };
-    }
-    let end = stack_end(record.end.into());
-    let mut sample = Sample {
-        head: Head {
-            pid: record.pid,
-            tid: record.tid,
-            cgroup: record.cgroup,
-            source: record.source,
-            thread: record.thread,
-            end: StackEnd::Unknown,
-            reaches_start: matches!(end, stack_end::END_WHOLE | stack_end::END_GAP),
-            kernel_bytes: record.kernel_bytes,
-            layout: FrameLayout::new(record.layout),
-        },
-        frames: frames.into(),
-    };
-    sample.head.end = sample.user().end(end);
-    match kind {
-        sample_kind::SAMPLE_BLOCKED => Event::Blocked(sample),
-        _ => Event::Sample(sample),
-    }
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-fn mapping(mut fields: Fields<'_>, misc: u32) -> Option<Sideband<'_>> {
-    let (pid, tid) = (fields.u32()?, fields.u32()?);
-    let (start, length, offset) = (fields.u64()?, fields.u64()?, fields.u64()?);
-    let mut file = Fields(fields.bytes(24)?);
-    let (_protection, _flags) = (fields.u32()?, fields.u32()?);
-    let path = until_nul(fields.0);
-
-    // The flag does not tell whose record this is: once set, it stays set for all other events.
-    let trailer = fields
-        .0
-        .len()
-        .checked_sub((path.len() + 1).next_multiple_of(8))?;
-    if trailer > size_of::<u64>() {
-        let ([length, ..], id): ([u8; 4], PaddedId) = (file.array()?, file.array()?);
-        let id = id
-            .get(..length.into())
-            .filter(|_| misc & sys::PERF_RECORD_MISC_MMAP_BUILD_ID != 0);
-        return Some(Sideband::Id {
-            tid,
-            address: start,
-            id: BuildId::new(id?)?,
-        });
+    /// A `PERF_RECORD_MMAP2` of `/a` by thread 2 of process 1. The flag for build IDs is set.
+    fn mmap_record(start: u64, file: &[u8], trailer: usize) -> Vec<u8> {
+        let mut record = sys::PERF_RECORD_MMAP2.to_ne_bytes().to_vec();
+        record.extend((sys::PERF_RECORD_MISC_MMAP_BUILD_ID as u16).to_ne_bytes());
+        record.extend([0; 2]);
+        record.extend([1u32, 2].map(u32::to_ne_bytes).as_flattened());
+        record.extend([start, 16, 0].map(u64::to_ne_bytes).as_flattened());
+        [&record, file, &[0; 8], b"/a\0\0\0\0\0\0", &vec![0; trailer]].concat()
     }
-    let mapping = Mapping {
-        addresses: start..start.checked_add(length)?,
-        offset,
-        inode: Inode {
-            device: libc::makedev(file.u32()?, file.u32()?),
-            number: file.u64()?,
-            generation: file.u64()? as u32,
-        },
-        id: None,
-        path: path.to_vec(),
-    };
-    Some(Sideband::Event(Event::Map { pid, tid, mapping }))
+
+    #[test]
+    fn a_build_id_goes_only_to_the_same_mapping_in_the_next_record() {
+        let with_id = mmap_record(0x1000, &[&[3, 0, 0, 0][..], &[7; 20]].concat(), 16);
+        let inode = [0, 9u64, 0].map(u64::to_ne_bytes);
+        let mut parser = RecordParser::default();
+        let mut next_id = |has_id_record: bool, start| {
+            assert!(!has_id_record || parser.parse(&with_id).is_none());
+            let event = parser.parse(&mmap_record(start, inode.as_flattened(), 8));
+            let Some(Event::Map(MapEvent {
+                pid: 1,
+                tid: 2,
+                mapping,
+            })) = event
+            else {
+                panic!("no mapping");
+            };
+            assert_eq!((mapping.inode.number, &mapping.path[..]), (9, &b"/a"[..]));
+            mapping.id
+        };
+        assert_eq!(next_id(true, 0x1000), BuildId::new(&[7; 3]));
+        assert_eq!(next_id(false, 0x1000), None);
+        assert_eq!(next_id(true, 0x2000), None);
+    }
 }

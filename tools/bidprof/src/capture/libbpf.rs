@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! libbpf's errors, with their causes.
+//! Adds libbpf's log, which has the cause, to its errors.
 
 use std::sync::Mutex;
 
@@ -8,26 +8,25 @@ use anyhow::{Result, anyhow};
 use libbpf_rs::{ErrorKind, PrintLevel};
 
 use super::requirements::DENIED;
+use crate::pool::lock;
 use crate::text;
 
-/// libbpf's warnings since the last call of `explained`. They hold the verifier's log.
-static WARNINGS: Mutex<String> = Mutex::new(String::new());
+/// libbpf's warnings since the last call of `with_log`. They hold the verifier's log.
+static LOG: Mutex<String> = Mutex::new(String::new());
 
-/// Makes a libbpf call, and adds what libbpf had to say to its error.
-pub fn explained<T>(call: impl FnOnce() -> libbpf_rs::Result<T>) -> Result<T> {
+/// Makes a libbpf call. If that fails, the error has the last lines of libbpf's log.
+pub fn with_log<T>(call: impl FnOnce() -> libbpf_rs::Result<T>) -> Result<T> {
     const LINES: usize = 60;
-    fn warnings() -> std::sync::MutexGuard<'static, String> {
-        WARNINGS.lock().unwrap_or_else(|poison| poison.into_inner())
-    }
-    warnings().clear();
+    lock(&LOG).clear();
     libbpf_rs::set_print(Some((PrintLevel::Warn, |_, line| {
-        warnings().push_str(&line)
+        lock(&LOG).push_str(&line)
     })));
     call().map_err(|error| {
-        let warnings = warnings();
-        let lines: Vec<_> = warnings.lines().collect();
+        let log = lock(&LOG);
+        let lines: Vec<_> = log.lines().collect();
         let mut message = format!("{error:#}");
-        if error.kind() == ErrorKind::PermissionDenied && !warnings.contains("processed ") {
+        // The verifier refuses with the same error, and logs how much it has "processed".
+        if error.kind() == ErrorKind::PermissionDenied && !log.contains("processed ") {
             message += &format!("; {DENIED}");
         }
         for line in &lines[lines.len().saturating_sub(LINES)..] {

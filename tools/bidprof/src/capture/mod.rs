@@ -1,18 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the kernel tells: BPF programs, perf events and probes, as one stream of events.
+//! Sets up BPF programs, perf events and probes, and reads their output as one stream of events.
 
 pub mod bpf;
 pub mod events;
-pub mod kernel_names;
+pub mod kernel_symbols;
 mod libbpf;
 mod perf;
 mod probe_point;
 pub mod probes;
 pub mod requirements;
 pub mod rings;
+pub mod sample;
 mod sample_rings;
-mod sidebands;
+mod sideband;
 mod skeleton;
 mod uprobe_target;
-pub mod user_stack;

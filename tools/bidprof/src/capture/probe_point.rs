@@ -8,8 +8,9 @@ const FORMS: &str = "expected kprobe/FUNCTION[+OFFSET], kretprobe/FUNCTION, \
     uprobe/FILE:FUNCTION[+OFFSET], uretprobe/FILE:FUNCTION, tracepoint/CATEGORY/NAME \
     or NAME=FUNCTION[+OFFSET]";
 
+/// An instruction of a function, or its return.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Site {
+pub struct FunctionSite {
     pub function: String,
     pub offset: usize,
     pub on_return: bool,
@@ -17,8 +18,8 @@ pub struct Site {
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum ProbePoint {
-    Kernel(Site),
-    User { file: String, site: Site },
+    Kernel(FunctionSite),
+    User { file: String, site: FunctionSite },
     Tracepoint { category: String, name: String },
 }
 
@@ -54,20 +55,19 @@ fn offset(text: &str) -> Result<usize> {
         Some(digits) => (digits, 16),
         None => (text, 10),
     };
-    let offset = u32::from_str_radix(digits, radix).ok();
-    let offset = offset.filter(|_| !digits.starts_with('+'));
-    let offset =
-        offset.with_context(|| format!("{text:?} is not an offset, such as 16 or 0x10"))?;
-    Ok(offset as usize)
+    match u32::from_str_radix(digits, radix) {
+        Ok(offset) if !digits.starts_with('+') => Ok(offset as usize),
+        _ => bail!("{text:?} is not an offset, such as 16 or 0x10"),
+    }
 }
 
-fn site(text: &str, on_return: bool) -> Result<Site> {
+fn site(text: &str, on_return: bool) -> Result<FunctionSite> {
     let (function, offset) = match text.split_once('+') {
         Some((function, rest)) => (function, offset(rest.trim())?),
         None => (text, 0),
     };
     ensure!(!on_return || offset == 0, "a return probe takes no offset");
-    Ok(Site {
+    Ok(FunctionSite {
         function: word(function.trim(), "function name")?,
         offset,
         on_return,
@@ -75,7 +75,7 @@ fn site(text: &str, on_return: bool) -> Result<Site> {
 }
 
 impl ProbePoint {
-    /// Also returns what a report calls the point.
+    /// Returns the name that reports give the point, and the point.
     pub fn parse(text: &str) -> Result<(&str, Self)> {
         let text = text.trim();
         let point = match text.split_once('/') {
@@ -120,8 +120,8 @@ impl ProbePoint {
 mod tests {
     use super::*;
 
-    fn at(function: &str, offset: usize, on_return: bool) -> Site {
-        Site {
+    fn at(function: &str, offset: usize, on_return: bool) -> FunctionSite {
+        FunctionSite {
             function: function.into(),
             offset,
             on_return,

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Binds programs to probe points: parse them all, load them all, then attach all or none.
+//! Attaches the points of `--probe` and the programs of `--bpf`: all of them, or none.
 
-use std::ffi::{CString, OsString};
+use std::ffi::CString;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::ffi::OsStrExt;
@@ -10,51 +10,49 @@ use std::path::{Path, PathBuf};
 use std::ptr::NonNull;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use bidprof_format::{Source, SourceKind};
+use bidprof_format::SourceKind;
 use libbpf_rs::{
-    AsRawLibbpf, Link, MapCore, MapFlags, Object, ObjectBuilder, OpenObject, OpenProgram,
-    ProgramMut, ProgramType, TracepointCategory, TracepointOpts, UprobeOpts,
+    AsRawLibbpf, Link, MapCore, ObjectBuilder, OpenObject, OpenProgram, ProgramMut, ProgramType,
+    TracepointCategory, TracepointOpts, UprobeOpts,
 };
 
-use super::bpf::{Attached, Recorder};
-use super::libbpf::explained;
-use super::probe_point::{ProbePoint, ProgramKind, Site};
+use super::bpf::{self, Attachments, Recorder};
+use super::libbpf::with_log;
+use super::probe_point::{FunctionSite, ProbePoint, ProgramKind};
 use super::requirements::{need, need_admin};
 use super::uprobe_target;
-use crate::{files, text};
+use crate::files;
+use crate::text::{self, say};
 
 /// A sample has 16 bits for its source; each probe also costs two descriptors.
 const MAX_PROBES: usize = 1024;
-const CONTRACT: &str = "include bidprof.h (`bidprof header` prints it), \
+const KPROBE_SOURCE: &str = "/sys/bus/event_source/devices/kprobe";
+const UPROBE_SOURCE: &str = "/sys/bus/event_source/devices/uprobe";
+const HOW_TO_RECORD: &str = "include bidprof.h (`bidprof header` prints it), \
     and declare the program with BIDPROF_PROBE";
 
 struct Probe {
     point: ProbePoint,
-    /// For reports.
+    /// What reports call the probe.
     name: String,
-    /// For errors.
+    /// What error messages call it.
     description: String,
-    /// The object and the program in it, or `None` for `--probe`.
-    program: Option<(usize, OsString)>,
 }
 
-/// `O` is `OpenObject` until the objects are in the kernel.
-pub struct Probes<O = OpenObject> {
-    objects: Vec<(String, O)>,
+/// An object of `--bpf`, with a probe for each of its programs, in their order.
+struct ProbeObject {
+    path: String,
+    object: OpenObject,
     probes: Vec<Probe>,
 }
 
-impl<O> Probes<O> {
-    pub fn is_empty(&self) -> bool {
-        self.probes.is_empty()
-    }
-
-    pub fn kinds(&self) -> Vec<ProgramKind> {
-        self.probes.iter().map(|probe| probe.point.kind()).collect()
-    }
+pub struct Probes {
+    objects: Vec<ProbeObject>,
+    /// From `--probe`. These run the recorder's own programs.
+    points: Vec<Probe>,
 }
 
-/// BIDPROF_PROBE reaches the recorder by a tail call.
+/// Whether the program has a tail call, which is how BIDPROF_PROBE reaches the recorder.
 fn can_record(program: &OpenProgram<'_>) -> bool {
     const CALL: u8 = (libbpf_sys::BPF_JMP | libbpf_sys::BPF_CALL) as u8;
     const TAIL_CALL: i32 = libbpf_sys::BPF_FUNC_tail_call as i32;
@@ -71,121 +69,119 @@ fn open_object(path: &Path) -> Result<OpenObject> {
         header.starts_with(b"\x7fELF") && header.ends_with(&object::elf::EM_BPF.to_ne_bytes()),
         "not a BPF object; compile it with `clang -O2 -g -target bpf -c`"
     );
-    explained(|| ObjectBuilder::default().open_file(path))
+    with_log(|| ObjectBuilder::default().open_file(path))
 }
 
-impl Probes {
-    pub fn parse(objects: &[PathBuf], points: &[String]) -> Result<Self> {
-        let mut probes = Self {
-            objects: Vec::new(),
-            probes: Vec::new(),
-        };
-        for path in objects {
-            probes.add_object(path).with_context(|| text::path(path))?;
-        }
-        for point in points {
-            let description = format!("--probe {}", text::printable(point.as_bytes()));
-            probes.add(point, description, None)?;
-        }
-        Ok(probes)
-    }
-
-    fn add(
-        &mut self,
-        text: &str,
-        description: String,
-        program: Option<(usize, OsString)>,
-    ) -> Result<ProgramKind> {
-        ensure!(
-            self.probes.len() < MAX_PROBES,
-            "more than {MAX_PROBES} probes"
-        );
+impl Probe {
+    fn parse(text: &str, description: String) -> Result<Self> {
         let (name, point) = ProbePoint::parse(text).context(description.clone())?;
-        let kind = point.kind();
-        self.probes.push(Probe {
+        Ok(Self {
             point,
             name: name.to_owned(),
             description,
-            program,
-        });
-        Ok(kind)
+        })
     }
 
-    fn add_object(&mut self, path: &Path) -> Result<()> {
+    fn attach(&self, program: &ProgramMut<'_>, attached: &mut Attachments) -> Result<()> {
+        let link = attach(program, &self.point, attached.sources.len() as u64);
+        let link = link.with_context(|| format!("cannot attach {}", self.description))?;
+        attached.links.push(link);
+        attached.add_source(SourceKind::Probe, 0, &self.name);
+        Ok(())
+    }
+}
+
+impl ProbeObject {
+    fn open(path: &Path) -> Result<Self> {
         let mut object = open_object(path)?;
-        let mut silent = Vec::new();
+        let (mut probes, mut silent) = (Vec::new(), Vec::new());
         for mut program in object.progs_mut() {
             let name = text::printable(program.name().as_bytes());
             let section = program.section().to_string_lossy();
             let description = format!("program {name} ({})", text::printable(section.as_bytes()));
-            let place = (self.objects.len(), program.name().to_owned());
-            program.set_prog_type(match self.add(&section, description, Some(place))? {
+            let probe = Probe::parse(&section, description)?;
+            program.set_prog_type(match probe.point.kind() {
                 ProgramKind::Probe => ProgramType::Kprobe,
                 ProgramKind::Tracepoint => ProgramType::Tracepoint,
             });
+            probes.push(probe);
             silent.extend((!can_record(&program)).then_some(name));
         }
-        ensure!(object.progs().count() > 0, "it holds no program");
+        ensure!(!probes.is_empty(), "it holds no program");
         let table = ProgramKind::Probe.jump_table();
-        if silent.len() == object.progs().count() || object.maps().all(|map| map.name() != table) {
-            bail!("none of its programs can record a stack; {CONTRACT}");
+        if silent.len() == probes.len() || object.maps().all(|map| map.name() != table) {
+            bail!("none of its programs can record a stack; {HOW_TO_RECORD}");
         }
         for name in silent {
-            text::say!("warning: program {name} runs but never records; if it should, {CONTRACT}");
+            say!("warning: program {name} runs but never records; if it should, {HOW_TO_RECORD}");
         }
-        self.objects.push((text::path(path), object));
-        Ok(())
-    }
-
-    pub fn load(self, recorder: &Recorder) -> Result<Probes<Object>> {
-        let mut objects = Vec::new();
-        for (name, object) in self.objects {
-            let object = explained(|| object.load()).context(format!("cannot load {name}"))?;
-            objects.push((name, object));
-        }
-        for probe in &self.probes {
-            let Some((object, _)) = probe.program else {
-                continue;
-            };
-            let kind = probe.point.kind();
-            let recorder = recorder.program(kind).as_fd().as_raw_fd();
-            let mut maps = objects[object].1.maps();
-            let table = maps.find(|map| map.name() == kind.jump_table());
-            let table = table.context(CONTRACT)?;
-            explained(|| table.update(&[0; 4], &recorder.to_ne_bytes(), MapFlags::ANY))
-                .with_context(|| format!("cannot join {} to the recorder", probe.description))?;
-        }
-        Ok(Probes {
-            objects,
-            probes: self.probes,
+        Ok(Self {
+            path: text::path(path),
+            object,
+            probes,
         })
     }
 }
 
-impl Probes<Object> {
-    /// On an error the links made so far are dropped, which detaches them.
-    pub fn attach(&self, recorder: &Recorder) -> Result<Attached> {
-        let mut attached = Attached::default();
-        for (source, probe) in self.probes.iter().enumerate() {
-            let program = match &probe.program {
-                None => None,
-                Some((object, name)) => {
-                    let mut programs = self.objects[*object].1.progs_mut();
-                    let program = programs.find(|program| program.name() == name);
-                    Some(program.expect("loading keeps every program"))
-                }
-            };
-            let program = program
-                .as_ref()
-                .unwrap_or(recorder.program(probe.point.kind()));
-            let link = attach(program, &probe.point, source as u64);
-            let link = link.with_context(|| format!("cannot attach {}", probe.description))?;
-            attached.links.push(link);
-            attached.sources.push(Source {
-                kind: SourceKind::Probe,
-                frequency: 0,
-                name: probe.name.clone().into_bytes(),
-            });
+impl Probes {
+    pub fn parse(objects: &[PathBuf], points: &[String]) -> Result<Self> {
+        let open = |path: &PathBuf| ProbeObject::open(path).with_context(|| text::path(path));
+        let parse = |point: &String| {
+            Probe::parse(
+                point,
+                format!("--probe {}", text::printable(point.as_bytes())),
+            )
+        };
+        let probes = Self {
+            objects: objects.iter().map(open).collect::<Result<_>>()?,
+            points: points.iter().map(parse).collect::<Result<_>>()?,
+        };
+        ensure!(
+            probes.all().count() <= MAX_PROBES,
+            "more than {MAX_PROBES} probes"
+        );
+        Ok(probes)
+    }
+
+    fn all(&self) -> impl Iterator<Item = &Probe> {
+        self.objects
+            .iter()
+            .flat_map(|it| &it.probes)
+            .chain(&self.points)
+    }
+
+    pub(super) fn has(&self, kind: ProgramKind) -> bool {
+        self.all().any(|probe| probe.point.kind() == kind)
+    }
+
+    /// Loads every object before it attaches any, so that nothing runs if the verifier refuses one.
+    pub(super) fn attach(self, recorder: &Recorder) -> Result<Attachments> {
+        let mut loaded = Vec::new();
+        for ProbeObject {
+            path,
+            object,
+            probes,
+        } in self.objects
+        {
+            let object = with_log(|| object.load()).context(format!("cannot load {path}"))?;
+            loaded.push((object, probes));
+        }
+        let mut attached = Attachments::default();
+        for (object, probes) in loaded {
+            for (program, probe) in object.progs_mut().zip(probes) {
+                let kind = probe.point.kind();
+                let table = object.maps().find(|map| map.name() == kind.jump_table());
+                let table = table.context(HOW_TO_RECORD)?;
+                let recorder_fd = recorder.program(kind).as_fd().as_raw_fd();
+                with_log(|| bpf::update(&table, 0, &recorder_fd.to_ne_bytes())).with_context(
+                    || format!("cannot join {} to the recorder", probe.description),
+                )?;
+                probe.attach(&program, &mut attached)?;
+            }
+            attached.objects.push(object);
+        }
+        for probe in self.points {
+            probe.attach(recorder.program(probe.point.kind()), &mut attached)?;
         }
         Ok(attached)
     }
@@ -196,10 +192,7 @@ fn attach(program: &ProgramMut<'_>, point: &ProbePoint, cookie: u64) -> Result<L
     match point {
         ProbePoint::Kernel(site) => attach_kprobe(program, site, cookie),
         ProbePoint::User { file, site } => {
-            need(
-                "/sys/bus/event_source/devices/uprobe",
-                "CONFIG_UPROBE_EVENTS=y",
-            )?;
+            need(UPROBE_SOURCE, "CONFIG_UPROBE_EVENTS=y")?;
             need_admin("a uprobe")?;
             let file = uprobe_target::find(file, &site.function)?;
             let options = UprobeOpts {
@@ -209,13 +202,13 @@ fn attach(program: &ProgramMut<'_>, point: &ProbePoint, cookie: u64) -> Result<L
                 ..Default::default()
             };
             let link =
-                explained(|| program.attach_uprobe_with_opts(-1, &file, site.offset, options));
+                with_log(|| program.attach_uprobe_with_opts(-1, &file, site.offset, options));
             link.map_err(|error| {
                 let message = error.to_string();
-                match ["failed to find symbol", "is 0 in symtab"].map(|it| message.contains(it)) {
-                    [false, false] => error,
-                    _ => anyhow!("the file has no such function; `nm` lists them"),
+                if message.contains("failed to find symbol") || message.contains("is 0 in symtab") {
+                    return anyhow!("the file has no such function; `nm` lists them");
                 }
+                error
             })
         }
         ProbePoint::Tracepoint { category, name } => {
@@ -237,17 +230,14 @@ fn attach(program: &ProgramMut<'_>, point: &ProbePoint, cookie: u64) -> Result<L
                 cookie,
                 ..Default::default()
             };
-            explained(|| program.attach_tracepoint_with_opts(category, name, options))
+            with_log(|| program.attach_tracepoint_with_opts(category, name, options))
         }
     }
 }
 
-/// libbpf-rs has no way to give an offset.
-fn attach_kprobe(program: &ProgramMut<'_>, site: &Site, cookie: u64) -> Result<Link> {
-    need(
-        "/sys/bus/event_source/devices/kprobe",
-        "CONFIG_KPROBE_EVENTS=y",
-    )?;
+/// Calls libbpf directly, since libbpf-rs has no way to give an offset.
+fn attach_kprobe(program: &ProgramMut<'_>, site: &FunctionSite, cookie: u64) -> Result<Link> {
+    need(KPROBE_SOURCE, "CONFIG_KPROBE_EVENTS=y")?;
     let function = CString::new(site.function.as_str())?;
     let options = libbpf_sys::bpf_kprobe_opts {
         sz: size_of::<libbpf_sys::bpf_kprobe_opts>() as _,
@@ -265,13 +255,12 @@ fn attach_kprobe(program: &ProgramMut<'_>, site: &Site, cookie: u64) -> Result<L
         let error = io::Error::last_os_error();
         bail!(match error.raw_os_error() {
             Some(libc::ENOENT) if site.offset > 0 =>
-                "the kernel has no such function, or it is not that long".into(),
-            Some(libc::ENOENT) =>
-                "the kernel has no such function; /proc/kallsyms lists them".into(),
-            Some(libc::EILSEQ) => "the offset is not at the start of an instruction".into(),
-            Some(libc::EADDRNOTAVAIL) => "the kernel has several functions of that name".into(),
-            Some(libc::EINVAL) => "the kernel does not allow a probe there".into(),
-            _ => error.to_string(),
+                "the kernel has no such function, or it is not that long",
+            Some(libc::ENOENT) => "the kernel has no such function; /proc/kallsyms lists them",
+            Some(libc::EILSEQ) => "the offset is not at the start of an instruction",
+            Some(libc::EADDRNOTAVAIL) => "the kernel has several functions of that name",
+            Some(libc::EINVAL) => "the kernel does not allow a probe there",
+            _ => return Err(error.into()),
         });
     };
     // SAFETY: libbpf has just made the link, and nothing else owns it.

@@ -21,7 +21,7 @@ fn capabilities() -> u64 {
     u64::from_str_radix(&held, 16).unwrap_or(0)
 }
 
-/// For what CAP_BPF and CAP_PERFMON do not allow.
+/// Fails without CAP_SYS_ADMIN. `what` is something that CAP_BPF and CAP_PERFMON do not allow.
 pub fn need_admin(what: &str) -> Result<()> {
     ensure!(
         capabilities() & CAP_SYS_ADMIN != 0,
@@ -30,7 +30,7 @@ pub fn need_admin(what: &str) -> Result<()> {
     Ok(())
 }
 
-/// `frequency` is that of sampling, if there is to be any.
+/// Fails with advice if recording cannot work. `frequency` is `None` for probes and waits.
 pub fn check(frequency: Option<u32>) -> Result<()> {
     let own_pid = std::process::id();
     ensure!(
@@ -63,7 +63,7 @@ pub fn check(frequency: Option<u32>) -> Result<()> {
     }
 }
 
-/// `path` exists if the kernel has `option`.
+/// Fails unless `path` exists, which shows that the kernel has `option`.
 pub fn need(path: &str, option: &str) -> Result<()> {
     ensure!(
         Path::new(path).exists(),

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The rings of samples and the perf rings of mappings, forks and exits, read as one stream in
-//! the order of time. They are apart so that a flood of samples costs no mapping.
+//! Reads the sample rings and the sideband rings as one stream, in the order of time. The two kinds
+//! are separate so that a flood of samples cannot crowd out a mapping.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -10,33 +10,33 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use anyhow::{Context, Result};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 
 use super::bpf::Recorder;
 use super::events::{self, Event};
 use super::perf;
 use super::sample_rings::SampleRings;
-use super::sidebands::Sideband;
-use crate::clock::{MILLISECOND, SECOND, Time};
+use super::sideband::SidebandRing;
+use crate::clock::{self, MILLISECOND, Time};
 
 /// A new mapping wakes bidprof at once, since its file may soon be gone, but at most this often.
 const SIDEBAND_PAUSE: Time = 10 * MILLISECOND;
-/// Each check interrupts its CPU, so many CPUs take turns.
+/// Checking that a CPU is still online interrupts it, so only this many are checked in one call.
 const CPUS_CHECKED_AT_ONCE: usize = 16;
 
 pub struct Rings {
     possible_cpus: u32,
-    /// One for each CPU that is online, in the order in which they will be checked.
-    sidebands: Vec<Sideband>,
+    /// One for each CPU that is online, in the order in ring they will be checked.
+    sidebands: Vec<SidebandRing>,
     sideband_size: usize,
     samples: SampleRings,
-    /// The last wait ended with a sideband record.
-    pausing: bool,
+    /// The last wait was ended by a sideband record, so the next one ignores those rings.
+    is_pausing: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Which {
+enum RingId {
     Sideband(usize),
     Samples(usize),
 }
@@ -44,97 +44,91 @@ enum Which {
 impl Rings {
     pub fn open(recorder: &Recorder) -> Result<Self> {
         let maps = &recorder.skeleton.maps;
-        let samples = SampleRings::map(&maps.rings, &maps.doorbell, &recorder.rings);
+        let samples = SampleRings::map(&maps.rings, &maps.wakeups, recorder.ring_layout);
         let possible_cpus = libbpf_rs::num_possible_cpus()? as u32;
-        let (sidebands, sideband_size) = Sideband::open_all(possible_cpus)?;
+        let (sidebands, sideband_size) = SidebandRing::open_all(possible_cpus)?;
         Ok(Self {
             possible_cpus,
             sidebands,
             sideband_size,
             samples: samples.context("cannot map the rings of samples")?,
-            pausing: false,
+            is_pausing: false,
         })
     }
 
-    /// Those that are online.
+    /// The CPUs that are online.
     pub fn cpus(&self) -> Vec<u32> {
         self.sidebands.iter().map(|sideband| sideband.cpu).collect()
     }
 
-    /// Returns the CPUs that have come online, whose events were missed until now.
-    pub fn notice_new_cpus(&mut self) -> Vec<u32> {
+    /// Opens rings for the CPUs that have come online, and returns those CPUs. Their events have
+    /// been missed until now.
+    pub fn add_new_cpus(&mut self) -> Vec<u32> {
         let turn = self.sidebands.len().min(CPUS_CHECKED_AT_ONCE);
         let mut checked: Vec<_> = self.sidebands.drain(..turn).collect();
-        checked.retain(|it| it.is_running() || it.ring.peek(|_| ()).is_some());
+        checked.retain(|it| it.is_running() || it.ring.oldest().is_some());
         self.sidebands.append(&mut checked);
 
         let known = self.sidebands.len();
         if perf::online_cpus() as usize > known {
             let cpus = self.cpus();
             let missing = (0..self.possible_cpus).filter(|cpu| !cpus.contains(cpu));
-            let opened = missing.filter_map(|cpu| Sideband::open(cpu, self.sideband_size).ok()?);
+            let opened =
+                missing.filter_map(|cpu| SidebandRing::open(cpu, self.sideband_size).ok()?);
             self.sidebands.extend(opened);
         }
         self.cpus().split_off(known)
     }
 
-    /// Waits for work, a signal or `limit`. Returns whether `exit_fd` is readable.
+    /// Waits for records or a signal, at most for `limit`. Returns whether `exit_fd` is readable.
     pub fn wait(&mut self, limit: Time, exit_fd: Option<BorrowedFd<'_>>) -> io::Result<bool> {
-        let (sidebands, limit) = match self.pausing {
-            true => (&[][..], limit.min(SIDEBAND_PAUSE)),
-            false => (&self.sidebands[..], limit),
+        let (sidebands, limit) = if self.is_pausing {
+            (&[][..], limit.min(SIDEBAND_PAUSE))
+        } else {
+            (&self.sidebands[..], limit)
         };
-        let fds = sidebands.iter().map(|sideband| sideband.ring.as_fd());
-        let mut fds: Vec<_> = (fds.chain([self.samples.doorbell()]).chain(exit_fd))
+        let fds = sidebands.iter().map(|it| it.ring.event.as_fd());
+        let mut fds: Vec<_> = (fds.chain([self.samples.wakeup_fd.as_fd()]).chain(exit_fd))
             .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
             .collect();
-        let limit = Timespec {
-            tv_sec: (limit / SECOND) as _,
-            tv_nsec: (limit % SECOND) as _,
-        };
-        match poll(&mut fds, Some(&limit)) {
+        match poll(&mut fds, Some(&clock::timespec(limit))) {
             Ok(_) | Err(Errno::INTR) => {}
             Err(error) => return Err(error.into()),
         }
         let any_ready = |fds: &[PollFd<'_>]| fds.iter().any(|fd| !fd.revents().is_empty());
-        self.pausing = any_ready(&fds[..sidebands.len()]);
-        self.samples.silence_doorbell();
+        self.is_pausing = any_ready(&fds[..sidebands.len()]);
+        self.samples.clear_wakeups();
         Ok(any_ready(&fds[sidebands.len() + 1..]))
     }
 
-    /// Takes what is no later than `until`, which must have passed: whatever led up to such a
-    /// record is in its ring by now, so a sample never overtakes its mapping.
-    pub fn drain(&mut self, until: Time, mut handle: impl FnMut(Time, Event<'_>)) {
-        let next = |rings: &Self, which| {
-            let time = rings.oldest_time(which).filter(|&time| time <= until)?;
-            Some(Reverse((time, which)))
+    /// Passes on the events up to `until`, which must be in the past. All that led up to those
+    /// events is then in the rings, so a sample never comes before its mapping.
+    pub fn drain(&mut self, until: Time, mut handle: impl FnMut(Time, Event)) {
+        let next = |rings: &Self, ring| {
+            let time = rings.oldest_time(ring).filter(|&time| time <= until)?;
+            Some(Reverse((time, ring)))
         };
-        let sidebands = (0..self.sidebands.len()).map(Which::Sideband);
-        let all = sidebands.chain((0..self.samples.len()).map(Which::Samples));
-        let mut queue: BinaryHeap<_> = all.filter_map(|which| next(self, which)).collect();
+        let sidebands = (0..self.sidebands.len()).map(RingId::Sideband);
+        let all = sidebands.chain((0..self.samples.len()).map(RingId::Samples));
+        let mut queue: BinaryHeap<_> = all.filter_map(|ring| next(self, ring)).collect();
         while let Some(mut first) = queue.peek_mut() {
-            let Reverse((time, which)) = *first;
-            self.take_oldest(which, |event| handle(time, event));
-            match next(self, which) {
+            let Reverse((time, ring)) = *first;
+            let handle = |event| handle(time, event);
+            match ring {
+                RingId::Sideband(index) => self.sidebands[index].pop().map_or((), handle),
+                RingId::Samples(index) => self.samples.pop(index, handle),
+            }
+            match next(self, ring) {
                 Some(next) => *first = next,
                 None => _ = PeekMut::pop(first),
             }
         }
     }
 
-    fn oldest_time(&self, which: Which) -> Option<u64> {
-        match which {
-            Which::Sideband(index) => self.sidebands[index].ring.peek(events::sideband_time),
-            Which::Samples(index) => self.samples.oldest(index).map(|(head, _)| head.time),
-        }
-    }
-
-    fn take_oldest(&mut self, which: Which, mut handle: impl FnMut(Event<'_>)) {
-        match which {
-            Which::Sideband(index) => self.sidebands[index].take_oldest(handle),
-            Which::Samples(index) => self.samples.take_oldest(index, |head, frames| {
-                (0..head.count).for_each(|_| handle(events::sample(head, frames)));
-            }),
-        }
+    fn oldest_time(&self, ring: RingId) -> Option<Time> {
+        Some(match ring {
+            RingId::Sideband(index) => events::record_time(&self.sidebands[index].ring.oldest()?),
+            RingId::Samples(index) => self.samples.oldest(index)?.0.time,
+        })
     }
 }

@@ -1,24 +1,24 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The rings that the BPF program takes its samples into: see `bpf/rings.h`.
+//! Reads the rings that the BPF programs write samples to. `bpf/rings.h` is the other side.
 
-use std::ffi::c_void;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::slice;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::{ptr, slice};
 
 use anyhow::Result;
 use bidprof_format::MAX_DEPTH;
 use libbpf_rs::{MapMut, RingBuffer, RingBufferBuilder};
-use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
+use memmap2::{MmapOptions, MmapRaw};
 
+use super::events::Event;
 use super::skeleton::types::{self, limit};
 
 const LARGEST_RING: u32 = 2 << 20;
 const SMALLEST_RING: u32 = 128 << 10;
-/// The rings are pinned, so they shrink on a machine with many CPUs.
+/// For all rings together. They cannot be swapped out, so they shrink with many CPUs.
 const MEMORY_GOAL: u32 = 64 << 20;
-/// A sampling ring holds this many bytes for each sample in a second.
+/// With `-F`, a ring needs this many bytes for each sample in a second.
 const BYTES_PER_HERTZ: u32 = 4 << 10;
 const SPARE_RINGS: u32 = limit::SPARE_RINGS.0;
 const MAX_WALKED_FRAMES: u32 = limit::MAX_WALKED_FRAMES.0;
@@ -30,8 +30,9 @@ const MIN_SAMPLES: u32 = 4;
 // Each frame may have a gap after it.
 const _: () = assert!(MAX_WALKED_FRAMES + 2 * MAX_UNWOUND_FRAMES <= MAX_DEPTH as u32);
 
-/// The rings that a recording needs. Any CPU may use any ring, so CPU numbers may have gaps.
-pub struct Layout {
+/// The number and size of the rings. Any CPU may use any ring, so CPU numbers may have gaps.
+#[derive(Clone, Copy)]
+pub struct RingLayout {
     pub count: u32,
     pub per_cpu: u32,
     pub bytes: u32,
@@ -39,9 +40,10 @@ pub struct Layout {
     pub max_sample_bytes: u32,
 }
 
-impl Layout {
-    /// A probe's program may be preempted or interrupted in a ring, so with no `frequency` each
-    /// CPU gets spares. Otherwise there is one, for a CPU that comes online.
+impl RingLayout {
+    /// `frequency` is `None` for probes and waits. Their programs can be preempted or interrupted
+    /// while they hold a ring, so each CPU gets spare rings. Sampling needs one spare in all, for a
+    /// CPU that comes online.
     pub fn new(cpus: u32, frequency: Option<u32>, max_stack: u64) -> Self {
         let frames = max_stack.clamp(MAX_WALKED_FRAMES.into(), MAX_UNWOUND_FRAMES.into()) as u32;
         let max_sample_bytes = size_of::<types::sample>() as u32
@@ -66,6 +68,7 @@ impl Layout {
         }
     }
 
+    /// The bytes from one ring to the next.
     pub fn stride(&self) -> u32 {
         size_of::<types::ring>() as u32 + self.bytes + self.max_sample_bytes
     }
@@ -73,63 +76,43 @@ impl Layout {
 
 /// # Invariants
 ///
-/// `base` is a shared mapping of `count` rings of `stride` bytes, a [`Layout::stride`] and so a
-/// multiple of 8. Between a ring's tail and its head lie whole samples, each aligned to 8 bytes and
-/// in one piece, and the BPF program leaves them alone until the tail has passed.
+/// `memory` is a shared mapping of the rings that `layout` describes, whose stride is a multiple of
+/// 8. Between a ring's tail and its head lie whole samples, each aligned to 8 bytes and in one
+/// piece. The BPF program leaves a sample alone until the tail has passed it.
 pub struct SampleRings {
-    base: *mut c_void,
-    count: usize,
-    stride: usize,
-    bytes: usize,
-    doorbell: OwnedFd,
-    calls: RingBuffer<'static>,
+    memory: MmapRaw,
+    layout: RingLayout,
+    /// Readable once a quarter of some ring has been written, until `clear_wakeups`.
+    pub wakeup_fd: OwnedFd,
+    wakeups: RingBuffer<'static>,
 }
 
 impl SampleRings {
-    pub fn map(rings: &MapMut<'_>, doorbell: &MapMut<'_>, layout: &Layout) -> Result<Self> {
+    pub fn map(rings: &MapMut<'_>, wakeups: &MapMut<'_>, layout: RingLayout) -> Result<Self> {
         let mut builder = RingBufferBuilder::new();
-        builder.add(doorbell, |_| 0)?;
-        let calls = builder.build()?;
-        let doorbell = doorbell.as_fd().try_clone_to_owned()?;
-
-        let (count, stride) = (layout.count as usize, layout.stride() as usize);
-        // SAFETY: The kernel chooses the address, so no memory in use is replaced.
-        let base = unsafe {
-            mmap(
-                ptr::null_mut(),
-                count * stride,
-                ProtFlags::READ | ProtFlags::WRITE,
-                MapFlags::SHARED,
-                rings,
-                0,
-            )
-        }?;
+        builder.add(wakeups, |_| 0)?;
+        let length = layout.count as usize * layout.stride() as usize;
+        let fd = rings.as_fd().as_raw_fd();
         Ok(Self {
-            base,
-            count,
-            stride,
-            bytes: layout.bytes as usize,
-            doorbell,
-            calls,
+            memory: MmapOptions::new().len(length).map_raw(fd)?,
+            layout,
+            wakeup_fd: wakeups.as_fd().try_clone_to_owned()?,
+            wakeups: builder.build()?,
         })
     }
 
     pub fn len(&self) -> usize {
-        self.count
+        self.layout.count as usize
     }
 
-    /// Readable from when a quarter of some ring has been written until it is silenced.
-    pub fn doorbell(&self) -> BorrowedFd<'_> {
-        self.doorbell.as_fd()
-    }
-
-    pub fn silence_doorbell(&self) {
-        self.calls.consume_raw();
+    pub fn clear_wakeups(&self) {
+        self.wakeups.consume_raw();
     }
 
     fn ring(&self, index: usize) -> *mut types::ring {
-        assert!(index < self.count);
-        self.base.wrapping_byte_add(index * self.stride).cast()
+        assert!(index < self.len());
+        let offset = index * self.layout.stride() as usize;
+        self.memory.as_mut_ptr().wrapping_add(offset).cast()
     }
 
     fn head_and_tail(&self, index: usize) -> (&AtomicU64, &AtomicU64) {
@@ -137,50 +120,37 @@ impl SampleRings {
         // SAFETY: The ring is mapped while `self` lives. Both fields are aligned, and the BPF
         // program reads and writes each as one word.
         unsafe {
-            (
-                AtomicU64::from_ptr(&raw mut (*ring).head),
-                AtomicU64::from_ptr(&raw mut (*ring).tail),
-            )
+            let head = AtomicU64::from_ptr(&raw mut (*ring).head);
+            (head, AtomicU64::from_ptr(&raw mut (*ring).tail))
         }
     }
 
-    /// A sample, and its frames.
+    /// Returns the header and the frames of the oldest sample, and leaves it in the ring.
     pub fn oldest(&self, index: usize) -> Option<(&types::sample, &[u8])> {
         let (head, tail) = self.head_and_tail(index);
         let tail = tail.load(Ordering::Relaxed);
         if head.load(Ordering::Acquire) == tail {
             return None;
         }
+        let start = tail as usize & (self.layout.bytes as usize - 1);
         // SAFETY: A whole sample is at the tail, aligned and in one piece, and states its length.
         // The tail moves only through `&mut self`, so it stays unchanged while it is borrowed.
         unsafe {
-            let sample = self
-                .ring(index)
-                .add(1)
-                .cast::<types::sample>()
-                .byte_add(tail as usize & (self.bytes - 1));
-            let frame_bytes = (*sample).length as usize - size_of::<types::sample>();
-            Some((
-                &*sample,
-                slice::from_raw_parts(sample.add(1).cast(), frame_bytes),
-            ))
+            let data = self.ring(index).add(1).cast::<types::sample>();
+            let header = data.byte_add(start);
+            let frame_bytes = (*header).length as usize - size_of::<types::sample>();
+            let frames = slice::from_raw_parts(header.add(1).cast(), frame_bytes);
+            Some((&*header, frames))
         }
     }
 
-    pub fn take_oldest(&mut self, index: usize, take: impl FnOnce(&types::sample, &[u8])) {
-        if let Some((sample, frames)) = self.oldest(index) {
-            let length = u64::from(sample.length);
-            take(sample, frames);
+    /// Removes the oldest sample, and passes on an event for each sample that it stands for.
+    pub fn pop(&mut self, index: usize, mut handle: impl FnMut(Event)) {
+        if let Some((header, frames)) = self.oldest(index) {
+            (0..header.count).for_each(|_| handle(Event::from_sample(header, frames)));
             let (_, tail) = self.head_and_tail(index);
-            tail.store(tail.load(Ordering::Relaxed) + length, Ordering::Release);
+            tail.fetch_add(header.length.into(), Ordering::Release);
         }
-    }
-}
-
-impl Drop for SampleRings {
-    fn drop(&mut self) {
-        // SAFETY: This is the whole mapping, and no borrow of it outlives `self`.
-        let _ = unsafe { munmap(self.base, self.count * self.stride) };
     }
 }
 
@@ -191,7 +161,7 @@ mod tests {
     #[test]
     fn rings_shrink_with_many_cpus() {
         let sizes = |cpus, frequency| {
-            let layout = Layout::new(cpus, frequency, 127);
+            let layout = RingLayout::new(cpus, frequency, 127);
             (layout.count, layout.bytes >> 10)
         };
         assert_eq!(sizes(2, Some(999)), (3, 2048));
@@ -205,7 +175,7 @@ mod tests {
     #[test]
     fn rings_grow_only_for_deep_stacks() {
         let sizes = |max_stack| {
-            let layout = Layout::new(256, Some(999), max_stack);
+            let layout = RingLayout::new(256, Some(999), max_stack);
             (layout.max_unwound_frames, layout.bytes >> 10)
         };
         assert_eq!(sizes(0), (127, 128));

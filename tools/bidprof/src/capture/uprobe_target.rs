@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The file of a uprobe, and whether a probe on its function would see the calls.
+//! Finds the file of a uprobe, and refuses a function whose calls the probe would miss.
 
 use std::env;
 use std::path::PathBuf;
@@ -11,16 +11,12 @@ use object::{Object, ObjectSymbol, ReadCache, SymbolFlags};
 use crate::{files, text};
 
 fn search(name: &str) -> Option<PathBuf> {
-    let multiarch = format!(
-        "/usr/lib/{0}-linux-gnu:/lib/{0}-linux-gnu",
-        env::consts::ARCH
-    );
-    let (setting, usual) = match name.ends_with(".so") || name.contains(".so.") {
-        true => (
-            "LD_LIBRARY_PATH",
-            format!("/usr/lib64:/usr/lib:{multiarch}"),
-        ),
-        false => ("PATH", "/usr/bin:/usr/sbin".into()),
+    let (setting, usual) = if name.ends_with(".so") || name.contains(".so.") {
+        let multiarch = format!("lib/{}-linux-gnu", env::consts::ARCH);
+        let usual = format!("/usr/lib64:/usr/lib:/usr/{multiarch}:/{multiarch}");
+        ("LD_LIBRARY_PATH", usual)
+    } else {
+        ("PATH", "/usr/bin:/usr/sbin".into())
     };
     let chosen = env::var_os(setting).unwrap_or_default();
     let folders = env::split_paths(&chosen).chain(env::split_paths(&usual));
@@ -31,15 +27,17 @@ fn search(name: &str) -> Option<PathBuf> {
 }
 
 pub fn find(file: &str, function: &str) -> Result<PathBuf> {
-    let path = match file.contains('/') {
-        true => file.into(),
-        false => search(file).context("no library or program has that name; give its path")?,
+    let path = if file.contains('/') {
+        file.into()
+    } else {
+        search(file).context("no library or program has that name; give its path")?
     };
     let cache = ReadCache::new(files::open_regular(&path).with_context(|| text::path(&path))?);
     let elf = object::File::parse(&cache)
         .with_context(|| format!("{} is not an ELF file", text::path(&path)))?;
 
-    // With no version, a name stands for the newest. glibc's memcpy also has an old, plain one.
+    // A name without a version stands for the newest one. So an ifunc of any version counts:
+    // glibc's memcpy is an ifunc, and also has an old version that is a plain function.
     let name = function.split_once("@@").map_or(function, |(name, _)| name);
     let is_named = |found: &str| found.split('@').next() == Some(name);
     let mut symbols = elf.dynamic_symbols().chain(elf.symbols());

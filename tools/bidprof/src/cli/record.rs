@@ -97,9 +97,7 @@ pub struct Record {
 
 impl Record {
     pub fn writes_to_stdout(&self) -> bool {
-        ["-", "/dev/stdout"]
-            .iter()
-            .any(|name| self.output.as_os_str() == *name)
+        matches!(self.output.to_str(), Some("-" | "/dev/stdout"))
     }
 }
 
@@ -108,29 +106,25 @@ fn label(text: &str) -> Result<(String, String), &'static str> {
         .split_once('=')
         .filter(|(key, _)| !key.is_empty())
         .ok_or("expected KEY=VALUE, such as service=web")?;
-    match text.len() <= 4096 {
-        true => Ok((key.into(), value.into())),
-        false => Err("a label has at most 4096 bytes"),
+    if text.len() > 4096 {
+        return Err("a label has at most 4096 bytes");
     }
+    Ok((key.into(), value.into()))
 }
 
 fn size(text: &str) -> Result<u64, &'static str> {
+    let text = text.to_ascii_uppercase();
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let unit = unit.to_ascii_uppercase();
-    let unit = unit
-        .strip_suffix("IB")
-        .or(unit.strip_suffix('B'))
-        .unwrap_or(&unit);
-    let power = ["", "K", "M", "G", "T"].iter().position(|it| *it == unit);
-    let bytes = number
-        .trim()
-        .parse::<f64>()
-        .ok()
-        .zip(power)
-        .map(|(number, power)| number * 1024f64.powi(power as i32));
-    bytes
-        .filter(|&it| it >= 1.0)
-        .map(|it| it as u64)
+    let prefix = unit.strip_suffix("IB").or(unit.strip_suffix('B'));
+    let power = ["", "K", "M", "G", "T"]
+        .iter()
+        .position(|it| *it == prefix.unwrap_or(unit));
+    let bytes = match (number.trim().parse::<f64>(), power) {
+        (Ok(number), Some(power)) => number * 1024f64.powi(power as i32),
+        _ => 0.0,
+    };
+    (bytes >= 1.0)
+        .then_some(bytes as u64)
         .ok_or("expected a size above 0, such as 500M or 2G")
 }
 
@@ -152,6 +146,13 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 #[cfg(test)]
 mod tests {
     use crate::cli::tests::parses;
+
+    #[test]
+    fn a_size_has_a_binary_unit_in_either_case() {
+        let sizes = ["7", "7B", "1.5k", "2 MiB", "1gb", "0.1", "M", "1KK"].map(super::size);
+        let expected = [7, 7, 1536, 2 << 20, 1 << 30, 0, 0, 0];
+        assert_eq!(sizes.map(|it| it.unwrap_or(0)), expected);
+    }
 
     #[test]
     fn record_takes_one_target_and_sane_numbers() {

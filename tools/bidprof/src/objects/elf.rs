@@ -13,7 +13,7 @@ use object::elf::{self, FileHeader32, FileHeader64};
 use object::read::elf::{FileHeader, NoteIterator, ProgramHeader, SectionHeader};
 use object::{Endian, Endianness, FileKind, ReadCache, ReadRef, StringTable};
 
-pub use crate::files::open_regular as open;
+use super::fingerprint::{file_digest, id_or_digest};
 
 /// Notes are small. A file that claims more is not read into memory.
 const MAX_NOTES: u64 = 1 << 20;
@@ -21,7 +21,7 @@ const MAX_NOTES: u64 = 1 << 20;
 pub const MAX_HEADERS: u64 = 4 << 20;
 const MAX_SEGMENTS: usize = 256;
 
-/// Reads until the limit is spent: `ReadCache` keeps all that it was ever asked for.
+/// Fails once `MAX_HEADERS` bytes have been asked for, since `ReadCache` keeps them all in memory.
 #[derive(Clone, Copy)]
 struct LimitedReader<'a> {
     cache: &'a ReadCache<&'a File>,
@@ -29,7 +29,7 @@ struct LimitedReader<'a> {
 }
 
 impl LimitedReader<'_> {
-    fn spend(self, bytes: u64) -> Result<(), ()> {
+    fn charge(self, bytes: u64) -> Result<(), ()> {
         // Each read also costs a system call and an entry in the cache.
         self.asked
             .set(self.asked.get().saturating_add(bytes.max(64)));
@@ -43,18 +43,18 @@ impl<'a> ReadRef<'a> for LimitedReader<'a> {
     }
 
     fn read_bytes_at(self, offset: u64, size: u64) -> Result<&'a [u8], ()> {
-        self.spend(size)?;
+        self.charge(size)?;
         self.cache.read_bytes_at(offset, size)
     }
 
     fn read_bytes_at_until(self, range: Range<u64>, delimiter: u8) -> Result<&'a [u8], ()> {
-        self.spend(0)?;
+        self.charge(0)?;
         let bytes = self.cache.read_bytes_at_until(range, delimiter)?;
-        self.spend(bytes.len() as u64).map(|()| bytes)
+        self.charge(bytes.len() as u64).map(|()| bytes)
     }
 }
 
-/// The best names that a file has.
+/// The best source of names that a file has.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Detail {
     #[default]
@@ -69,12 +69,12 @@ pub struct Elf {
     /// In a debug file only the addresses are right, not the offsets.
     pub segments: Vec<Segment>,
     pub code_sections: Vec<Range<u64>>,
-    /// It holds symbols for some code, but not the code.
+    /// The file has symbols for some code, but not the code itself.
     pub is_debug_file: bool,
     pub detail: Detail,
     /// Where the machine code is, section by section. Empty in a debug file.
     pub code: Vec<Segment>,
-    /// Its headers pass [`MAX_HEADERS`], so its sections are not all known.
+    /// The headers are larger than [`MAX_HEADERS`], so some sections are not known.
     pub is_oversized: bool,
     pub debug_link: Option<DebugLink>,
 }
@@ -150,16 +150,14 @@ impl Elf {
         let Ok(sections) = header.sections(endian, data) else {
             return Ok(facts);
         };
-        // At once, or each name would cost a read of a page.
+        // Read the whole table, or each name would cost a read of its own.
         let names = header.section_strings_index(endian, data);
         let names = names.and_then(|index| sections.section(index)?.data(endian, data));
         let names = names.unwrap_or_default();
         let names = StringTable::new(names, 0, names.len() as u64);
         for section in sections.iter() {
-            let (start, size): (u64, u64) = (
-                section.sh_addr(endian).into(),
-                section.sh_size(endian).into(),
-            );
+            let start: u64 = section.sh_addr(endian).into();
+            let size: u64 = section.sh_size(endian).into();
             let has_content = section.sh_type(endian) != elf::SHT_NOBITS;
             if section.sh_flags(endian).into() & u64::from(elf::SHF_EXECINSTR) != 0 {
                 facts.code_sections.push(start..start.saturating_add(size));
@@ -211,8 +209,7 @@ pub fn kernel_id() -> Result<BuildId> {
 
 /// Stands in for the build ID of a file that has none.
 pub fn content_id(file: &File) -> io::Result<BuildId> {
-    let digest = super::fingerprint::file_digest(file)?;
-    Ok(BuildId::new(&digest.0).expect("a SHA-1 has 20 bytes"))
+    Ok(id_or_digest(None, file_digest(file)?))
 }
 
 #[cfg(test)]

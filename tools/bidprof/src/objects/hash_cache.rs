@@ -1,21 +1,25 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The fingerprints that a store caches, by [`FileKey`](bidprof_format::FileKey). They save the
-//! recorder a hash, and identify a file that an earlier recorder did not get to read.
+//! The store's cache of fingerprints. Each entry is a small file, whose name is a digest of the
+//! binary's host, device, inode and path: the digest in a [`FileKey`](bidprof_format::FileKey).
+//!
+//! `record` uses the cache to avoid hashing an unchanged file again. `report` uses it for a file
+//! that one recording failed to read, but that a later one has stored.
 
 use std::io::Read;
 
 use bidprof_format::wire::{Fields, put_bytes, put_number};
 use bidprof_format::{BuildId, Digest, Fingerprint};
 
-/// In the store's tree. Each entry is a file that is named by its key.
+/// The cache's folder, in the store's `.build-id` tree. Existing stores fix its name.
 pub const FOLDER: &str = "seen";
 const MAX_ENTRY_SIZE: u64 = 512;
 
 pub struct CachedHash {
-    /// A digest of the file's size, times and ID.
+    /// A digest of the file's `Version` and build ID. If that differs now, the entry is out of
+    /// date.
     pub version: Digest,
-    /// In nanoseconds since 1970.
+    /// The file's ctime, in nanoseconds since 1970.
     pub ctime: u64,
     pub id: Option<BuildId>,
     pub fingerprint: Fingerprint,

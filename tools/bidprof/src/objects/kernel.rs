@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Names for kernel addresses.
+//! A cache of the kernel's symbols, which follows modules and BPF programs as they come and go.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -9,129 +9,103 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 
-use crate::capture::kernel_names::KernelName;
+use crate::capture::kernel_symbols::{BpfFunction, KernelSymbol};
 use crate::clock::Time;
 
+/// The name of the module that BPF code is said to be in.
 const BPF: &str = "bpf";
-const MAX_REMEMBERED: usize = 1 << 16;
+const MAX_CACHED: usize = 1 << 16;
 
-/// No offset tells where the kernel lies in memory.
-#[derive(Debug, PartialEq, Eq)]
-pub struct KernelPlace {
-    /// `None` for the kernel's image.
-    pub module: Option<String>,
-    pub function: String,
-    /// From the start of the image, or else of the function.
-    pub offset: u64,
-    /// Before this time, the address may have been something else's.
-    pub since: Time,
-}
-
-/// The start of the image is among the first symbols. It is 0 for who may not see addresses.
+/// The address of the kernel's image. `None` if this user may not see kernel addresses.
 pub fn image_start() -> Option<u64> {
     let lines = BufReader::new(File::open("/proc/kallsyms").ok()?).lines();
-    let line = lines
-        .map_while(Result::ok)
-        .find(|it| it.ends_with(" _text") || it.ends_with(" _stext"))?;
-    u64::from_str_radix(line.split(' ').next()?, 16)
-        .ok()
-        .filter(|&start| start != 0)
+    let mut lines = lines.map_while(Result::ok);
+    let line = lines.find(|it| it.ends_with(" _text") || it.ends_with(" _stext"))?;
+    let start = u64::from_str_radix(line.split(' ').next()?, 16).ok()?;
+    (start != 0).then_some(start)
 }
 
-/// The kernel names these as if they were in its image.
-fn is_generated(function: &str) -> bool {
-    let is_tag = |rest: &str| {
-        rest.get(..16)
-            .is_some_and(|tag| tag.bytes().all(|it| it.is_ascii_hexdigit()))
-    };
-    let is_number = |rest: &str| rest.starts_with(|it: char| it.is_ascii_digit());
-    function.strip_prefix("bpf_prog_").is_some_and(is_tag)
-        || function
-            .strip_prefix("bpf_trampoline_")
-            .is_some_and(is_number)
+/// Whether a function is generated for BPF. The kernel names those as if they were in its image.
+fn is_bpf_code(function: &str) -> bool {
+    let tag = function
+        .strip_prefix("bpf_prog_")
+        .and_then(|it| it.get(..16));
+    let number = function.strip_prefix("bpf_trampoline_");
+    tag.is_some_and(|tag| tag.bytes().all(|it| it.is_ascii_hexdigit()))
+        || number.is_some_and(|it| it.starts_with(|it: char| it.is_ascii_digit()))
         || function.starts_with("bpf_dispatcher_") && !function.ends_with("_func")
 }
 
+type AskKernel = Box<dyn Fn(u64) -> Option<KernelSymbol>>;
+
 pub struct KernelSymbols {
-    ask: Box<dyn Fn(u64) -> Option<KernelName>>,
+    ask_kernel: AskKernel,
     image_start: Option<u64>,
-    known: HashMap<u64, Option<Rc<KernelPlace>>>,
-    /// BPF programs and trampolines made since the start, which may be gone when the kernel is
-    /// asked. By address: their end, name and birth.
-    added: BTreeMap<u64, (u64, String, Time)>,
-    /// Changes when a place outside the image may have.
-    pub generation: u64,
+    cache: HashMap<u64, Option<Rc<KernelSymbol>>>,
+    /// By address, each with the time of its load. One may be unloaded before the kernel is asked.
+    bpf_functions: BTreeMap<u64, (BpfFunction, Time)>,
 }
 
 impl KernelSymbols {
-    pub fn new(ask: Box<dyn Fn(u64) -> Option<KernelName>>, image_start: Option<u64>) -> Self {
+    pub fn new(ask_kernel: AskKernel, image_start: Option<u64>) -> Self {
         Self {
-            ask,
+            ask_kernel,
             image_start,
-            known: HashMap::default(),
-            added: BTreeMap::new(),
-            generation: 0,
+            cache: HashMap::default(),
+            bpf_functions: BTreeMap::new(),
         }
     }
 
+    /// For when a module has been loaded, perhaps where other code was.
     pub fn forget_modules(&mut self) {
-        self.generation += 1;
-        self.known
-            .retain(|_, place| place.as_ref().is_some_and(|it| it.module.is_none()));
+        self.cache
+            .retain(|_, symbol| symbol.as_ref().is_some_and(|it| it.module.is_none()));
     }
 
-    pub fn add(&mut self, time: Time, address: u64, size: u32, name: &[u8]) {
-        let end = address.saturating_add(size.into());
-        self.added
-            .retain(|&start, old| start >= end || old.0 <= address);
-        self.added
-            .insert(address, (end, String::from_utf8_lossy(name).into(), time));
-        self.generation += 1;
-        self.known
-            .retain(|known, _| !(address..end).contains(known));
+    pub fn add_bpf_function(&mut self, function: BpfFunction, loaded_at: Time) {
+        let new = &function.addresses;
+        self.cache.retain(|address, _| !new.contains(address));
+        self.bpf_functions
+            .retain(|&start, (old, _)| start >= new.end || old.addresses.end <= new.start);
+        self.bpf_functions.insert(new.start, (function, loaded_at));
     }
 
-    /// What was at `address` at `time`.
-    pub fn place(&mut self, address: u64, time: Time) -> Option<Rc<KernelPlace>> {
-        if !self.known.contains_key(&address) {
-            if self.known.len() == MAX_REMEMBERED {
-                self.known.clear();
+    /// The code that was at `address` at `time`. In the kernel's image, the offset is from the
+    /// start of the image, and elsewhere from that of the function. So no offset reveals where the
+    /// kernel lies in memory.
+    pub fn lookup(&mut self, address: u64, time: Time) -> Option<Rc<KernelSymbol>> {
+        let symbol = self.cache.get(&address).cloned().unwrap_or_else(|| {
+            if self.cache.len() == MAX_CACHED {
+                self.cache.clear();
             }
-            self.known.insert(address, self.find(address).map(Rc::new));
-        }
-        self.known[&address]
-            .clone()
-            .filter(|place| place.since <= time)
+            let symbol = self.find(address).map(Rc::new);
+            self.cache.insert(address, symbol.clone());
+            symbol
+        });
+        symbol.filter(|it| it.loaded_at <= time)
     }
 
-    fn find(&self, address: u64) -> Option<KernelPlace> {
-        let added = self.added.range(..=address).next_back();
-        if let Some((start, (_, name, since))) = added.filter(|(_, it)| address < it.0) {
-            let (module, function) = (Some(BPF.into()), name.clone());
-            return Some(KernelPlace {
-                module,
-                function,
-                offset: address - start,
-                since: *since,
-            });
+    fn find(&self, address: u64) -> Option<KernelSymbol> {
+        match self.bpf_functions.range(..=address).next_back() {
+            Some((start, (function, loaded_at))) if address < function.addresses.end => {
+                Some(KernelSymbol {
+                    function: function.name.clone(),
+                    offset: address - start,
+                    module: Some(BPF.into()),
+                    loaded_at: *loaded_at,
+                })
+            }
+            _ => {
+                let mut symbol = (self.ask_kernel)(address)?;
+                if symbol.module.is_none() && is_bpf_code(&symbol.function) {
+                    symbol.module = Some(BPF.into());
+                }
+                if let (None, Some(start)) = (&symbol.module, self.image_start) {
+                    symbol.offset = address.checked_sub(start).unwrap_or(symbol.offset);
+                }
+                Some(symbol)
+            }
         }
-        let KernelName {
-            function,
-            offset,
-            module,
-            since,
-        } = (self.ask)(address)?;
-        let module = module.or(is_generated(&function).then(|| BPF.into()));
-        let in_image = self
-            .image_start
-            .filter(|_| module.is_none())
-            .and_then(|start| address.checked_sub(start));
-        Some(KernelPlace {
-            module,
-            function,
-            offset: in_image.unwrap_or(offset),
-            since,
-        })
     }
 }
 
@@ -141,17 +115,17 @@ mod tests {
 
     fn symbols() -> KernelSymbols {
         let ask = |address: u64| {
-            let (function, module, since) = match address >> 12 {
+            let (function, module, loaded_at) = match address >> 12 {
                 1 => ("bpf_prog_run", None, 0),
                 2 => ("bpf_prog_0123456789abcdef_f", None, 0),
                 3 => ("work", Some("tan".to_owned()), 50),
                 _ => return None,
             };
-            Some(KernelName {
+            Some(KernelSymbol {
                 function: function.into(),
                 offset: 4,
                 module,
-                since,
+                loaded_at,
             })
         };
         KernelSymbols::new(Box::new(ask), Some(0x1000))
@@ -159,14 +133,14 @@ mod tests {
 
     #[test]
     fn no_offset_outside_the_image_counts_from_the_image() {
-        let offsets = [0x1234, 0x2234, 0x3234].map(|it| symbols().place(it, 99).unwrap().offset);
+        let offsets = [0x1234, 0x2234, 0x3234].map(|it| symbols().lookup(it, 99).unwrap().offset);
         assert_eq!(offsets, [0x234, 4, 4]);
     }
 
     #[test]
     fn a_module_does_not_name_what_ran_at_its_address_before_it() {
         let symbols = &mut symbols();
-        assert_eq!(symbols.place(0x3234, 49), None);
-        assert_eq!(symbols.place(0x3234, 51).unwrap().function, "work");
+        assert_eq!(symbols.lookup(0x3234, 49), None);
+        assert_eq!(symbols.lookup(0x3234, 51).unwrap().function, "work");
     }
 }

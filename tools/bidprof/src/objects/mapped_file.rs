@@ -2,24 +2,25 @@
 
 //! Finds the file behind another process's mapping.
 //!
-//! A path means something only in the process's mount namespace, and only until the file is
-//! replaced. So a path is a hint, and what it leads to must prove to be the mapped inode.
+//! A path is valid only in the process's mount namespace, and only until the file is replaced. So
+//! each file that a path leads to is checked against the mapping's inode.
 
 use std::fs::{File, Metadata};
 use std::io;
+use std::ops::Range;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::time::SystemTime;
 
 use bidprof_format::Digest;
-use rustix::fs::Mode;
 use sha1::{Digest as _, Sha1};
 
 use crate::clock::{self, SECOND, Time};
-use crate::files::{self, HANDLE};
+use crate::files::{self, open_handle};
 use crate::procfs::{Mapping, handle_in_root};
 
-/// Identifies a file, and changes when the file does.
+/// Identifies a file, and changes when the file does. The hash cache stores a digest of the `Debug`
+/// text, so renaming the type or a field makes every cached hash useless.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Version {
     pub device: u64,
@@ -48,31 +49,26 @@ impl Version {
             .saturating_add(nanoseconds as u64)
     }
 
-    /// Unlike `==`, this allows for a rename, an unlink or a new mode.
-    pub fn is_unwritten_in(self, later: Self) -> bool {
-        Self {
-            changed: later.changed,
-            ..self
-        } == later
+    /// Whether `later` is this file with the same content. It may have been renamed, unlinked or
+    /// given a new mode.
+    pub fn has_same_content(self, later: Self) -> bool {
+        let changed = later.changed;
+        Self { changed, ..self } == later
     }
 }
 
 /// A mapping, and the process that made it.
 #[derive(Clone)]
-pub struct Mapped {
+pub struct ProcessMapping {
     pub pid: u32,
-    /// One of its threads that lived at the time.
+    /// A thread of the process that was alive at `time`.
     pub tid: u32,
     pub parent: u32,
     pub time: Time,
     pub mapping: Mapping,
 }
 
-pub fn handle(path: String) -> Option<OwnedFd> {
-    rustix::fs::open(path, HANDLE, Mode::empty()).ok()
-}
-
-/// 0 where the file system has none.
+/// The inode's generation, which changes when its number is reused. 0 if the file system has none.
 pub fn generation(file: &File) -> u32 {
     // File systems write an `int`, though the request is declared with a `long`.
     let mut generation = [0u32; 2];
@@ -85,68 +81,61 @@ pub fn generations_agree(a: u32, b: u32) -> bool {
     a == b || a == 0 || b == 0
 }
 
-/// On these, `stat` gives another device than a mapping does, and may add high inode bits.
-fn renumbers(handle: &File) -> bool {
+/// On overlayfs and btrfs, `stat` gives another device than a mapping does, and may set high bits
+/// in the inode number.
+fn has_other_stat_numbers(handle: &File) -> bool {
     rustix::fs::fstatfs(handle).is_ok_and(|fs| {
         [libc::OVERLAYFS_SUPER_MAGIC, libc::BTRFS_SUPER_MAGIC].contains(&(fs.f_type as _))
     })
 }
 
-impl Mapped {
-    /// Identifies the file by its mapping alone, since its file system may not answer.
+impl ProcessMapping {
+    /// The file's key in the hash cache. It needs no I/O, since the file system may not answer.
     pub fn key_digest(&self) -> Digest {
         let (host, Mapping { inode, path, .. }) = (rustix::system::uname(), &self.mapping);
         let facts = format!("{:?} {} {} ", host.nodename(), inode.device, inode.number);
-        Digest(
-            Sha1::new_with_prefix(facts)
-                .chain_update(path)
-                .finalize()
-                .into(),
-        )
+        let hasher = Sha1::new_with_prefix(facts).chain_update(path);
+        Digest(hasher.finalize().into())
     }
 
-    /// If the process has gone, tries the namespaces of its parent and of bidprof.
+    /// Opens the mapped file through the process. If that has exited, tries the path in the mount
+    /// namespaces of its parent and of bidprof.
     pub fn open(&self) -> io::Result<(File, Metadata)> {
-        let Self {
-            pid, tid, parent, ..
-        } = *self;
-        let (range, path) = (&self.mapping.addresses, &self.mapping.path[..]);
-        let by_address = |tid| {
-            handle(format!(
-                "/proc/{tid}/map_files/{:x}-{:x}",
-                range.start, range.end
-            ))
-        };
-        let routes: [(&dyn Fn() -> Option<OwnedFd>, bool); 7] = [
-            (&|| by_address(tid), true),
-            (&|| handle_in_root(tid, path), true),
-            (&|| handle(format!("/proc/{tid}/exe")), true),
-            (&|| by_address(pid), true),
-            (&|| handle_in_root(pid, path), true),
-            (&|| handle_in_root(parent, path), false),
-            (&|| handle_in_root(std::process::id(), path), false),
-        ];
-        for (route, is_own) in routes {
-            if let Some(found) = route().and_then(|handle| self.check(&handle.into(), is_own)) {
-                return found;
-            }
+        let Range { start, end } = self.mapping.addresses;
+        let in_proc = |tid, name: &str| open_handle(format!("/proc/{tid}/{name}")).ok();
+        let by_address = |tid| in_proc(tid, &format!("map_files/{start:x}-{end:x}"));
+        let by_path = |tid| handle_in_root(tid, &self.mapping.path);
+        let via_process = |handle: Option<OwnedFd>| self.open_if_mapped(&handle?.into(), true);
+        let via_other = |pid| self.open_if_mapped(&by_path(pid)?.into(), false);
+        let found = via_process(by_address(self.tid))
+            .or_else(|| via_process(by_path(self.tid)))
+            .or_else(|| via_process(in_proc(self.tid, "exe")))
+            .or_else(|| via_process(by_address(self.pid)))
+            .or_else(|| via_process(by_path(self.pid)))
+            .or_else(|| via_other(self.parent))
+            .or_else(|| via_other(std::process::id()));
+        if let Some(found) = found {
+            return found;
         }
         // If the cause is a lack of descriptors, this reports it.
-        rustix::fs::open("/", HANDLE, Mode::empty())?;
-        Err(io::Error::new(
-            io::ErrorKind::NotFound,
-            "it was gone, or out of reach, before it could be opened",
-        ))
+        open_handle("/")?;
+        let cause = "it was gone, or out of reach, before it could be opened";
+        Err(io::Error::new(io::ErrorKind::NotFound, cause))
     }
 
-    /// `None` for another file. `is_own` tells that `handle` was reached through the process.
-    fn check(&self, handle: &File, is_own: bool) -> Option<io::Result<(File, Metadata)>> {
+    /// Returns `None` if `handle` refers to another file than the mapped one.
+    fn open_if_mapped(
+        &self,
+        handle: &File,
+        is_via_process: bool,
+    ) -> Option<io::Result<(File, Metadata)>> {
         let (metadata, mapped) = (handle.metadata().ok()?, self.mapping.inode);
-        let same = (metadata.dev(), metadata.ino()) == (mapped.device, mapped.number);
-        // Layers and subvolumes reuse numbers, so outside the process the ID must agree too.
-        let alike =
-            (is_own || self.mapping.id.is_some()) && metadata.ino() as u32 == mapped.number as u32;
-        if !(same || alike && renumbers(handle)) {
+        let is_same = (metadata.dev(), metadata.ino()) == (mapped.device, mapped.number);
+        // Layers and subvolumes reuse inode numbers. So a file that was not reached through the
+        // process is accepted only if there is a build ID, which the caller compares.
+        let is_similar = (is_via_process || self.mapping.id.is_some())
+            && metadata.ino() as u32 == mapped.number as u32;
+        if !(is_same || is_similar && has_other_stat_numbers(handle)) {
             return None;
         }
         match files::reopen_regular(handle) {
@@ -155,6 +144,7 @@ impl Mapped {
         }
     }
 
+    /// Whether the file was written after it was mapped.
     pub fn was_written_since(&self, metadata: &Metadata) -> bool {
         // A time in the future comes from another machine's clock.
         let meanwhile = clock::wall(self.time)..=SystemTime::now();
@@ -174,7 +164,7 @@ pub mod tests {
     use crate::procfs::Inode;
 
     /// A mapping of `path` by a process that no longer exists.
-    pub fn mapped(path: &Path) -> Mapped {
+    pub fn mapped(path: &Path) -> ProcessMapping {
         let metadata = fs::metadata(path).unwrap();
         let mapping = Mapping {
             addresses: 0x1000..0x2000,
@@ -187,7 +177,7 @@ pub mod tests {
             id: None,
             path: path.as_os_str().as_bytes().to_vec(),
         };
-        Mapped {
+        ProcessMapping {
             pid: 0,
             tid: 0,
             parent: 0,

@@ -11,60 +11,61 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::binaries::Search;
-use crate::capture::events::PaddedId;
-use crate::capture::user_stack::UserStack;
+use super::binaries::FileLookup;
+use crate::capture::sample::{PaddedId, UserFrame};
 use crate::process::address_space::AddressSpace;
+use crate::procfs::Mapping;
 
-/// Real programs have hundreds. Further ones are not known.
+/// Further mappings are ignored. Real programs have hundreds.
 const MAX_MAPPINGS: usize = 8192;
-/// With more files whose IDs are still unknown, sharing all mappings is cheaper than a subset.
+/// With more files of unknown ID than this, `for_stack` returns all mappings, which is cheaper.
 const MAX_UNKNOWN_IDS: usize = 256;
 
 #[derive(Clone, Default)]
-pub struct Memory {
-    /// `None` is code that no file holds, such as a JIT's.
-    pub space: AddressSpace<Option<Arc<Search>>>,
-    pub has_generated_code: bool,
+pub struct ProcessMemory {
+    /// `None` stands for code that no file holds, such as a JIT's.
+    pub space: AddressSpace<Option<Arc<FileLookup>>>,
+    has_generated_code: bool,
     index: RefCell<FileIndex>,
 }
 
-/// The addresses of mapped files. One may have been mapped over since, so readers check `space`.
+/// The start addresses of mapped files. Entries can be out of date, so check each against `space`.
 #[derive(Clone, Default)]
 struct FileIndex {
     /// A file whose ID is not known yet is under `None`.
     by_id: BTreeSet<(Option<PaddedId>, u64)>,
-    /// Those whose search may still be running, the oldest first.
+    /// The mappings whose lookup may still be running, the oldest first.
     pending: VecDeque<u64>,
 }
 
 pub struct FileRegion<'a> {
     pub addresses: Range<u64>,
-    pub search: &'a Arc<Search>,
+    pub lookup: &'a Arc<FileLookup>,
 }
 
-/// Some runtimes put their code in a memfd, but one can also hold a program.
-pub fn is_generated(mapping: &Option<Arc<Search>>) -> bool {
+/// Whether a mapping holds generated code. A memfd does, unless it turns out to be an ELF file.
+pub fn is_generated(mapping: &Option<Arc<FileLookup>>) -> bool {
     mapping.as_ref().is_none_or(|it| {
         it.mapped.mapping.path.starts_with(b"/memfd:") && it.binary().is_none() && it.id().is_none()
     })
 }
 
-impl Memory {
-    pub fn map(&mut self, addresses: Range<u64>, offset: u64, search: Option<Arc<Search>>) {
-        self.has_generated_code |= is_generated(&search);
-        // Generated code leaves room for files.
-        let room = if search.is_some() {
-            MAX_MAPPINGS
+impl ProcessMemory {
+    pub fn map(&mut self, mapping: &Mapping, lookup: Option<Arc<FileLookup>>) {
+        self.has_generated_code |= is_generated(&lookup);
+        // Generated code gets only half of the limit, so that it cannot crowd out files.
+        let room = MAX_MAPPINGS / if lookup.is_some() { 1 } else { 2 };
+        let offset = if mapping.has_file() {
+            mapping.offset
         } else {
-            MAX_MAPPINGS / 2
+            0
         };
-        let Range { start, end } = addresses;
+        let Range { start, end } = mapping.addresses;
         let splits_file = self.file_at(end).is_some_and(|it| it.addresses.start < end);
         if self.space.len() < room {
-            self.space.map(addresses, offset, search);
+            self.space.map(start..end, offset, lookup);
         } else {
-            self.space.unmap(addresses);
+            self.space.unmap(start..end);
         }
         self.add_to_index(start);
         if splits_file {
@@ -80,7 +81,7 @@ impl Memory {
     fn add_to_index(&self, address: u64) {
         if let Some(file) = self.file_at(address) {
             let mut index = self.index.borrow_mut();
-            index.by_id.insert((file.search.padded_id(), address));
+            index.by_id.insert((file.lookup.padded_id(), address));
             index.pending.push_back(address);
         }
     }
@@ -93,9 +94,16 @@ impl Memory {
     }
 
     pub fn file_at(&self, address: u64) -> Option<FileRegion<'_>> {
-        let (addresses, search) = self.space.region(address)?;
-        let search = search.as_ref()?;
-        Some(FileRegion { addresses, search })
+        let (addresses, lookup) = self.space.region(address)?;
+        let lookup = lookup.as_ref()?;
+        Some(FileRegion { addresses, lookup })
+    }
+
+    /// Whether one of the frames is in generated code.
+    pub fn has_generated_frame(&self, frames: &[UserFrame]) -> bool {
+        let without_id = frames.iter().filter(|it| it.file().is_none());
+        let mut mappings = without_id.filter_map(|it| self.space.find(it.instruction()?));
+        self.has_generated_code && mappings.any(|(mapping, _)| is_generated(mapping))
     }
 
     fn indexed_under(&self, id: Option<PaddedId>) -> Vec<u64> {
@@ -108,11 +116,11 @@ impl Memory {
     pub fn is_resolved(&self) -> bool {
         let FileIndex { by_id, pending } = &mut *self.index.borrow_mut();
         while let Some(&address) = pending.front() {
-            if let Some(FileRegion { search, .. }) = self.file_at(address) {
-                if search.found.get().is_none() {
+            if let Some(FileRegion { lookup, .. }) = self.file_at(address) {
+                if lookup.result.get().is_none() {
                     return false;
                 }
-                by_id.insert((search.padded_id(), address));
+                by_id.insert((lookup.padded_id(), address));
             }
             by_id.remove(&(None, address));
             pending.pop_front();
@@ -125,36 +133,33 @@ impl Memory {
         let mut addresses = [self.indexed_under(Some(id)), self.indexed_under(None)].concat();
         addresses.sort_unstable();
         let identity = |it: &FileRegion<'_>| {
-            let serial = it.search.binary().map(|binary| binary.serial);
-            serial.ok_or(it.search.mapped.mapping.inode)
+            let serial = it.lookup.binary().map(|binary| binary.serial);
+            serial.ok_or(it.lookup.mapped.mapping.inode)
         };
         let mut files = Vec::new();
         for file in addresses.into_iter().filter_map(|it| self.file_at(it)) {
             let is_new = files.iter().all(|other| identity(other) != identity(&file));
-            if is_new && file.search.padded_id() == Some(id) {
+            if is_new && file.lookup.padded_id() == Some(id) {
                 files.push(file);
             }
         }
         files
     }
 
-    /// All mappings if they are resolved, and otherwise only those that the frames can lie in. The
-    /// sample then waits for no other file, and the process's next mapping need not copy them all.
-    pub fn for_stack(self: &Rc<Self>, stack: UserStack<'_>) -> Rc<Self> {
+    /// The mappings to keep with a sample: all of them, unless some lookup is still running. In
+    /// that case only those that the frames can lie in, so that the sample waits for no other file,
+    /// and so that the process's next mapping does not have to copy them all.
+    pub fn for_stack(self: &Rc<Self>, frames: &[UserFrame]) -> Rc<Self> {
         if self.is_resolved() {
             return self.clone();
         }
         let (mut addresses, mut ids) = (Vec::new(), BTreeSet::new());
-        for frame in stack.frames() {
+        for frame in frames {
             addresses.extend(frame.instruction());
             let file = frame.instruction().and_then(|it| self.file_at(it));
-            let mapped_id = file.and_then(|it| it.search.padded_id());
-            ids.extend(
-                frame
-                    .file()
-                    .map(|it| it.id)
-                    .filter(|&id| mapped_id != Some(id)),
-            );
+            let mapped_id = file.and_then(|it| it.lookup.padded_id());
+            let id = frame.file().map(|it| it.id);
+            ids.extend(id.filter(|&id| mapped_id != Some(id)));
         }
         if !ids.is_empty() {
             let unknown = self.indexed_under(None);
@@ -187,8 +192,8 @@ mod tests {
 
     #[test]
     fn the_index_agrees_with_the_mappings_and_stays_small() {
-        let mut binaries = Binaries::new(None, None, &Warnings::default());
-        let (mut memory, mut seed) = (Memory::default(), 1u64);
+        let binaries = Binaries::new(None, None, &Warnings::default());
+        let (mut memory, mut seed) = (ProcessMemory::default(), 1u64);
         let mut random = |below: u64| {
             seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1);
             (seed >> 33) % below
@@ -196,10 +201,11 @@ mod tests {
         for _ in 0..2000 {
             let (mut file, start) = (mapped(Path::new("/")), random(500));
             file.mapping.id = BuildId::new(&[random(30) as u8; 20]);
-            memory.map(start..start + 1 + random(100), 0, binaries.search(file));
+            file.mapping.addresses = start..start + 1 + random(100);
+            memory.map(&file.mapping, binaries.look_up(&file));
             for id in (0..30).map(|it| [it; 20]) {
-                let mut searches = memory.space.regions().flat_map(|(_, search)| search);
-                let is_mapped = searches.any(|it| it.padded_id() == Some(id));
+                let mut lookups = memory.space.regions().flat_map(|(_, lookup)| lookup);
+                let is_mapped = lookups.any(|it| it.padded_id() == Some(id));
                 assert_eq!(memory.files_with_id(id).len(), usize::from(is_mapped));
             }
             assert!(memory.index.borrow().by_id.len() < 200);

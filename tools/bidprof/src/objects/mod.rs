@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Which file is which, and the store that keeps them.
+//! Identifies the files and the kernel code that frames lie in, and keeps the files in the store.
 
 mod archiver;
 pub mod binaries;

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Files that are held open, since they may be deleted before their first sample is seen.
-//! Each takes a descriptor and keeps its mount busy, so there are few, and not for long.
+//! Holds newly mapped files open, since one may be deleted before its first sample is handled. Each
+//! takes a descriptor and keeps its mount busy, so their number and time are limited.
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -16,15 +16,20 @@ use crate::pool::lock;
 const HOLD_TIME: Time = 500 * MILLISECOND;
 const MAX_FILES: u64 = 1024;
 
-/// A mapping holds one of these for as long as it lasts.
+/// A token that a mapping owns. When the mapping drops it, the mapping's file can be closed.
 pub type Lease = Arc<()>;
 
 struct HeldFile {
+    /// The serial number of its `Binary`.
     key: u64,
     file: File,
-    /// The mapping that needs it, and since when. `None` once it has been sampled: it then stays
-    /// until it is taken.
+    /// The lease of the mapping that needs the file, and when that was last renewed. `None` once
+    /// the file has been sampled: then it stays open until `take`.
     claim: Option<(Weak<()>, Time)>,
+}
+
+fn claim(lease: Option<&Lease>) -> Option<(Weak<()>, Time)> {
+    lease.map(|lease| (Arc::downgrade(lease), clock::now()))
 }
 
 impl HeldFile {
@@ -35,7 +40,7 @@ impl HeldFile {
     }
 }
 
-/// No file is closed under the lock: closing can block.
+/// Closing a file can block, so none is closed while `held` is locked.
 pub struct OpenFiles {
     held: Mutex<VecDeque<HeldFile>>,
     capacity: usize,
@@ -50,13 +55,14 @@ impl OpenFiles {
         }
     }
 
-    /// Holds `file` for a while under `lease`, or with none until it is taken, if there is room.
+    /// Holds `file` until `lease` is dropped or `HOLD_TIME` has passed, or with no lease until
+    /// `take`. If too many are held, closes the oldest that has a lease, or else `file`.
     pub fn hold(&self, key: u64, file: File, lease: Option<&Lease>) {
         if self.renew(key, lease) {
             return;
         }
         let mut held = lock(&self.held);
-        let claim = lease.map(|lease| (Arc::downgrade(lease), clock::now()));
+        let claim = claim(lease);
         held.push_back(HeldFile { key, file, claim });
         let oldest_unsampled = held.iter().position(|it| it.claim.is_some());
         let surplus = (held.len() > self.capacity)
@@ -65,16 +71,15 @@ impl OpenFiles {
         drop(surplus);
     }
 
-    /// As `hold`, for a file that may be held already. Returns whether it is.
+    /// If the file is held, renews its hold as `hold` would, and returns true.
     pub fn renew(&self, key: u64, lease: Option<&Lease>) -> bool {
         let mut held = lock(&self.held);
         let Some(found) = held.iter_mut().find(|it| it.key == key) else {
             return false;
         };
-        found.claim = found
-            .claim
-            .take()
-            .and(lease.map(|lease| (Arc::downgrade(lease), clock::now())));
+        if found.claim.is_some() {
+            found.claim = claim(lease);
+        }
         true
     }
 
@@ -88,12 +93,10 @@ impl OpenFiles {
         lock(&self.held).iter().any(|it| it.is_expired(now))
     }
 
-    /// Closes those whose time is up.
     pub fn close_expired(&self, now: Time) {
-        let (mut held, mut expired) = (lock(&self.held), Vec::new());
-        while let Some(index) = held.iter().position(|it| it.is_expired(now)) {
-            expired.extend(held.remove(index).map(|it| it.file));
-        }
+        let mut held = lock(&self.held);
+        let expired: VecDeque<_>;
+        (expired, *held) = held.drain(..).partition(|it| it.is_expired(now));
         drop(held);
         drop(expired);
     }

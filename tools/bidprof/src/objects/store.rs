@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Where the copies of sampled binaries are: a `.build-id` tree.
+//! The layout of the store, which has copies of the sampled binaries in a `.build-id` tree.
 //!
 //! | in `.build-id/XX/` | what |
 //! |---|---|
@@ -29,14 +29,9 @@ pub fn tree_path(root: &Path, id: &BuildId) -> PathBuf {
 pub fn entries(root: &Path, id: &BuildId) -> Vec<PathBuf> {
     let plain = tree_path(root, id);
     let folder = plain.parent().and_then(|folder| fs::read_dir(folder).ok());
-    let paths = folder
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path());
-    let mut paths: Vec<_> = paths
-        .filter(|path| path.with_extension("").with_extension("") == plain)
-        .collect();
+    let entries = folder.into_iter().flatten().flatten();
+    let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
+    paths.retain(|path| path.with_extension("").with_extension("") == plain);
     paths.sort();
     paths
 }

@@ -14,8 +14,8 @@ use rustix::fs::{self, AtFlags, Mode};
 use rustix::io::Errno;
 
 use super::elf::Elf;
-use super::fingerprint::check_size;
-use super::hash_cache;
+use super::fingerprint::{check_size, id_or_digest};
+use super::hash_cache::{self, CachedHash};
 use super::store::{Store, TREE};
 use crate::pool::lock;
 use crate::private::{Draft, Folder, PRIVATE};
@@ -29,31 +29,33 @@ const RESERVE: u64 = 1 << 30;
 const TIDY_INTERVAL: Duration = Duration::from_secs(24 * 3600);
 
 pub struct StoreWriter {
-    /// For messages.
+    /// The store's path, for messages.
     pub name: String,
-    /// `None` if it is bidprof's own user.
+    /// `None` if the store belongs to bidprof's own user.
     pub owner: Option<&'static Invoker>,
     tree: Folder,
-    /// Others could read the tree until now.
+    /// Other users could read the tree before this run, so its files must be made private.
     was_open: bool,
     limit: Option<u64>,
     usage: Mutex<Usage>,
 }
 
-/// Bytes.
+/// The size of the store in bytes.
 #[derive(Default)]
 struct Usage {
     /// An upper bound, once the tree has been tidied.
     in_tree: u64,
+    /// The files that are being copied.
     in_drafts: u64,
 }
 
+/// Also returns whether other users could read the tree until now.
 fn open_tree(store: &Store) -> io::Result<(Folder, bool)> {
     let root = Folder::open(&store.root)?;
     let was_open =
         fs::statat(&root.0, TREE, AtFlags::empty()).is_ok_and(|it| it.st_mode & 0o077 != 0);
     let tree = root.private_child(TREE)?;
-    // Not where it has other uses, as in `--store /tmp`.
+    // Make the root private too, unless it has other uses, as in `--store /tmp`.
     let status = fs::fstat(&root.0)?;
     let is_own =
         status.st_uid == rustix::process::geteuid().as_raw() && status.st_mode & 0o1000 == 0;
@@ -61,13 +63,6 @@ fn open_tree(store: &Store) -> io::Result<(Folder, bool)> {
         fs::chmod(root.path(), Mode::RWXU)?;
     }
     Ok((tree, was_open))
-}
-
-/// The folder and the name that a `.build-id` tree has for an ID.
-fn split(id: &BuildId) -> (String, String) {
-    let mut folder = id.to_string();
-    let rest = folder.split_off(2);
-    (folder, rest)
 }
 
 impl StoreWriter {
@@ -83,34 +78,37 @@ impl StoreWriter {
         })
     }
 
-    pub fn cached_hash(&self, key: Digest) -> Option<hash_cache::CachedHash> {
-        let folder = self.tree.private_child(hash_cache::FOLDER).ok()?;
-        hash_cache::CachedHash::read(folder.read(&key.to_string()).ok()?)
+    /// The folder that has the files with this ID, and the start of their names.
+    fn folder_for(&self, id: &BuildId) -> io::Result<(Folder, String)> {
+        let id = id.to_string();
+        Ok((self.tree.private_child(&id[..2])?, id[2..].into()))
     }
 
-    pub fn cache_hash(&self, key: Digest, entry: &hash_cache::CachedHash) -> io::Result<()> {
-        let (folder, name) = (
-            self.tree.private_child(hash_cache::FOLDER)?,
-            key.to_string(),
-        );
+    pub fn cached_hash(&self, key: Digest) -> Option<CachedHash> {
+        let folder = self.tree.private_child(hash_cache::FOLDER).ok()?;
+        CachedHash::read(folder.read(&key.to_string()).ok()?)
+    }
+
+    pub fn cache_hash(&self, key: Digest, entry: &CachedHash) -> io::Result<()> {
+        let folder = self.tree.private_child(hash_cache::FOLDER)?;
+        let name = key.to_string();
         let _ = folder.remove(&name);
         folder.create(&name)?.write_all(&entry.encode())
     }
 
     /// Returns whether the store has this file, and marks it as just used.
     pub fn touch(&self, id: &BuildId, fingerprint: &Fingerprint) -> bool {
-        let (folder, rest) = split(id);
-        let file = self
-            .tree
-            .private_child(&folder)
-            .and_then(|it| it.read(&format!("{rest}.{}", fingerprint.file)));
+        let open =
+            |(folder, rest): (Folder, _)| folder.read(&format!("{rest}.{}", fingerprint.file));
+        let file = self.folder_for(id).and_then(open);
         file.is_ok_and(|file| {
             let _ = file.set_modified(SystemTime::now());
             file.metadata().is_ok_and(|it| it.len() == fingerprint.size) && Elf::read(&file).is_ok()
         })
     }
 
-    /// Gives a copy of `file` to `keep`. A hard link would change when it is rewritten in place.
+    /// Copies `file`, and passes the copy to `keep`. A hard link would be cheaper, but would change
+    /// if the original were rewritten in place.
     fn copy<T>(&self, file: &File, keep: impl FnOnce(Draft) -> io::Result<T>) -> io::Result<T> {
         let metadata = file.metadata()?;
         check_size(&metadata)?;
@@ -130,10 +128,8 @@ impl StoreWriter {
 
     fn enforce_limit(&self, must_scan: bool) -> io::Result<()> {
         let mut usage = lock(&self.usage);
-        let room = self
-            .limit
-            .unwrap_or(u64::MAX)
-            .saturating_sub(usage.in_drafts);
+        let limit = self.limit.unwrap_or(u64::MAX);
+        let room = limit.saturating_sub(usage.in_drafts);
         if must_scan || usage.in_tree > room {
             usage.in_tree = self.prune(room)?;
         }
@@ -153,59 +149,44 @@ impl StoreWriter {
         Ok(draft)
     }
 
-    /// `identify` is given the copy.
+    /// Adds a binary. `fingerprint_of` is given the copy, which nobody else can change.
     pub fn add(
         &self,
         id: Option<&BuildId>,
         file: &File,
-        identify: impl FnOnce(&File) -> io::Result<Fingerprint>,
+        fingerprint_of: impl FnOnce(&File) -> io::Result<Fingerprint>,
     ) -> io::Result<Fingerprint> {
         self.copy(file, |draft| {
-            let fingerprint = identify(&draft.file)?;
-            self.commit(id, draft, fingerprint)
+            let fingerprint = fingerprint_of(&draft.file)?;
+            let store_id = id_or_digest(id, fingerprint.file);
+            if self.touch(&store_id, &fingerprint) {
+                return Ok(fingerprint);
+            }
+            let (folder, rest) = self.folder_for(&store_id)?;
+            let name = format!("{rest}.{}", fingerprint.file);
+            draft.keep_as(&folder, &name)?;
+
+            // Other tools look for the plain name. It stays with the first intact file that had it.
+            let is_intact = |file| Elf::read(&file).is_ok_and(|elf| elf.id.as_ref() == id);
+            if !folder.read(&rest).is_ok_and(is_intact) {
+                let _ = folder.remove(&rest);
+                // Some file systems have no links.
+                let _ = fs::linkat(&folder.0, &name, &folder.0, &rest, AtFlags::empty());
+            }
+            Ok(fingerprint)
         })
     }
 
-    fn commit(
-        &self,
-        id: Option<&BuildId>,
-        draft: Draft,
-        fingerprint: Fingerprint,
-    ) -> io::Result<Fingerprint> {
-        let hash = BuildId::new(&fingerprint.file.0).expect("a SHA-1 has 20 bytes");
-        let (folder, rest) = split(id.unwrap_or(&hash));
-        let (folder, name) = (
-            self.tree.private_child(&folder)?,
-            format!("{rest}.{}", fingerprint.file),
-        );
-        if self.touch(id.unwrap_or(&hash), &fingerprint) {
-            return Ok(fingerprint);
-        }
-        draft.keep_as(&folder, &name)?;
-
-        if !folder
-            .read(&rest)
-            .is_ok_and(|first| Elf::read(&first).is_ok_and(|elf| elf.id.as_ref() == id))
-        {
-            let _ = folder.remove(&rest);
-            // Some file systems have no links.
-            let _ = fs::linkat(&folder.0, &name, &folder.0, &rest, AtFlags::empty());
-        }
-        Ok(fingerprint)
-    }
-
+    /// Adds a debug file of the binary whose content has this `digest`.
     pub fn add_debug_file(
         &self,
-        id: &BuildId,
-        binary: &Fingerprint,
-        kind: &str,
+        id: Option<&BuildId>,
+        digest: Digest,
+        extension: &str,
         file: &File,
     ) -> io::Result<()> {
-        let (folder, rest) = split(id);
-        let (folder, name) = (
-            self.tree.private_child(&folder)?,
-            format!("{rest}.{}.{kind}", binary.file),
-        );
+        let (folder, rest) = self.folder_for(&id_or_digest(id, digest))?;
+        let name = format!("{rest}.{digest}.{extension}");
         match folder.read(&name) {
             Ok(_) => Ok(()),
             Err(_) => self.copy(file, |draft| draft.keep_as(&folder, &name)),
@@ -214,72 +195,73 @@ impl StoreWriter {
 
     /// Removes what killed recorders left, makes an older store private, and keeps to the limit.
     pub fn tidy(&self) -> io::Result<()> {
-        let seen = self.tree.private_child(hash_cache::FOLDER)?;
-        let stamp = seen.read("tidied").and_then(|it| it.metadata()?.modified());
+        let cache = self.tree.private_child(hash_cache::FOLDER)?;
+        let stamp = cache
+            .read("tidied")
+            .and_then(|it| it.metadata()?.modified());
         let is_recent = stamp.is_ok_and(|it| it.elapsed().is_ok_and(|age| age < TIDY_INTERVAL));
-        sweep(&self.tree, self.tree.list());
+        clean_folder(&self.tree);
         if self.limit.is_some() || self.was_open || !is_recent {
             self.enforce_limit(true)?;
-            let _ = seen.remove("tidied");
-            let _ = seen.create("tidied");
+            let _ = cache.remove("tidied");
+            let _ = cache.create("tidied");
         }
         Ok(())
     }
 
     /// Removes the files that were used the longest ago. Returns the bytes that are left.
     fn prune(&self, limit: u64) -> io::Result<u64> {
-        // By inode: when it was used, its size and its names.
-        let mut files: HashMap<u64, (_, u64, Vec<String>)> = HashMap::default();
+        let mut by_inode: HashMap<u64, StoredFile> = HashMap::default();
         for (name, _) in self.tree.list().into_iter().filter(|(_, it)| it.is_dir()) {
             let folder = self.tree.private_child(&name)?;
-            let mut entries = sweep(&folder, folder.list());
+            let mut entries = clean_folder(&folder);
             if name == hash_cache::FOLDER {
                 entries.sort_by_key(|(_, it)| -it.mtime());
-                entries
-                    .iter()
-                    .skip(MAX_CACHED_HASHES)
-                    .for_each(|(name, _)| _ = folder.remove(name));
+                for (entry, _) in entries.iter().skip(MAX_CACHED_HASHES) {
+                    let _ = folder.remove(entry);
+                }
                 continue;
             }
-            for (entry, it) in entries {
-                let file = files.entry(it.ino()).or_insert((
-                    (it.mtime(), it.mtime_nsec()),
-                    it.len(),
-                    Vec::new(),
-                ));
-                file.2.push(format!("{name}/{entry}"));
+            for (entry, metadata) in entries {
+                let file = by_inode.entry(metadata.ino()).or_default();
+                (file.last_used, file.size) = (metadata.modified().ok(), metadata.len());
+                file.paths.push(format!("{name}/{entry}"));
             }
         }
-        let mut files: Vec<_> = files.into_values().collect();
+        let mut files: Vec<_> = by_inode.into_values().collect();
         files.sort();
-        let mut used: u64 = files.iter().map(|(_, size, _)| size).sum();
-        // Some room is left, or a full store would be searched again for every new file.
-        let target = if used > limit {
-            limit - limit / 10
-        } else {
-            limit
-        };
-        for (_, size, names) in files {
+        let mut used: u64 = files.iter().map(|it| it.size).sum();
+        // Free a tenth more, or a full store would be searched again for every new file.
+        let target = limit - if used > limit { limit / 10 } else { 0 };
+        for StoredFile { size, paths, .. } in files {
             if used <= target {
                 break;
             }
-            names.iter().for_each(|name| _ = self.tree.remove(name));
+            paths.iter().for_each(|path| _ = self.tree.remove(path));
             used -= size;
         }
         Ok(used)
     }
 }
 
-/// Removes abandoned drafts, and makes the other files private. Returns those.
-fn sweep(folder: &Folder, mut entries: Vec<(String, Metadata)>) -> Vec<(String, Metadata)> {
+/// A file with all its hard links. These sort with the least recently used first.
+#[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
+struct StoredFile {
+    last_used: Option<SystemTime>,
+    size: u64,
+    paths: Vec<String>,
+}
+
+/// Removes abandoned drafts, and makes the other files private. Returns the finished files.
+fn clean_folder(folder: &Folder) -> Vec<(String, Metadata)> {
+    let mut entries = folder.list();
     entries.retain(|(name, metadata)| {
         let is_draft = name.starts_with(Draft::PREFIX);
         if is_draft && folder.is_abandoned(name) {
             let _ = folder.remove(name);
         } else if metadata.mode() & 0o077 != 0 && metadata.nlink() == 1 {
-            let _ = folder
-                .read(name)
-                .map(|file| fs::chmod(procfs::path_of(&file), PRIVATE));
+            let file = folder.read(name);
+            let _ = file.map(|file| fs::chmod(procfs::path_of(&file), PRIVATE));
         }
         metadata.is_file() && !is_draft
     });

@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The executable mappings of each recorded process, as of the event being handled.
+//! A map from ranges of addresses to what is mapped there.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-/// What is mapped where. The kernel reports no unmapping: a new mapping displaces older ones.
+/// A new mapping replaces the parts of older ones that it overlaps. The kernel reports no
+/// unmapping.
 #[derive(Clone)]
 pub struct AddressSpace<T> {
     by_start: BTreeMap<u64, Region<T>>,
@@ -16,7 +17,7 @@ pub struct AddressSpace<T> {
 #[derive(Clone)]
 struct Region<T> {
     end: u64,
-    /// Added to an address, this gives the offset.
+    /// Added to an address, this gives its offset in the mapped file.
     bias: u64,
     content: T,
 }
@@ -66,19 +67,14 @@ impl<T: Clone> AddressSpace<T> {
             .map(|(&start, it)| (start..it.end, &it.content))
     }
 
-    /// What has any of these addresses.
-    pub fn within(&self, addresses: Range<u64>) -> impl Iterator<Item = &T> {
-        let regions = self
-            .by_start
-            .range(..addresses.end)
-            .rev()
-            .map(|(_, region)| region);
-        regions
-            .take_while(move |it| it.end > addresses.start)
-            .map(|it| &it.content)
+    /// The contents of the regions that overlap `addresses`.
+    pub fn overlapping(&self, addresses: Range<u64>) -> impl Iterator<Item = &T> {
+        let before_end = self.by_start.range(..addresses.end).rev();
+        let overlapping = before_end.take_while(move |(_, it)| it.end > addresses.start);
+        overlapping.map(|(_, it)| &it.content)
     }
 
-    /// Only the regions that have one of these addresses.
+    /// A copy with only the regions that contain one of `addresses`.
     pub fn subset(&self, addresses: impl IntoIterator<Item = u64>) -> Self {
         let mut by_start = BTreeMap::new();
         for (start, region) in addresses.into_iter().filter_map(|it| self.entry(it)) {
@@ -90,7 +86,7 @@ impl<T: Clone> AddressSpace<T> {
         }
     }
 
-    /// Spaces with the same version have the same mappings, or subsets of them.
+    /// A number that changes with every mapping, and that only copies and subsets share.
     pub fn version(&self) -> u64 {
         self.version
     }

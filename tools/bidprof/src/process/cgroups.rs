@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Paths in the cgroup2 hierarchy, which samples know only by ID.
+//! Finds cgroups in the cgroup2 hierarchy: by the ID in a sample, or by the path of `--cgroup`.
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -10,65 +10,55 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use foldhash::HashMap;
+use rustix::fs::{Mode, OFlags};
 
 use crate::{procfs, text};
 
-const MAX_REMEMBERED: usize = 4096;
+const ROOT_ID: u64 = 1;
+const MAX_CACHED: usize = 4096;
 
-/// As /proc/PID/cgroup has it.
+/// A path within the hierarchy, as /proc/PID/cgroup shows it.
 pub type CgroupPath = Rc<[u8]>;
 
 /// Where the hierarchy is mounted.
 fn mount_point() -> Option<PathBuf> {
     let mounts = fs::read_to_string("/proc/self/mountinfo").ok()?;
-    let of_root = |line: &str| {
-        let mut fields = line.split(' ').skip(3);
-        let is_root = line.contains(" - cgroup2 ") && fields.next()? == "/";
-        fields
-            .next()
-            .filter(|_| is_root)
-            .map(|it| it.replace("\\040", " ").into())
-    };
-    mounts.lines().find_map(of_root)
+    let mut lines = mounts.lines().filter(|it| it.contains(" - cgroup2 "));
+    lines.find_map(|line| match Vec::from_iter(line.split(' '))[..] {
+        [_, _, _, "/", mount_point, ..] => Some(mount_point.replace("\\040", " ").into()),
+        _ => None,
+    })
 }
 
 pub fn path_of_thread(tid: u32) -> Option<Vec<u8>> {
     let lines = fs::read(format!("/proc/{tid}/cgroup")).ok()?;
-    let path = lines
-        .split(|&byte| byte == b'\n')
-        .find_map(|line| line.strip_prefix(b"0::"));
+    let mut lines = lines.split(|&byte| byte == b'\n');
+    let path = lines.find_map(|line| line.strip_prefix(b"0::"));
     // The line is left out until the hierarchy has been mounted.
     Some(path.unwrap_or(b"/").to_vec())
 }
 
-fn is_cgroup(folder: &File) -> bool {
-    let is_cgroup2 = rustix::fs::fstatfs(folder)
-        .is_ok_and(|it| it.f_type as u32 == libc::CGROUP2_SUPER_MAGIC as u32);
-    is_cgroup2 && folder.metadata().is_ok_and(|it| it.is_dir())
+fn open_if_cgroup(path: &Path) -> Option<File> {
+    let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let folder = rustix::fs::open(path, flags, Mode::empty()).ok()?;
+    let kind = rustix::fs::fstatfs(&folder).ok()?.f_type;
+    (kind as u32 == libc::CGROUP2_SUPER_MAGIC as u32).then(|| folder.into())
 }
 
 /// `path` is a folder of the mounted hierarchy, or a path within the hierarchy.
 pub fn open(path: &Path) -> Result<File> {
-    let open = |path: &Path| {
-        path.is_dir()
-            .then(|| File::open(path).ok())?
-            .filter(is_cgroup)
-    };
-    let (name, mount) = (text::path(path), mount_point());
-    let within = mount
-        .as_ref()
-        .map(|it| it.join(path.strip_prefix("/").unwrap_or(path)));
-    if let Some(folder) = open(path).or_else(|| open(&within?)) {
+    if let Some(folder) = open_if_cgroup(path) {
         return Ok(folder);
     }
-    let mount =
-        mount.with_context(|| format!("there is no cgroup {name}, as cgroup2 is not mounted"))?;
-    bail!(
-        "there is no cgroup {name}; the folders under {} are the cgroups",
-        text::path(&mount)
-    )
+    let problem = format!("there is no cgroup {}", text::path(path));
+    let mount = mount_point().context(format!("{problem}, as cgroup2 is not mounted"))?;
+    let folder = open_if_cgroup(&mount.join(path.strip_prefix("/").unwrap_or(path)));
+    let mount = text::path(&mount);
+    folder.context(format!(
+        "{problem}; the folders under {mount} are the cgroups"
+    ))
 }
 
 /// The threads in a cgroup and below it.
@@ -78,11 +68,8 @@ pub fn threads(folder: &Path) -> Vec<u32> {
         let list = fs::read_to_string(folder.join("cgroup.threads")).unwrap_or_default();
         threads.extend(list.lines().filter_map(|tid| tid.parse::<u32>().ok()));
         let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-        folders.extend(
-            entries
-                .filter(|it| it.file_type().is_ok_and(|it| it.is_dir()))
-                .map(|it| it.path()),
-        );
+        let children = entries.filter(|it| it.file_type().is_ok_and(|it| it.is_dir()));
+        folders.extend(children.map(|it| it.path()));
     }
     threads
 }
@@ -91,52 +78,52 @@ pub fn threads(folder: &Path) -> Vec<u32> {
 fn open_by_id(mount: &File, id: u64) -> Option<OwnedFd> {
     const FILEID_KERNFS: libc::c_int = 0xfe;
     #[repr(C)]
-    struct Handle(u32, libc::c_int, u64);
-    let handle = Handle(size_of_val(&id) as u32, FILEID_KERNFS, id);
-    let flags = libc::O_PATH | libc::O_CLOEXEC;
-    // SAFETY: `handle` is a `struct file_handle` with as many bytes as it states.
-    let fd = unsafe {
-        libc::syscall(
-            libc::SYS_open_by_handle_at,
-            mount.as_raw_fd(),
-            &handle,
-            flags,
-        )
+    struct FileHandle {
+        size: u32,
+        kind: libc::c_int,
+        id: u64,
+    }
+    let handle = FileHandle {
+        size: size_of_val(&id) as u32,
+        kind: FILEID_KERNFS,
+        id,
     };
+    let (mount, flags) = (mount.as_raw_fd(), libc::O_PATH | libc::O_CLOEXEC);
+    // SAFETY: `handle` is a `struct file_handle` with as many bytes as it states.
+    let fd = unsafe { libc::syscall(libc::SYS_open_by_handle_at, mount, &handle, flags) };
     // SAFETY: The descriptor is new, so nothing else owns it.
     (fd >= 0).then(|| unsafe { OwnedFd::from_raw_fd(fd as i32) })
 }
 
 #[derive(Default)]
-pub struct Cgroups {
+pub struct CgroupCache {
     mount: Option<PathBuf>,
-    by_id: HashMap<u64, CgroupPath>,
+    by_id: HashMap<u64, Option<CgroupPath>>,
 }
 
-impl Cgroups {
-    /// Thread `tid` was in the cgroup a moment ago.
+impl CgroupCache {
+    /// Returns the path of the cgroup with this ID. Thread `tid` was in it a moment ago.
     pub fn path(&mut self, id: u64, tid: u32) -> Option<CgroupPath> {
         if let Some(path) = self.by_id.get(&id) {
-            return Some(path.clone()).filter(|path| !path.is_empty());
+            return path.clone();
         }
-        if self.by_id.len() == MAX_REMEMBERED {
+        if self.by_id.len() == MAX_CACHED {
             self.by_id.clear();
         }
-        let path: CgroupPath = self.find(id, tid).unwrap_or_default().into();
-        // Unless the cgroup itself is gone, another of its threads may yet tell.
-        if !path.is_empty() || id == 0 || procfs::exists(tid) {
+        let path = self.find(id, tid).map(CgroupPath::from);
+        // If this failed because the thread has exited, a later sample can try another thread.
+        if path.is_some() || id == 0 || procfs::exists(tid) {
             self.by_id.insert(id, path.clone());
         }
-        Some(path).filter(|path| !path.is_empty())
+        path
     }
 
     fn find(&mut self, id: u64, tid: u32) -> Option<Vec<u8>> {
         self.mount = self.mount.take().or_else(mount_point);
         let Some(mount) = &self.mount else {
-            return if id == 1 {
-                Some(b"/".into())
-            } else {
-                path_of_thread(tid)
+            return match id {
+                ROOT_ID => Some(b"/".into()),
+                _ => path_of_thread(tid),
             };
         };
         let has_id = |path: &Vec<u8>| {
@@ -146,13 +133,8 @@ impl Cgroups {
         path_of_thread(tid).filter(has_id).or_else(|| {
             let folder = open_by_id(&File::open(mount).ok()?, id)?;
             let folder = fs::read_link(procfs::path_of(&folder)).ok()?;
-            Some(
-                [
-                    b"/",
-                    folder.strip_prefix(mount).ok()?.as_os_str().as_bytes(),
-                ]
-                .concat(),
-            )
+            let relative = folder.strip_prefix(mount).ok()?;
+            Some([b"/", relative.as_os_str().as_bytes()].concat())
         })
     }
 }

@@ -2,104 +2,107 @@
 
 //! Which name an address of generated code had when it was sampled.
 //!
-//! A map has no times. Most runtimes write a line as they generate its code, and the line is then
-//! dated by when it turned up. Others buffer their lines, or write them all when asked, and then
-//! the code can date from any time since the write before. So a name is provisional: a later write
-//! can supply it or withdraw it.
+//! A perf map has no times. Most runtimes write a line as they generate its code, so the time at
+//! which the line appears dates the code. Others buffer their lines, or write them all on request:
+//! then the code can date from any time since the previous write. So a sample's name is
+//! provisional. A later write can supply it or withdraw it.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
-use super::perf_map::{self, Batch, Entries, Entry, Name};
+use super::perf_map::{self, JitName, MapEntries, MapEntry, MapUpdate};
 use crate::clock::{MILLISECOND, Time};
 
-/// Each epoch has frames and stacks of its own in a recording, so they must not be too many.
+/// Samples of different epochs get different frames and stacks, so short epochs bloat a recording.
 const SHORTEST_EPOCH: Time = 250 * MILLISECOND;
 
 #[derive(Clone, PartialEq, Eq)]
-enum Naming {
-    Named(Arc<Name>),
-    /// The map has no line for it yet.
+enum NameState {
+    Named(Arc<JitName>),
+    /// The map has no line for the address yet.
     Pending,
-    /// Other code took the address, and it cannot be told which was sampled.
+    /// Other code took the address, and it is not known which of the two was sampled.
     Unknown,
 }
 
 /// Samples at one address that gain or lose their name together.
 pub struct SampleGroup {
-    naming: RefCell<Naming>,
+    state: RefCell<NameState>,
+    /// The times of the first and the last sample.
     first: Cell<Time>,
     last: Cell<Time>,
-    /// If it has been replaced, the time by which that was written. Otherwise 0.
+    /// If the address has since got another name, a time by which that was written. Otherwise 0.
     replaced_by: Cell<Time>,
 }
 
 #[derive(Default)]
-pub struct History {
-    entries: Entries,
-    /// The groups that a later write can affect, by address. Recordings own them.
+pub struct NameHistory {
+    entries: MapEntries,
+    /// By address, the groups that a later write can affect. A group lives as long as a recording
+    /// file uses it.
     groups: BTreeMap<u64, Vec<Weak<SampleGroup>>>,
-    /// The size of `groups` at which those of closed recordings are dropped.
+    /// The size of `groups` at which the dead ones are next removed.
     prune_at: usize,
     last_sample: Time,
-    /// The earliest time that the last write can have had.
+    /// The last write happened no earlier than this.
     last_write: Time,
-    /// Samples from here on are kept apart from earlier ones, whose names are more certain.
+    /// The start of the current epoch. Its samples join no earlier group, since a later write may
+    /// withdraw their names but not those of earlier samples.
     epoch: Time,
     /// How often the map has been rewritten.
     version: u32,
-    /// When the map's present content was begun, and when its previous content was.
+    /// When the current version of the map began, and when the previous one did.
     version_start: Option<Time>,
     previous_version_start: Option<Time>,
-    /// Some line has turned up later than its code.
+    /// The runtime is known to write lines later than it generates their code.
     is_buffered: bool,
-    /// The map ends within a line, so the runtime holds more.
-    is_cut: bool,
+    /// The map ends within a line, so the runtime has more in its buffer.
+    has_partial_line: bool,
     reuses_addresses: bool,
 }
 
-impl History {
-    pub fn add(&mut self, batch: Batch) {
-        if batch.is_rewrite {
+impl NameHistory {
+    pub fn add(&mut self, update: MapUpdate) {
+        if update.is_rewrite {
             self.begin_version();
         }
-        self.version_start.get_or_insert(batch.span.start);
-        self.is_cut = batch.is_cut;
-        self.is_buffered |= batch.is_cut || self.names_earlier_samples(&batch);
+        self.version_start.get_or_insert(update.span.start);
+        self.has_partial_line = update.has_partial_line;
+        self.is_buffered |= update.has_partial_line || self.names_earlier_samples(&update);
 
-        // Code that is generated and replaced within one write has hardly been written at once.
-        let replaces_itself = batch.entries.regions().any(|(_, it)| it.replaced_by > 0);
-        let is_late = self.is_buffered || batch.is_bulk || replaces_itself;
+        // If one write has two names for an address, the first must have been held back.
+        let replaces_itself = update.entries.regions().any(|(_, it)| it.replaced_by > 0);
+        let is_late = self.is_buffered || update.is_bulk || replaces_itself;
         let previous_write = self.previous_version_start.unwrap_or(self.last_write);
         let earliest_code = if is_late {
             previous_write
         } else {
-            batch.span.start
+            update.span.start
         };
-        for (addresses, entry) in batch.entries.regions() {
+        for (addresses, entry) in update.entries.regions() {
             for (_, groups) in self.groups.range_mut(addresses.clone()) {
                 groups.retain(|group| {
                     group.upgrade().is_some_and(|group| {
-                        group.apply(entry, earliest_code, previous_write, batch.span.end)
+                        group.apply_line(entry, earliest_code, previous_write, update.span.end)
                     })
                 });
             }
-            let entry = Entry {
+            let entry = MapEntry {
                 version: self.version,
                 ..entry.clone()
             };
             self.reuses_addresses |=
-                perf_map::add(&mut self.entries, addresses, entry, batch.span.end);
+                perf_map::add(&mut self.entries, addresses, entry, update.span.end);
         }
-        self.last_write = batch.span.start;
-        if is_late && batch.span.end >= self.epoch + SHORTEST_EPOCH {
-            self.epoch = batch.span.end;
+        self.last_write = update.span.start;
+        if is_late && update.span.end >= self.epoch + SHORTEST_EPOCH {
+            self.epoch = update.span.end;
         }
     }
 
-    /// Forgets the code that the previous content no longer had, and the samples from before it.
+    /// For a rewrite. Forgets the code that the previous version lacked, and the samples before it.
     fn begin_version(&mut self) {
         let regions = self.entries.regions();
         let outdated: Vec<_> = regions
@@ -120,33 +123,36 @@ impl History {
         self.prune_at = 2 * self.groups.len();
     }
 
-    fn names_earlier_samples(&self, batch: &Batch) -> bool {
-        batch
+    /// Whether the update has a line for code that was sampled before the line was written.
+    fn names_earlier_samples(&self, update: &MapUpdate) -> bool {
+        update
             .entries
             .regions()
             .flat_map(|(addresses, _)| self.groups.range(addresses))
             .flat_map(|(_, groups)| groups.iter().filter_map(Weak::upgrade))
-            .any(|it| *it.naming.borrow() == Naming::Pending && it.first.get() < batch.span.start)
+            .any(|it| {
+                *it.state.borrow() == NameState::Pending && it.first.get() < update.span.start
+            })
     }
 
-    fn naming(&self, address: u64, time: Time) -> Naming {
+    fn state(&self, address: u64, time: Time) -> NameState {
         let Some((entry, _)) = self.entries.find(address) else {
-            return Naming::Pending;
+            return NameState::Pending;
         };
         if entry.version < self.version && self.version_start.is_some_and(|it| it <= time) {
-            return Naming::Pending;
+            return NameState::Pending;
         }
         if entry.replaced_by > time {
-            return Naming::Unknown;
+            return NameState::Unknown;
         }
-        Naming::Named(entry.name.clone())
+        NameState::Named(entry.name.clone())
     }
 
-    /// The group of a sample. `None` if it will never have a name.
+    /// Adds a sample to a group, and returns that. Returns `None` if it will never have a name.
     pub fn sample(&mut self, address: u64, time: Time) -> Option<Rc<SampleGroup>> {
         self.last_sample = self.last_sample.max(time);
-        let naming = self.naming(address, time);
-        if naming == Naming::Unknown {
+        let state = self.state(address, time);
+        if state == NameState::Unknown {
             return None;
         }
         if self.groups.len() > self.prune_at {
@@ -155,8 +161,7 @@ impl History {
 
         let groups = self.groups.entry(address).or_default();
         let fits = |group: &Rc<SampleGroup>| {
-            *group.naming.borrow() == naming
-                && (group.last.get() < self.epoch) == (time < self.epoch)
+            *group.state.borrow() == state && (group.last.get() < self.epoch) == (time < self.epoch)
         };
         let latest = groups.iter().rev().take(2);
         if let Some(group) = latest.filter_map(Weak::upgrade).find(fits) {
@@ -165,7 +170,7 @@ impl History {
             return Some(group);
         }
         let group = Rc::new(SampleGroup {
-            naming: naming.into(),
+            state: state.into(),
             first: time.into(),
             last: time.into(),
             replaced_by: 0.into(),
@@ -175,42 +180,44 @@ impl History {
         Some(group)
     }
 
-    /// By what has been read so far.
-    pub fn name(&self, group: &SampleGroup) -> Option<Arc<Name>> {
-        // A write after which no generated code ran may be the flush of a buffer at exit.
+    /// The name of a group, judging by what has been read so far.
+    pub fn name(&self, group: &SampleGroup) -> Option<Arc<JitName>> {
+        // If no generated code ran after the replacing write, that may be a flush at exit, of lines
+        // that are much older.
         if group.replaced_by.get() > self.last_sample {
             return None;
         }
-        if self.is_cut && self.reuses_addresses && group.last.get() >= self.last_write {
+        // The lines that are still buffered may rename any address.
+        if self.has_partial_line && self.reuses_addresses && group.last.get() >= self.last_write {
             return None;
         }
-        match &*group.naming.borrow() {
-            Naming::Named(name) => Some(name.clone()),
-            Naming::Pending | Naming::Unknown => None,
+        match &*group.state.borrow() {
+            NameState::Named(name) => Some(name.clone()),
+            NameState::Pending | NameState::Unknown => None,
         }
     }
 }
 
 impl SampleGroup {
-    /// Takes in a line for its address, whose code was generated from `earliest_code` to `written`.
-    /// Returns whether later lines still matter.
-    fn apply(
+    /// Applies a line for the group's address, whose code was generated between `earliest_code` and
+    /// `written`. Returns whether later lines can still affect the group.
+    fn apply_line(
         &self,
-        entry: &Entry,
+        entry: &MapEntry,
         earliest_code: Time,
         previous_write: Time,
         written: Time,
     ) -> bool {
-        let mut naming = self.naming.borrow_mut();
-        match &*naming {
-            Naming::Named(name) if *name == entry.name && entry.replaced_by == 0 => return true,
-            Naming::Pending if entry.replaced_by <= self.first.get() => {
-                *naming = Naming::Named(entry.name.clone());
+        let mut state = self.state.borrow_mut();
+        match &*state {
+            NameState::Named(name) if *name == entry.name && entry.replaced_by == 0 => return true,
+            NameState::Pending if entry.replaced_by <= self.first.get() => {
+                *state = NameState::Named(entry.name.clone());
                 return true;
             }
-            Naming::Named(_) if self.last.get() < previous_write => {}
-            Naming::Named(_) if self.last.get() < earliest_code => self.replaced_by.set(written),
-            _ => *naming = Naming::Unknown,
+            NameState::Named(_) if self.last.get() < previous_write => {}
+            NameState::Named(_) if self.last.get() < earliest_code => self.replaced_by.set(written),
+            _ => *state = NameState::Unknown,
         }
         false
     }
@@ -225,24 +232,24 @@ mod tests {
     /// `@ADDRESS` is a sample. `+LINES` is a write, `*LINES` a large one, and `=LINES` a large
     /// rewrite. Commas end lines, and a `~` at the end cuts the next line short.
     fn names(events: &str) -> String {
-        let (mut history, mut groups) = (History::default(), Vec::new());
+        let (mut history, mut groups) = (NameHistory::default(), Vec::new());
         for (second, event) in (1..).zip(events.split('|')) {
             let (time, (kind, rest)) = (second * SECOND, event.split_at(1));
             if kind == "@" {
                 groups.push(history.sample(rest.parse().unwrap(), time));
                 continue;
             }
-            let mut batch = Batch {
+            let mut update = MapUpdate {
                 span: time..time + 1,
                 is_bulk: kind != "+",
                 is_rewrite: kind == "=",
-                is_cut: rest.ends_with('~'),
-                ..Batch::default()
+                has_partial_line: rest.ends_with('~'),
+                ..MapUpdate::default()
             };
             for line in rest.trim_end_matches('~').split(',') {
-                batch.add_line(line.as_bytes()).unwrap();
+                update.add_line(line.as_bytes()).unwrap();
             }
-            history.add(batch);
+            history.add(update);
         }
         let letter = |group: &Option<Rc<SampleGroup>>| {
             let name = group.as_ref().and_then(|it| history.name(it));

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What each recorded process has in its memory.
+//! The state of each recorded process: its threads, mappings, cgroup and generated code.
 
 pub mod address_space;
 pub mod cgroups;

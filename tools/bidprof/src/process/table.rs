@@ -10,8 +10,8 @@ use super::jit::Jit;
 use crate::clock::{MILLISECOND, SECOND, Time};
 use crate::procfs;
 
-/// A process is still sampled for a moment after the record of its exit.
-const LINGER_TIME: Time = 10 * MILLISECOND;
+/// How long a process is kept after the record of its exit, since it can still be sampled.
+const EXIT_DELAY: Time = 10 * MILLISECOND;
 const LIVENESS_CHECK_INTERVAL: Time = 10 * SECOND;
 
 pub struct Process<M> {
@@ -20,12 +20,12 @@ pub struct Process<M> {
     pub memory: Rc<M>,
     pub jit: Option<Rc<Jit>>,
     threads: HashSet<u32>,
-    /// It has begun an exec, and mapped nothing yet.
+    /// The process has begun an exec, and has mapped nothing yet.
     is_in_exec: bool,
-    /// It was read from /proc, perhaps after the record of its exit.
+    /// The process was read from /proc. The record of its exit may have passed before that.
     is_scanned: bool,
-    /// `ProcessTable::take_changes` has given it as born.
-    is_announced: bool,
+    /// `ProcessTable::take_changes` has listed it as forked.
+    is_reported: bool,
 }
 
 impl<M> Process<M> {
@@ -37,27 +37,27 @@ impl<M> Process<M> {
             threads: HashSet::from_iter([pid]),
             is_in_exec: false,
             is_scanned: false,
-            is_announced: false,
+            is_reported: false,
         }
     }
 }
 
-/// Process IDs, each with the time of the event.
+/// Forks and exits, for correcting the BPF map of followed processes. Each has its time.
 #[derive(Default)]
-pub struct Changes {
-    /// Only those that still live.
-    pub born: HashMap<u32, Time>,
-    /// Only those that were given as born.
+pub struct ProcessChanges {
+    /// The new processes that have not exited yet.
+    pub forked: HashMap<u32, Time>,
+    /// The exited processes that an earlier `ProcessChanges` listed as forked.
     pub ended: Vec<(u32, Time)>,
 }
 
-/// `M` is a process's memory.
+/// `M` is the type of a process's mappings.
 #[derive(Default)]
 pub struct ProcessTable<M> {
     by_pid: HashMap<u32, Process<M>>,
-    changes: Changes,
-    lingering: Vec<(u32, Time)>,
-    last_liveness_check: Time,
+    changes: ProcessChanges,
+    exited: Vec<(u32, Time)>,
+    last_liveness_check: Option<Time>,
 }
 
 impl<M: Default> ProcessTable<M> {
@@ -65,21 +65,21 @@ impl<M: Default> ProcessTable<M> {
         self.by_pid.get_mut(&pid)
     }
 
-    /// For a process that maps something.
-    pub fn mapping(&mut self, pid: u32) -> Option<&mut Process<M>> {
+    /// As `get`, for a process that has just mapped something, which completes its exec.
+    pub fn get_for_mmap(&mut self, pid: u32) -> Option<&mut Process<M>> {
         let process = self.get(pid)?;
         process.is_in_exec = false;
         Some(process)
     }
 
-    /// Adds a process whose exec is among the events to come.
-    pub fn expect(&mut self, pid: u32) {
-        self.by_pid
-            .insert(pid, Process::new(pid, std::process::id(), Rc::default()));
+    /// Adds the command that bidprof has started. Its exec and mappings are still to be handled.
+    pub fn add_command(&mut self, pid: u32) {
+        let process = Process::new(pid, std::process::id(), Rc::default());
+        self.by_pid.insert(pid, process);
     }
 
-    /// Adds a process that already runs, with no memory yet.
-    pub fn scan(&mut self, pid: u32) -> &mut Process<M> {
+    /// Adds a process that already runs. The caller fills in its mappings.
+    pub fn add_running(&mut self, pid: u32) -> &mut Process<M> {
         let stat = procfs::stat(pid);
         let mut process = Process::new(pid, stat.as_ref().map_or(0, |it| it.parent), Rc::default());
         process.is_scanned = true;
@@ -90,16 +90,16 @@ impl<M: Default> ProcessTable<M> {
         self.by_pid.entry(pid).insert_entry(process).into_mut()
     }
 
-    /// Returns whether the new thread or process is known.
+    /// Adds a new thread or process if its parent is in the table. Returns whether `pid` now is.
     pub fn fork(&mut self, time: Time, parent: u32, pid: u32, tid: u32) -> bool {
         match self.by_pid.get_mut(&parent) {
             Some(process) if pid == parent => _ = process.threads.insert(tid),
             Some(process) => {
                 let child = Process::new(pid, parent, process.memory.clone());
                 self.by_pid.insert(pid, child);
-                self.changes.born.insert(pid, time);
+                self.changes.forked.insert(pid, time);
             }
-            // Whatever had this ID is gone, unless it is the one that was expected.
+            // An unrelated process has reused the ID. But bidprof's own child is the command.
             None if pid != parent && parent != std::process::id() => _ = self.by_pid.remove(&pid),
             None => {}
         }
@@ -110,7 +110,7 @@ impl<M: Default> ProcessTable<M> {
         if let Some(process) = self.get(pid) {
             *process = Process {
                 is_in_exec: true,
-                is_announced: process.is_announced,
+                is_reported: process.is_reported,
                 ..Process::new(pid, process.parent, Rc::default())
             };
         }
@@ -120,61 +120,57 @@ impl<M: Default> ProcessTable<M> {
         let Some(process) = self.by_pid.get_mut(&pid) else {
             return;
         };
-        // The exec of a setuid or unreadable program detaches perf from it, with this same record.
+        // This is no exit: perf sends the same record when it detaches from a process that execs a
+        // setuid or unreadable program.
         if std::mem::take(&mut process.is_in_exec) {
             return;
         }
         if process.threads.remove(&tid) && process.threads.is_empty() {
-            self.lingering.push((pid, time));
-            self.changes.born.remove(&pid);
-            self.changes
-                .ended
-                .extend(process.is_announced.then_some((pid, time)));
+            self.exited.push((pid, time));
+            self.changes.forked.remove(&pid);
+            if process.is_reported {
+                self.changes.ended.push((pid, time));
+            }
         }
     }
 
-    /// After events were lost. Each process is to be scanned anew.
+    /// Forgets all processes, so that each is read from /proc again at its next sample.
     pub fn clear(&mut self) {
         self.by_pid.clear();
     }
 
-    pub fn take_changes(&mut self) -> Changes {
-        for pid in self.changes.born.keys() {
-            self.by_pid
-                .entry(*pid)
-                .and_modify(|it| it.is_announced = true);
+    pub fn take_changes(&mut self) -> ProcessChanges {
+        for pid in self.changes.forked.keys() {
+            if let Some(process) = self.by_pid.get_mut(pid) {
+                process.is_reported = true;
+            }
         }
         std::mem::take(&mut self.changes)
     }
 
-    pub fn has_lingering(&self) -> bool {
-        !self.lingering.is_empty()
+    pub fn has_exited_processes(&self) -> bool {
+        !self.exited.is_empty()
     }
 
-    /// Drops those that have ended. All events up to `now` must have been handled.
-    pub fn sweep(&mut self, now: Time) {
-        for (pid, time) in std::mem::take(&mut self.lingering) {
-            if time + LINGER_TIME > now {
-                self.lingering.push((pid, time));
-            } else if self
-                .by_pid
-                .get(&pid)
-                .is_some_and(|it| it.threads.is_empty())
-            {
-                self.by_pid.remove(&pid);
+    /// Removes the processes that have exited. All events up to `now` must have been handled.
+    pub fn remove_exited(&mut self, now: Time) {
+        self.exited.retain(|(pid, time)| {
+            let is_due = time + EXIT_DELAY <= now;
+            if is_due && self.by_pid.get(pid).is_some_and(|it| it.threads.is_empty()) {
+                self.by_pid.remove(pid);
             }
+            !is_due
+        });
+        if now <= *self.last_liveness_check.get_or_insert(now) + LIVENESS_CHECK_INTERVAL {
+            return;
         }
-        if now > self.last_liveness_check + LIVENESS_CHECK_INTERVAL {
-            // One that has just gone may still have samples in the rings.
-            if self.last_liveness_check != 0 {
-                for (&pid, process) in self.by_pid.iter_mut().filter(|(_, it)| it.is_scanned) {
-                    if !procfs::exists(pid) {
-                        process.threads.clear();
-                        self.lingering.push((pid, now + SECOND));
-                    }
-                }
+        self.last_liveness_check = Some(now);
+        for (&pid, process) in &mut self.by_pid {
+            if process.is_scanned && !procfs::exists(pid) {
+                process.threads.clear();
+                // A process that has only just exited may still have samples in the rings.
+                self.exited.push((pid, now + SECOND));
             }
-            self.last_liveness_check = now;
         }
     }
 }
@@ -187,7 +183,7 @@ mod tests {
 
     fn with_one_process() -> ProcessTable<()> {
         let mut table = ProcessTable::default();
-        table.expect(PID);
+        table.add_command(PID);
         table
     }
 
@@ -196,10 +192,10 @@ mod tests {
         let mut table = with_one_process();
         table.exec(PID);
         table.exit(1, PID, PID);
-        table.sweep(SECOND);
-        assert!(table.mapping(PID).is_some());
+        table.remove_exited(SECOND);
+        assert!(table.get_for_mmap(PID).is_some());
         table.exit(SECOND, PID, PID);
-        table.sweep(2 * SECOND);
+        table.remove_exited(2 * SECOND);
         assert!(table.get(PID).is_none());
     }
 
@@ -208,7 +204,7 @@ mod tests {
         let mut table = with_one_process();
         assert!(table.fork(1, PID, 7, 7) && table.fork(2, PID, 8, 8));
         table.exit(3, 8, 8);
-        assert_eq!(Vec::from_iter(table.take_changes().born), [(7, 1)]);
+        assert_eq!(Vec::from_iter(table.take_changes().forked), [(7, 1)]);
         assert!(!table.fork(4, PID - 1, 8, 8) && !table.fork(5, 8, 9, 9));
     }
 }

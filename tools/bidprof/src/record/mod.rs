@@ -2,33 +2,38 @@
 
 //! `bidprof record`.
 //!
-//! A BPF program sends each stack to a ring, and the kernel sends mappings, forks and exits to
-//! another. `session` drains them in the order of time into `collector`, which adds what it knows
-//! of the process. `series` turns that into frames, and `recording` writes them.
+//! A BPF program sends each stack to one ring, and perf sends mappings, forks and exits to another.
+//! `session` reads them in the order of time, and passes them to `collector`. There `tracker` adds
+//! the state of its process to each sample, and `pending` holds the sample until its files are
+//! identified. Then `recording_files` picks the file, `kernel_frames` and `user_frames` make the
+//! frames, and `writer` encodes them for a `sink`.
 
 mod collector;
 mod kernel_frames;
+mod pending;
 mod push_process;
-mod recording;
+mod recording_files;
 mod retention;
 mod rotation;
-mod series;
 mod session;
 mod signals;
 mod sink;
 mod status;
 mod target;
+mod tracker;
 mod user_frames;
 mod waits;
+mod writer;
 
 use std::io::IsTerminal;
 use std::path::Path;
 use std::process::ExitCode;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use bidprof_format::{Boot, Info};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, getrlimit, setrlimit};
 
 use crate::capture::bpf::{Recorder, Trigger};
 use crate::capture::probes::Probes;
@@ -38,93 +43,62 @@ use crate::objects::binaries::Binaries;
 use crate::objects::kernel::{self, KernelSymbols};
 use crate::objects::store::Store;
 use crate::private::Output;
-use crate::text::say;
+use crate::text::{self, say};
 use crate::warnings::Warnings;
 use crate::{cli, clock, procfs};
 use collector::Collector;
 use push_process::PushProcess;
+use recording_files::{RecordingFiles, RecordingOutput};
 use rotation::Rotation;
-use series::{Place, Series};
 use session::Session;
 use signals::Signals;
-use status::Status;
-use target::Target;
+use status::StatusLine;
+use target::RecordTarget;
 
 pub fn run(options: &cli::Record) -> Result<ExitCode> {
     let pusher = PushProcess::start(options)?;
     let mut rotation = None;
     let recorded = record(options, &mut rotation);
     pusher.map(PushProcess::finish).transpose()?;
-    let Some(Err(loss)) = rotation.map(Rotation::finish) else {
+    let Some(Err(loss)) = rotation.map(|it| it.finish()) else {
         return recorded;
     };
     say!("error: {loss}");
-    // The command's own failure comes first.
-    recorded.map(|code| {
-        if code == ExitCode::SUCCESS {
-            ExitCode::FAILURE
-        } else {
-            code
-        }
-    })
+    // If the command has failed, its status is the one to pass on.
+    if recorded.as_ref().is_ok_and(|it| *it == ExitCode::SUCCESS) {
+        return Ok(ExitCode::FAILURE);
+    }
+    recorded
 }
 
-/// Sets `rotation` once it has opened a folder.
-fn record(options: &cli::Record, rotation: &mut Option<Rotation>) -> Result<ExitCode> {
+/// Sets everything up, and records. Sets `rotation` once it has opened a folder.
+fn record(options: &cli::Record, rotation: &mut Option<Arc<Rotation>>) -> Result<ExitCode> {
     let warnings = Warnings::default();
-    let probes = Probes::parse(&options.bpf, &options.probe)?;
-    let mut target = Target::new(options, &warnings)?;
-    let trigger = match (options.off_cpu, probes.is_empty()) {
-        (true, _) => Trigger::Waits,
-        (false, true) => Trigger::Ticks {
-            frequency: options.frequency,
-        },
-        (false, false) => Trigger::Probes(probes.kinds()),
-    };
-    requirements::check(matches!(trigger, Trigger::Ticks { .. }).then_some(options.frequency))?;
+    let trigger = trigger(options)?;
+    let mut target = RecordTarget::new(options, &warnings)?;
+    requirements::check(trigger.frequency())?;
     let store = store(options)?;
-    let (mut output, place) = open_output(options, rotation)?;
+    let (mut uncommitted, output) = open_output(options, rotation)?;
     let signals = Signals::catch()?;
+    // Each CPU takes several descriptors.
     let open_files = getrlimit(Resource::Nofile);
-    setrlimit(
-        Resource::Nofile,
-        Rlimit {
-            current: open_files.maximum,
-            ..open_files
-        },
-    )?;
+    let mut raised = open_files;
+    raised.current = open_files.maximum;
+    setrlimit(Resource::Nofile, raised)?;
 
-    let recorder = Rc::new(Recorder::load(
-        target.scope(),
-        &trigger,
-        options.frame_pointers,
-    )?);
-    let probes = probes.load(&recorder)?;
+    let recorder = Recorder::load(target.scope(), &trigger, options.frame_pointers)?;
+    let recorder = Rc::new(recorder);
     let rings = Rings::open(&recorder)?;
-    let asked = recorder.clone();
-    let mut kernel = KernelSymbols::new(
-        Box::new(move |it| asked.kernel_name(it)),
-        kernel::image_start(),
-    );
-    // One may be unloaded before its first sample is seen.
-    for function in recorder.bpf_functions() {
-        kernel.add(0, function.address, function.size, function.name.as_bytes());
-    }
-    requirements::need("/proc/kallsyms", "CONFIG_KALLSYMS=y")
-        .unwrap_or_else(|error| warnings.add(format!("kernel frames will have no names: {error}")));
+    let kernel = kernel_symbols(&recorder, &warnings);
     let binaries = Binaries::new(store.as_ref(), options.max_store, &warnings);
-    let series = Series::new(place, info(options, &target));
-    let mut collector = Collector::new(series, binaries, kernel, warnings, target.is_everything());
+    let info = info(options, &target);
     let running = target.follow_running(&recorder)?;
-    collector.scan(&running);
-    collector.binaries.work(clock::now());
+    let mut collector = Collector::new(binaries.clone(), kernel, &running, target.is_everything());
+    binaries.wake_workers(clock::now());
 
+    // A wait can begin while its program is being attached, and must not precede the start.
     let before = clock::now();
-    let attached = match trigger {
-        Trigger::Ticks { frequency } => recorder.attach_ticks(&rings.cpus(), frequency)?,
-        Trigger::Probes(_) => probes.attach(&recorder)?,
-        Trigger::Waits => recorder.attach_waits()?,
-    };
+    let attached = recorder.attach(trigger, &rings.cpus())?;
     let start = if options.off_cpu {
         before
     } else {
@@ -132,30 +106,86 @@ fn record(options: &cli::Record, rotation: &mut Option<Rotation>) -> Result<Exit
     };
     if let Some(pid) = target.start(open_files, options.writes_to_stdout())? {
         recorder.follow(pid, clock::now());
-        collector.processes.expect(pid);
+        collector.add_command(pid);
     }
-    output.as_mut().map(Output::commit).transpose()?;
-    collector.series.sources.clone_from(&attached.sources);
-    let status = Status::begin(options, &target, &attached.sources);
+    uncommitted.as_mut().map(Output::commit).transpose()?;
+    let status = StatusLine::begin(options, &target, &attached.sources);
+    let files = RecordingFiles::new(output, info, attached.sources.clone(), &binaries);
 
-    let mut session = Session::new(recorder, rings, collector, signals, status, start);
     if options.off_cpu {
-        session.adopt_blocked(&target.threads(&running));
+        let is_blocked = |&(pid, tid): &(u32, u32)| {
+            recorder.report_next_run(tid) && collector.add_if_blocked(pid, tid, start)
+        };
+        if let count @ 1.. = target
+            .threads(&running)
+            .into_iter()
+            .filter(is_blocked)
+            .count()
+        {
+            warnings.add(format!(
+                "the recording began with {} blocked; such a wait counts from then on, and has no \
+                 stack but the kernel function that it is in",
+                text::count(count as u64, "thread")
+            ));
+        }
     }
-    session.run(options, attached, target)
+    let session = Session {
+        options,
+        target,
+        attached,
+        recorder,
+        rings,
+        collector,
+        files,
+        signals,
+        status,
+        warnings,
+        start,
+        module_loads: 0,
+    };
+    session.run()
 }
 
+fn trigger(options: &cli::Record) -> Result<Trigger> {
+    let frequency = options.frequency;
+    if options.off_cpu {
+        Ok(Trigger::Waits)
+    } else if options.bpf.is_empty() && options.probe.is_empty() {
+        Ok(Trigger::Sampling { frequency })
+    } else {
+        Probes::parse(&options.bpf, &options.probe).map(Trigger::Probes)
+    }
+}
+
+fn kernel_symbols(recorder: &Rc<Recorder>, warnings: &Warnings) -> KernelSymbols {
+    let shared = recorder.clone();
+    let ask_kernel = Box::new(move |address| shared.kernel_symbol(address));
+    let mut symbols = KernelSymbols::new(ask_kernel, kernel::image_start());
+    // A BPF program may be unloaded before its first sample is handled, so name them all now.
+    for function in recorder.bpf_functions() {
+        symbols.add_bpf_function(function, 0);
+    }
+    if let Err(error) = requirements::need("/proc/kallsyms", "CONFIG_KALLSYMS=y") {
+        warnings.add(format!("kernel frames will have no names: {error}"));
+    }
+    symbols
+}
+
+/// For a single file, also returns the `Output`, which keeps a former file until its `commit`.
 fn open_output(
     options: &cli::Record,
-    rotation: &mut Option<Rotation>,
-) -> Result<(Option<Output>, Place)> {
+    rotation: &mut Option<Arc<Rotation>>,
+) -> Result<(Option<Output>, RecordingOutput)> {
     if options.rotate.is_some() {
         ensure!(
             options.output != Path::new("-"),
             "with --rotate, -o is a folder, and cannot be standard output"
         );
         let opened = Rotation::open(&options.output, options.max_size, options.push.is_some())?;
-        return Ok((None, Place::Folder(rotation.insert(opened).clone())));
+        return Ok((
+            None,
+            RecordingOutput::Folder(rotation.insert(opened).clone()),
+        ));
     }
     let output = Output::open(&options.output)?;
     let file = output.file()?;
@@ -163,7 +193,7 @@ fn open_output(
         !file.is_terminal(),
         "a recording is binary; send it to a file or a pipe, not to the terminal"
     );
-    Ok((Some(output), Place::File(file)))
+    Ok((Some(output), RecordingOutput::File(file)))
 }
 
 fn store(options: &cli::Record) -> Result<Option<Store>> {
@@ -173,7 +203,7 @@ fn store(options: &cli::Record) -> Result<Option<Store>> {
         .transpose()
 }
 
-fn info(options: &cli::Record, target: &Target) -> Info {
+fn info(options: &cli::Record, target: &RecordTarget) -> Info {
     let system = rustix::system::uname();
     let mut labels: Vec<(Vec<u8>, Vec<u8>)> = Vec::new();
     for (key, value) in &options.label {

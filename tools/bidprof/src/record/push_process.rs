@@ -19,17 +19,17 @@ use crate::text::say;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_RESTART_DELAY: Duration = Duration::from_secs(60);
-/// For the last try. systemd kills the recorder after 90 s.
+/// How long the pusher gets for its last try. systemd kills the recorder after 90 s.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A `bidprof push --follow` that is restarted when it dies.
 pub struct PushProcess {
-    /// Dropping it ends the thread.
+    /// Dropping this ends the supervisor thread.
     stop: Sender<()>,
     supervisor: JoinHandle<Option<Child>>,
 }
 
-/// Returns the process that runs when `stop` is closed.
+/// Restarts `child` whenever it dies. Once `stop` is closed, returns the process that then runs.
 fn supervise(mut command: Command, mut child: Child, stop: &Receiver<()>) -> Option<Child> {
     let is_stopped_within = |time| stop.recv_timeout(time) != Err(RecvTimeoutError::Timeout);
     let (mut started, mut delay) = (Instant::now(), Duration::ZERO);
@@ -71,7 +71,7 @@ impl PushProcess {
             command.arg("--store").arg(store);
         }
         command.arg("--").arg(&options.output).arg(endpoint.url());
-        // Ctrl-C is for the recorder, whose last file is still to be sent.
+        // Keep Ctrl-C from the pusher, which still has to send the last file.
         command.process_group(0);
         command.stdin(Stdio::piped()).stdout(Stdio::null());
         let child = command.spawn().context("cannot start bidprof push")?;
@@ -81,7 +81,8 @@ impl PushProcess {
         Ok(Some(Self { stop, supervisor }))
     }
 
-    /// Asks for a last try, and waits for it until a signal comes.
+    /// Closes the pusher's input, which asks it for a last try. Waits until it ends or a signal
+    /// comes.
     pub fn finish(self) -> Result<()> {
         let signals = Signals::catch()?;
         drop(self.stop);

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `--max-size`: which files of the folder are removed, and what that loses.
+//! For `--max-size`: removes old files of the folder, and counts those that were never pushed.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,20 +12,20 @@ use crate::private::{Folder, is_locked_by_another};
 use crate::push_log::{PushLog, PushState};
 use crate::text::say;
 
-/// The names from the oldest to the newest, for the next run. It exists only while that is not
-/// their alphabetical order, which is after the clock has stepped back.
+/// A file that lists the recordings from the oldest to the newest, for the next run. It exists only
+/// while that is not the order of their names, as after the clock has stepped back.
 const ORDER: &str = ".order";
-/// On a full disk a tenth of the files' size is freed, so that the lists of `push` find room too.
+/// On a full disk, a tenth of the files' size is freed, so that the pusher's lists find room too.
 const FULL_DISK_DIVISOR: u64 = 10;
 
-/// When a file was begun, whatever the clock showed.
+/// Sorts files in the order in which they were begun, whatever the clock showed.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Age {
+enum FileOrder {
     /// From an earlier run, with its line in `ORDER`.
     Listed(usize),
     /// From an earlier run, and not in `ORDER`. These are sorted by name.
     Unlisted,
-    /// With its serial number.
+    /// From this run, with its serial number.
     ThisRun(u64),
 }
 
@@ -36,11 +36,11 @@ struct FinishedFile {
 
 pub struct Retention {
     folder: Arc<Folder>,
-    /// For the total size of the finished files.
+    /// The limit on the total size of the finished files.
     limit: u64,
     /// `--push` was given.
     is_pushing: bool,
-    ages: BTreeMap<String, Age>,
+    order_of: BTreeMap<String, FileOrder>,
     /// The most that the folder has held when the disk was full.
     size_when_full: u64,
     pub removed_unpushed: u64,
@@ -51,8 +51,8 @@ impl Retention {
         let order = folder.read_text(ORDER).unwrap_or_default();
         let lines = order.lines().enumerate();
         Self {
-            ages: lines
-                .map(|(line, name)| (name.to_owned(), Age::Listed(line)))
+            order_of: lines
+                .map(|(line, name)| (name.to_owned(), FileOrder::Listed(line)))
                 .collect(),
             folder,
             limit,
@@ -62,9 +62,10 @@ impl Retention {
         }
     }
 
-    /// For a file that has just been created.
+    /// Notes the order of a file that has just been created.
     pub fn add(&mut self, name: &str, serial: u64) {
-        self.ages.insert(name.to_owned(), Age::ThisRun(serial));
+        self.order_of
+            .insert(name.to_owned(), FileOrder::ThisRun(serial));
     }
 
     /// Removes files until the rest is within the limit.
@@ -75,9 +76,10 @@ impl Retention {
         self.save_order();
     }
 
-    /// For a full disk. Returns whether a file was removed.
+    /// Frees some space on a full disk. Returns whether a file was removed.
     pub fn make_room(&mut self) -> bool {
-        // If a snapshot keeps the room, or another program takes it, removing more does not help.
+        // Give up at half the size. Removing more does not help if a snapshot or another program
+        // takes the freed space.
         let size = self.size_with_unfinished();
         self.size_when_full = self.size_when_full.max(size);
         if size <= self.size_when_full / 2 {
@@ -101,25 +103,27 @@ impl Retention {
             .fold(0, |sum, (_, metadata)| sum.saturating_add(metadata.len()))
     }
 
-    /// The oldest first. Nothing with another kind of name is among them.
+    /// Returns the finished recordings, the oldest first, and brings `order_of` up to date.
     fn scan(&mut self) -> Vec<FinishedFile> {
         let (mut files, mut present) = (Vec::new(), HashSet::default());
         for (name, metadata) in self.folder.list() {
             present.insert(name.trim_end_matches(UNFINISHED).to_owned());
             if is_own_name(&name) && metadata.is_file() {
-                self.ages.entry(name.clone()).or_insert(Age::Unlisted);
-                files.push(FinishedFile {
-                    name,
-                    size: metadata.len(),
-                });
+                self.order_of
+                    .entry(name.clone())
+                    .or_insert(FileOrder::Unlisted);
+                let size = metadata.len();
+                files.push(FinishedFile { name, size });
             }
         }
-        self.ages.retain(|name, _| present.contains(name));
-        files.sort_by(|a, b| (self.ages[&a.name], &a.name).cmp(&(self.ages[&b.name], &b.name)));
+        self.order_of.retain(|name, _| present.contains(name));
+        files.sort_by(|a, b| {
+            (self.order_of[&a.name], &a.name).cmp(&(self.order_of[&b.name], &b.name))
+        });
         files
     }
 
-    /// `None` if nobody pushes this folder.
+    /// The lists of pushed files. `None` if nobody pushes this folder.
     fn log(&self) -> Option<PushLog> {
         let is_pushed = self.is_pushing || PushLog::exists_in(&self.folder);
         is_pushed.then(|| PushLog::read(&self.folder).unwrap_or_default())
@@ -142,7 +146,7 @@ impl Retention {
             if file.as_ref().is_ok_and(is_locked_by_another) || self.folder.remove(&name).is_err() {
                 continue;
             }
-            self.ages.remove(&name);
+            self.order_of.remove(&name);
             removed.push(name);
             freed = freed.saturating_add(size);
             if freed >= wanted {
@@ -150,12 +154,12 @@ impl Retention {
             }
         }
 
-        // One may have been pushed meanwhile.
-        if let Some(logs) = before.zip(self.log()).map(<[PushLog; 2]>::from) {
+        // Read the lists again, since a file may have been pushed meanwhile.
+        if let (Some(before), Some(after)) = (before, self.log()) {
             for name in &removed {
-                if logs
-                    .iter()
-                    .all(|it| it.get(name).state != PushState::Pushed)
+                if ![&before, &after]
+                    .map(|it| it.get(name).state)
+                    .contains(&PushState::Pushed)
                 {
                     self.removed_unpushed += 1;
                     say!("warning: {name} was removed to make room, before it was pushed");
@@ -167,12 +171,16 @@ impl Retention {
 
     fn save_order(&self) {
         let mut lines = String::new();
-        if !self.ages.values().is_sorted() {
-            let mut order: Vec<_> = self.ages.iter().map(|(name, age)| (age, name)).collect();
+        if !self.order_of.values().is_sorted() {
+            let mut order: Vec<_> = self
+                .order_of
+                .iter()
+                .map(|(name, age)| (age, name))
+                .collect();
             order.sort();
             lines = order.iter().flat_map(|(_, name)| [name, "\n"]).collect();
         }
-        // This run does without it, and writes it again with the next file.
+        // A failure does not affect this run, which tries again after the next file.
         let _ = self.folder.replace_or_remove(ORDER, &lines);
     }
 }

@@ -24,23 +24,22 @@ use crate::{sudo, text};
 const PATTERN: &str = "00000000T000000.000Z.bid";
 pub const UNFINISHED: &str = ".part";
 
-struct RotationState {
+pub struct Rotation {
     folder: Arc<Folder>,
-    /// The folder again, locked against other recorders.
+    /// A lock on the folder, which keeps out other recorders.
     _lock: File,
-    /// With `--max-size`. It is held during disk I/O, so the sampling loop never locks it.
+    /// Set with `--max-size`. The lock is held during disk I/O, so the sampling loop never takes
+    /// it.
     retention: Option<Mutex<Retention>>,
     next_serial: AtomicU64,
 }
-
-#[derive(Clone)]
-pub struct Rotation(Arc<RotationState>);
 
 fn name_for(time: SystemTime) -> String {
     let time = Timestamp::try_from(time).unwrap_or_default();
     time.strftime("%Y%m%dT%H%M%S.%3fZ.bid").to_string()
 }
 
+/// Whether `name` is that of a finished file of `--rotate`.
 pub fn is_own_name(name: &str) -> bool {
     name.bytes()
         .map(|it| if it.is_ascii_digit() { b'0' } else { it })
@@ -63,7 +62,7 @@ fn recover(folder: &Folder) {
 }
 
 impl Rotation {
-    pub fn open(path: &Path, limit: Option<u64>, is_pushing: bool) -> Result<Self> {
+    pub fn open(path: &Path, limit: Option<u64>, is_pushing: bool) -> Result<Arc<Self>> {
         let open = || {
             let folder = Folder::open(path)?;
             rustix::fs::accessat(&folder.0, ".", Access::WRITE_OK, AtFlags::EACCESS)?;
@@ -78,34 +77,34 @@ impl Rotation {
         );
         recover(&folder);
         let retention = limit.map(|limit| Retention::new(folder.clone(), limit, is_pushing));
-        Ok(Self(Arc::new(RotationState {
+        Ok(Arc::new(Self {
             folder,
             _lock: folder_lock,
             retention: retention.map(Mutex::new),
             next_serial: AtomicU64::new(0),
-        })))
+        }))
     }
 
-    pub fn file(&self, start: SystemTime) -> impl Destination + use<> {
+    pub fn file(self: &Arc<Self>, start: SystemTime) -> impl Destination + use<> {
         RotatedFile {
             rotation: self.clone(),
             start,
-            serial: self.0.next_serial.fetch_add(1, Ordering::Relaxed),
+            serial: self.next_serial.fetch_add(1, Ordering::Relaxed),
             name: String::new(),
         }
     }
 
     fn retention(&self) -> Option<MutexGuard<'_, Retention>> {
-        self.0.retention.as_ref().map(lock)
+        self.retention.as_ref().map(lock)
     }
 
     /// Fails if a file was removed before it was pushed.
-    pub fn finish(self) -> Result<()> {
+    pub fn finish(&self) -> Result<()> {
         let Some(mut retention) = self.retention() else {
             return Ok(());
         };
         // Earlier pruning may have skipped a file that was being pushed.
-        if self.0.next_serial.load(Ordering::Relaxed) > 0 {
+        if self.next_serial.load(Ordering::Relaxed) > 0 {
             retention.prune();
         }
         ensure!(
@@ -118,10 +117,10 @@ impl Rotation {
 }
 
 struct RotatedFile {
-    rotation: Rotation,
+    rotation: Arc<Rotation>,
     start: SystemTime,
     serial: u64,
-    /// Chosen when it is opened.
+    /// Empty until `open` has chosen it.
     name: String,
 }
 
@@ -133,7 +132,8 @@ impl RotatedFile {
 
 impl Destination for RotatedFile {
     fn open(&mut self) -> io::Result<File> {
-        let (folder, mut retention) = (&self.rotation.0.folder, self.rotation.retention());
+        let (folder, mut retention) = (&self.rotation.folder, self.rotation.retention());
+        // The first file of a run makes room before it is created.
         if let (Some(retention), 0) = (&mut retention, self.serial) {
             retention.prune();
         }
@@ -158,9 +158,9 @@ impl Destination for RotatedFile {
     }
 
     fn close(&mut self) -> io::Result<()> {
-        // Held across the renaming, since a scan at that moment could miss both names.
+        // Hold the lock while renaming, since a scan at that moment could miss both names.
         let retention = self.rotation.retention();
-        let (folder, unfinished) = (&self.rotation.0.folder, self.unfinished_name());
+        let (folder, unfinished) = (&self.rotation.folder, self.unfinished_name());
         folder.rename(&unfinished, &self.name)?;
         if let Some(mut retention) = retention {
             retention.prune();
@@ -188,7 +188,7 @@ mod tests {
     }
 
     /// Each has 100 bytes.
-    fn write(rotation: &Rotation, seconds: &[u64]) {
+    fn write(rotation: &Arc<Rotation>, seconds: &[u64]) {
         for &second in seconds {
             let mut file = rotation.file(at(second));
             file.open().unwrap().write_all(&[0; 100]).unwrap();

@@ -12,7 +12,7 @@ use crate::procfs;
 
 pub struct Signals(Arc<AtomicBool>);
 
-/// As nohup leaves SIGHUP.
+/// Whether bidprof was started with the signal ignored, as `nohup` does for SIGHUP.
 fn is_ignored(signal: i32) -> bool {
     procfs::status(std::process::id(), "SigIgn")
         .and_then(|mask| u64::from_str_radix(&mask, 16).ok())
@@ -20,7 +20,7 @@ fn is_ignored(signal: i32) -> bool {
 }
 
 impl Signals {
-    /// Handlers, unlike ignored signals, do not pass to the command.
+    /// Installs handlers. Unlike ignored signals, those are not inherited by the command.
     pub fn catch() -> Result<Self> {
         let has_come = Arc::default();
         for signal in [SIGINT, SIGTERM, SIGHUP] {
@@ -28,12 +28,12 @@ impl Signals {
                 signal_hook::flag::register(signal, Arc::clone(&has_come))?;
             }
         }
-        // Then a file size limit is an error from `write`, as a full disk is.
+        // With a handler, the limit on file size makes `write` fail rather than kill bidprof.
         signal_hook::flag::register(SIGXFSZ, Arc::default())?;
         Ok(Self(has_come))
     }
 
-    /// Whether one has come since the last call.
+    /// Whether a signal has come since the last call.
     pub fn take(&self) -> bool {
         self.0.swap(false, Ordering::Relaxed)
     }

@@ -4,13 +4,14 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
+use std::panic::resume_unwind;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
 const MAX_BACKLOG: usize = 64 << 20;
 
-/// Where the bytes go. Each step runs in the thread.
+/// Where a sink's bytes go. Every method is called in the sink's thread.
 pub trait Destination: Send + 'static {
     fn open(&mut self) -> io::Result<File>;
 
@@ -31,69 +32,56 @@ impl Destination for File {
     }
 }
 
-/// An error shows at a later write.
+pub type SinkThread = JoinHandle<io::Result<()>>;
+
+/// An error of the thread is returned by a later write.
 pub struct Sink {
     chunks: mpsc::Sender<Vec<u8>>,
+    /// The bytes that the thread has yet to write.
     backlog: Arc<AtomicUsize>,
-    thread: Option<JoinHandle<io::Result<()>>>,
+    /// `None` once its error has been returned.
+    thread: Option<SinkThread>,
 }
 
-/// A sink that takes no more bytes, and whose thread may still be writing.
-pub struct Closing(Option<JoinHandle<io::Result<()>>>);
-
-fn outcome(thread: Option<JoinHandle<io::Result<()>>>) -> io::Result<()> {
-    let thread = thread.ok_or_else(|| io::Error::other("an earlier write failed"))?;
-    thread
-        .join()
-        .unwrap_or_else(|cause| std::panic::resume_unwind(cause))
+pub fn join(thread: SinkThread) -> io::Result<()> {
+    thread.join().unwrap_or_else(|cause| resume_unwind(cause))
 }
 
-fn is_disk_full(error: &io::Error) -> bool {
-    matches!(
-        error.kind(),
-        ErrorKind::StorageFull | ErrorKind::QuotaExceeded
-    )
-}
-
-fn open(destination: &mut impl Destination) -> io::Result<File> {
+/// Repeats `action` as long as it fails for lack of space and `destination` can make room.
+fn with_room<D: Destination, T>(
+    destination: &mut D,
+    mut action: impl FnMut(&mut D) -> io::Result<T>,
+) -> io::Result<T> {
+    use ErrorKind::{Interrupted, QuotaExceeded, StorageFull};
     loop {
-        match destination.open() {
-            Err(error) if is_disk_full(&error) && destination.make_room() => {}
-            opened => return opened,
+        let result = action(destination);
+        match result.as_ref().map_err(io::Error::kind) {
+            Err(Interrupted) => {}
+            Err(StorageFull | QuotaExceeded) if destination.make_room() => {}
+            _ => return result,
         }
     }
-}
-
-/// Unlike `Write::write_all`, it resumes a partial write once there is room.
-fn write_all(
-    file: &mut File,
-    mut bytes: &[u8],
-    destination: &mut impl Destination,
-) -> io::Result<()> {
-    while !bytes.is_empty() {
-        match file.write(bytes) {
-            Ok(0) => return Err(ErrorKind::WriteZero.into()),
-            Ok(written) => bytes = &bytes[written..],
-            Err(error) if error.kind() == ErrorKind::Interrupted => {}
-            Err(error) if is_disk_full(&error) && destination.make_room() => {}
-            Err(error) => return Err(error),
-        }
-    }
-    Ok(())
 }
 
 impl Sink {
     pub fn start(mut destination: impl Destination) -> io::Result<Self> {
-        let ((chunks, queue), backlog) =
-            (mpsc::channel::<Vec<u8>>(), Arc::new(AtomicUsize::new(0)));
+        let (chunks, queue) = mpsc::channel::<Vec<u8>>();
+        let backlog = Arc::new(AtomicUsize::new(0));
         let unwritten = backlog.clone();
         let thread = thread::Builder::new().spawn(move || {
-            let mut file = open(&mut destination)?;
+            let mut file = with_room(&mut destination, Destination::open)?;
             for chunk in queue {
-                write_all(&mut file, &chunk, &mut destination)?;
+                // Not `write_all`, which cannot resume a partial write once there is room.
+                let mut rest = &chunk[..];
+                while !rest.is_empty() {
+                    match with_room(&mut destination, |_| file.write(rest))? {
+                        0 => return Err(ErrorKind::WriteZero.into()),
+                        written => rest = &rest[written..],
+                    }
+                }
                 unwritten.fetch_sub(chunk.len(), Ordering::Relaxed);
             }
-            // Some file systems tell only now that they are full.
+            // Some file systems report a full disk only now.
             if file.metadata()?.is_file() {
                 file.sync_data()?;
             }
@@ -108,36 +96,30 @@ impl Sink {
         })
     }
 
-    pub fn close(self) -> Closing {
-        Closing(self.thread)
+    fn take_thread(&mut self) -> io::Result<SinkThread> {
+        let thread = self.thread.take();
+        thread.ok_or_else(|| io::Error::other("an earlier write failed"))
+    }
+
+    /// Returns the thread, which goes on until all bytes are on the disk.
+    pub fn close(mut self) -> io::Result<SinkThread> {
+        self.take_thread()
     }
 }
 
 impl Write for Sink {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.backlog.fetch_add(bytes.len(), Ordering::Relaxed) > MAX_BACKLOG {
-            return Err(io::Error::other(format!(
-                "{} MiB are waiting to be written",
-                MAX_BACKLOG >> 20
-            )));
+            let message = format!("{} MiB are waiting to be written", MAX_BACKLOG >> 20);
+            return Err(io::Error::other(message));
         }
         match self.chunks.send(bytes.to_vec()) {
             Ok(()) => Ok(bytes.len()),
-            Err(_) => outcome(self.thread.take()).map(|()| 0),
+            Err(_) => join(self.take_thread()?).map(|()| 0),
         }
     }
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
-    }
-}
-
-impl Closing {
-    pub fn is_done(&self) -> bool {
-        self.0.as_ref().is_none_or(JoinHandle::is_finished)
-    }
-
-    pub fn outcome(self) -> io::Result<()> {
-        outcome(self.0)
     }
 }

@@ -1,123 +1,120 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The live line, the warnings and the summary.
+//! What `record` prints: the live line, the warnings and the summary.
 
 use std::io::{self, IsTerminal, Write};
 
-use bidprof_format::{Source, SourceKind};
+use bidprof_format::{Progress, Source, SourceKind};
 
-use super::series::Series;
-use super::target::Target;
+use super::recording_files::RecordingFiles;
+use super::target::RecordTarget;
 use crate::cli;
 use crate::clock::Time;
 use crate::text::{self, percent, say};
 
 const CLEAR_LINE: &str = "\r\x1b[K";
 
-pub struct Status {
-    pub output: String,
-    quiet: bool,
-    live: bool,
-    wants_unwinder: bool,
-    /// What to do about lost samples.
-    remedy: &'static str,
+pub struct StatusLine<'a> {
+    options: &'a cli::Record,
+    kind: SourceKind,
+    /// Whether to draw the live line.
+    is_live: bool,
 }
 
-fn totals(series: &Series, duration: Time, lost: u64) -> String {
-    let totals = &series.totals;
-    let noun = if series.sources[0].kind == SourceKind::OffCpu {
-        "wait"
-    } else {
-        "sample"
-    };
-    let mut line = format!(
-        "{} in {:.1} s, {lost} lost, {:.1}% raw frames",
-        text::count(totals.samples, noun),
-        duration as f64 / 1e9,
-        percent(totals.raw_frames, totals.user_frames),
-    );
-    if let Some(share) = totals.whole.percent() {
-        line += &format!(", {share:.1}% whole stacks");
-    }
-    line += &format!(", {} KiB", series.bytes().div_ceil(1024));
-    if totals.files > 1 {
-        line += &format!(" in {} files", totals.files);
-    }
-    line
-}
-
-impl Status {
-    pub fn begin(options: &cli::Record, target: &Target, sources: &[Source]) -> Self {
-        let source = &sources[0];
-        let (how, remedy) = match source.kind {
-            SourceKind::OffCpu => ("off the CPU".into(), "record fewer processes"),
-            SourceKind::Probe => (
-                format!("at {}", text::count(sources.len() as u64, "probe")),
-                "filter the probe",
-            ),
-            _ => (
-                format!(
-                    "at {} Hz by {}",
-                    source.frequency,
-                    text::printable(&source.name)
-                ),
-                "lower -F",
-            ),
+impl<'a> StatusLine<'a> {
+    pub fn begin(options: &'a cli::Record, target: &RecordTarget, sources: &[Source]) -> Self {
+        let Source {
+            kind,
+            frequency,
+            ref name,
+        } = sources[0];
+        let how = match kind {
+            SourceKind::OffCpu => "off the CPU".into(),
+            SourceKind::Probe => format!("at {}", text::count(sources.len() as u64, "probe")),
+            _ => format!("at {frequency} Hz by {}", text::printable(name)),
         };
         if !options.quiet {
             say!("recording {target} {how}; Ctrl-C stops");
         }
+        let is_live = !options.quiet && io::stderr().is_terminal();
         Self {
-            output: text::path(&options.output),
-            quiet: options.quiet,
-            live: !options.quiet && io::stderr().is_terminal(),
-            wants_unwinder: !options.frame_pointers,
-            remedy,
+            options,
+            kind,
+            is_live,
         }
     }
 
-    pub fn update(&self, series: &Series, duration: Time, lost: u64) {
-        self.draw(|| totals(series, duration, lost));
+    fn summary(&self, files: &RecordingFiles, duration: Time) -> String {
+        let totals = &files.totals;
+        let noun = if self.options.off_cpu {
+            "wait"
+        } else {
+            "sample"
+        };
+        let mut line = format!(
+            "{} in {:.1} s, {} lost, {:.1}% raw frames",
+            text::count(totals.samples, noun),
+            duration as f64 / 1e9,
+            totals.losses.samples,
+            percent(totals.user_frames.raw, totals.user_frames.all),
+        );
+        if let Some(share) = totals.whole.percent() {
+            line += &format!(", {share:.1}% whole stacks");
+        }
+        line += &format!(", {} KiB", files.bytes().div_ceil(1024));
+        if totals.files > 1 {
+            line += &format!(" in {} files", totals.files);
+        }
+        line
     }
 
-    fn draw(&self, line: impl FnOnce() -> String) {
-        if self.live {
-            let _ = io::stderr().write_all(format!("{CLEAR_LINE}{}\r", line()).as_bytes());
+    pub fn update(&self, files: &RecordingFiles, duration: Time) {
+        self.draw(&self.summary(files, duration));
+    }
+
+    fn draw(&self, line: &str) {
+        if self.is_live {
+            let _ = io::stderr().write_all(format!("{CLEAR_LINE}{line}\r").as_bytes());
         }
     }
 
     pub fn warn(&self, warning: &str) {
-        self.draw(String::new);
+        self.draw("");
         say!("warning: {warning}");
     }
 
-    /// The recording has these counts too.
-    pub fn warn_of_losses(&self, samples: u64, events: u64) {
-        if samples > 0 {
-            let samples = text::count(samples, "sample");
+    /// These warnings are only printed. The file has the counts themselves.
+    pub fn warn_of_losses(&self, file: Progress) {
+        if file.lost_samples > 0 {
+            let samples = text::count(file.lost_samples, "sample");
+            let remedy = match self.kind {
+                SourceKind::OffCpu => "record fewer processes",
+                SourceKind::Probe => "filter the probe",
+                _ => "lower -F",
+            };
             self.warn(&format!(
-                "{samples} came faster than bidprof could take them; {}",
-                self.remedy
+                "{samples} came faster than bidprof could take them; {remedy}"
             ));
         }
-        if events > 0 {
-            let records = text::count(events, "record");
+        if file.lost_events > 0 {
+            let records = text::count(file.lost_events, "record");
             self.warn(&format!(
                 "the kernel dropped {records} of mappings and forks; some frames may lack names"
             ));
         }
     }
 
-    pub fn end(&self, series: &Series, duration: Time, lost: u64) {
-        self.draw(String::new);
-        let is_sampling = matches!(
-            series.sources[0].kind,
-            SourceKind::CpuClock | SourceKind::Cycles
-        );
-        if !self.quiet {
-            say!("{}: {}", self.output, totals(series, duration, lost));
-            let totals = &series.totals;
-            if self.wants_unwinder && totals.user_frames > 0 && totals.whole.percent().is_none() {
+    pub fn end(&self, files: &RecordingFiles, duration: Time) {
+        self.draw("");
+        let (options, totals) = (self.options, &files.totals);
+        if !options.quiet {
+            say!(
+                "{}: {}",
+                text::path(&options.output),
+                self.summary(files, duration)
+            );
+            let none_unwound = totals.user_frames.all > 0 && totals.whole.percent().is_none();
+            if none_unwound && !options.frame_pointers {
                 say!(
                     "user stacks were walked by frame pointers, and end at code without them; \
                      whole ones need a 64-bit program, and a kernel with \
@@ -125,7 +122,7 @@ impl Status {
                 );
             }
         }
-        if is_sampling && series.totals.samples == 0 {
+        if matches!(self.kind, SourceKind::CpuClock | SourceKind::Cycles) && totals.samples == 0 {
             say!(
                 "no samples: nothing ran on a CPU for long enough; --off-cpu shows where threads wait"
             );

@@ -12,15 +12,16 @@ use std::process::{Child, Command, ExitCode};
 use std::{fmt, io};
 
 use anyhow::{Context, Result, ensure};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, PidfdFlags, Resource, Rlimit, Signal};
 
 use crate::capture::bpf::{Recorder, Scope};
+use crate::clock::{self, SECOND, Time};
 use crate::process::cgroups;
 use crate::warnings::Warnings;
-use crate::{cli, clock, procfs, text};
+use crate::{cli, procfs, text};
 
-pub enum Target {
+pub enum RecordTarget {
     All,
     Cgroup {
         path: PathBuf,
@@ -28,7 +29,7 @@ pub enum Target {
     },
     Processes {
         pids: Vec<u32>,
-        /// Of those that may still run.
+        /// One for each process that may still run.
         exit_fds: Vec<OwnedFd>,
     },
     Command {
@@ -41,27 +42,22 @@ fn process_of(tid: u32) -> Option<u32> {
     procfs::status(tid, "Tgid")?.parse().ok()
 }
 
-/// Becomes readable when the process has exited.
+/// Opens a descriptor that becomes readable when the process has exited.
 fn exit_fd(pid: u32) -> Result<OwnedFd> {
     let pid = Pid::from_raw(pid as i32).context("0 is no process")?;
     Ok(rustix::process::pidfd_open(pid, PidfdFlags::empty())?)
 }
 
-fn exits_within(seconds: i64, exit_fd: &OwnedFd) -> bool {
-    let limit = Timespec {
-        tv_sec: seconds,
-        tv_nsec: 0,
-    };
-    poll(&mut [PollFd::new(exit_fd, PollFlags::IN)], Some(&limit)) == Ok(1)
+fn exits_within(limit: Time, exit_fd: &OwnedFd) -> bool {
+    let mut fds = [PollFd::new(exit_fd, PollFlags::IN)];
+    poll(&mut fds, Some(&clock::timespec(limit))) == Ok(1)
 }
 
-impl Target {
+impl RecordTarget {
     pub fn new(options: &cli::Record, warnings: &Warnings) -> Result<Self> {
         if let Some(path) = &options.cgroup {
-            return Ok(Self::Cgroup {
-                path: path.clone(),
-                folder: cgroups::open(path)?,
-            });
+            let (path, folder) = (path.clone(), cgroups::open(path)?);
+            return Ok(Self::Cgroup { path, folder });
         } else if options.all {
             return Ok(Self::All);
         } else if options.pid.is_empty() {
@@ -90,7 +86,7 @@ impl Target {
         match self {
             Self::All => Scope::All,
             Self::Cgroup { folder, .. } => Scope::Cgroup(folder),
-            Self::Processes { .. } => Scope::Family,
+            Self::Processes { .. } => Scope::Processes,
             Self::Command { .. } => Scope::Command,
         }
     }
@@ -100,7 +96,7 @@ impl Target {
         matches!(self, Self::All | Self::Cgroup { .. })
     }
 
-    /// Returns the running processes that may be sampled.
+    /// Tells the BPF programs which running processes to record. Returns all that may be sampled.
     pub fn follow_running(&self, recorder: &Recorder) -> Result<Vec<u32>> {
         let pids = match self {
             Self::All | Self::Cgroup { .. } => return Ok(procfs::processes()),
@@ -115,14 +111,14 @@ impl Target {
             );
             Ok(())
         };
-        // First, so that no child is born unseen while the others are listed.
+        // Follow these first, so that a child that is forked during the listing is not missed.
         follow(pids)?;
-        let family = procfs::family(pids);
+        let family = procfs::with_descendants(pids);
         follow(&family)?;
         Ok(family)
     }
 
-    /// Those that are recorded, each after its process, given what `follow_running` returned.
+    /// The process ID and thread ID of each recorded thread. `running` is from `follow_running`.
     pub fn threads(&self, running: &[u32]) -> Vec<(u32, u32)> {
         let mut threads: Vec<_> = match self {
             Self::Cgroup { folder, .. } => {
@@ -140,7 +136,8 @@ impl Target {
         threads
     }
 
-    /// Starts the command, if there is one, with the limit that bidprof was given.
+    /// Starts the command, if there is one. `open_files` is the limit that bidprof had at its
+    /// start.
     pub fn start(&mut self, open_files: Rlimit, stdout_is_taken: bool) -> Result<Option<u32>> {
         let Self::Command { words, running } = self else {
             return Ok(None);
@@ -169,7 +166,7 @@ impl Target {
         }
     }
 
-    /// For when `exit_fd` has become readable. Returns whether there is nothing left to record.
+    /// Call this when `exit_fd` has become readable. Returns whether nothing is left to record.
     pub fn note_exit(&mut self) -> bool {
         let Self::Processes { exit_fds, .. } = self else {
             return true;
@@ -179,22 +176,23 @@ impl Target {
     }
 
     /// Ends a command that still runs. Returns the status of one that ended by itself.
-    pub fn end(self, interrupted: bool) -> Result<ExitCode> {
+    pub fn end(&mut self, interrupted: bool) -> Result<ExitCode> {
         let Self::Command {
-            running: Some((mut child, exit_fd)),
+            running: Some((child, exit_fd)),
             ..
         } = self
         else {
             return Ok(ExitCode::SUCCESS);
         };
         // Ctrl-C has reached the command too: let it clean up.
-        if exits_within(interrupted.into(), &exit_fd) {
+        if exits_within(if interrupted { SECOND } else { 0 }, exit_fd) {
             let status = child.wait()?;
             let code = status.code().or(status.signal().map(|signal| 128 + signal));
-            return Ok((code.filter(|_| !interrupted).unwrap_or(0) as u8).into());
+            let code = if interrupted { 0 } else { code.unwrap_or(0) };
+            return Ok((code as u8).into());
         }
-        let signalled = rustix::process::pidfd_send_signal(&exit_fd, Signal::TERM).is_ok();
-        if signalled && exits_within(5, &exit_fd) {
+        let signalled = rustix::process::pidfd_send_signal(&*exit_fd, Signal::TERM).is_ok();
+        if signalled && exits_within(5 * SECOND, exit_fd) {
             child.wait()?;
         } else {
             text::say!("warning: the command still runs, as process {}", child.id());
@@ -203,19 +201,15 @@ impl Target {
     }
 }
 
-impl fmt::Display for Target {
+impl fmt::Display for RecordTarget {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::All => f.write_str("all processes"),
             Self::Cgroup { path, .. } => write!(f, "cgroup {}", text::path(path)),
             Self::Processes { pids, .. } => {
                 let list: Vec<_> = pids.iter().map(u32::to_string).collect();
-                write!(
-                    f,
-                    "process{} {}",
-                    if pids.len() > 1 { "es" } else { "" },
-                    list.join(", ")
-                )
+                let plural = if pids.len() > 1 { "es" } else { "" };
+                write!(f, "process{plural} {}", list.join(", "))
             }
             Self::Command { words, .. } => {
                 f.write_str(&text::printable(words.join(" ".as_ref()).as_bytes()))

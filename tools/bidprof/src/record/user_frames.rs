@@ -1,299 +1,278 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Turns the user frames of samples into frames of one recording.
+//! Turns the user stacks of samples into frames of one file.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
-use bidprof_format::{BuildId, Frame, Identity, Object, ObjectKind, StackEnd};
+use bidprof_format::{BuildId, Identity, Object, ObjectKind, StackEnd};
 
-use super::recording::{ObjectKey, Recording};
-use crate::capture::events::{PaddedId, Sample};
-use crate::capture::user_stack::{FileOffset, UserFrame};
-use crate::clock::Time;
-use crate::objects::binaries::{Binaries, Search};
-use crate::objects::mapped_file::Mapped;
-use crate::objects::memory::{FileRegion, Memory, is_generated};
-use crate::process::jit::Jit;
+use super::pending::PendingSample;
+use super::writer::{FileWriter, FrameHandle, GAP, ObjectHandle, ObjectKey};
+use crate::capture::sample::{FileOffset, PaddedId, Sample, UserFrame};
+use crate::objects::binaries::{Binaries, FileLookup};
+use crate::objects::memory::{FileRegion, ProcessMemory, is_generated};
 use crate::text;
-use crate::warnings::Warnings;
 
-const RECENT_BITS: u32 = 12;
+const CACHE_BITS: u32 = 12;
+/// No file has code at a larger offset. A stock kernel makes such offsets of junk addresses.
+const MAX_CODE_OFFSET: u64 = 1 << 40;
 
-/// One sample, and all that its frames depend on.
-pub struct SampleContext<'a> {
-    pub sample: &'a Sample<'a>,
-    pub time: Time,
-    pub memory: &'a Memory,
-    pub jit: Option<&'a Rc<Jit>>,
-    pub binaries: &'a Binaries,
-    pub warnings: &'a Warnings,
-}
-
-/// Gaps do not count.
+/// These leave out gaps.
+#[derive(Default)]
 pub struct FrameCounts {
     pub all: u64,
     pub raw: u64,
 }
 
-/// Where a user frame points.
-enum Place<'a> {
-    /// At an offset in one of these mappings' files.
+/// Where a user frame points. Each variant has an offset in a file, or else an address.
+enum FrameTarget<'a> {
+    /// Into the file of one of these mappings. There are several if they share a build ID.
     Files(Vec<FileRegion<'a>>, u64),
-    /// In a file with this ID, of whose mapping nothing is known.
-    Unseen(PaddedId, u64),
+    /// Into a file with this ID, whose mapping was never reported.
+    UnknownFile(PaddedId, u64),
     Generated(u64),
-    /// Not at code. The address is 0 if it is not known.
-    Nowhere(u64),
+    /// At no code. The address is 0 if the kernel gave none.
+    NoCode(u64),
 }
 
-/// False for the offsets that a stock kernel makes of junk return addresses.
-fn may_have_code_at(search: &Search, offset: u64) -> bool {
-    match search
-        .binary()
-        .map_or(&[][..], |binary| &binary.elf.segments)
-    {
-        [] => offset < 1 << 40,
-        // A return address can be just past the end.
-        segments => segments.iter().any(|it| {
-            offset
-                .checked_sub(it.offset)
-                .is_some_and(|far| far <= it.size)
-        }),
-    }
+fn may_have_code_at(lookup: &FileLookup, offset: u64) -> bool {
+    let segments = lookup.binary().map_or(&[][..], |it| &it.elf.segments);
+    // A return address can be just past the end of its segment.
+    let mut ranges = segments
+        .iter()
+        .map(|it| it.offset..=it.offset.saturating_add(it.size));
+    ranges.any(|it| it.contains(&offset)) || segments.is_empty() && offset < MAX_CODE_OFFSET
 }
 
-fn place_of<'a>(frame: &UserFrame, memory: &'a Memory) -> Place<'a> {
+fn target_of<'a>(frame: &UserFrame, memory: &'a ProcessMemory) -> FrameTarget<'a> {
     let instruction = frame.instruction();
     let region = instruction.and_then(|it| memory.file_at(it));
     if let Some(FileOffset { id, offset }) = frame.file() {
-        if let Some(region) = region.filter(|it| it.search.padded_id() == Some(id)) {
-            return Place::Files(vec![region], offset);
+        if let Some(region) = region.filter(|it| it.lookup.padded_id() == Some(id)) {
+            return FrameTarget::Files(vec![region], offset);
         }
         // A walk by frame pointers gives no address, and a mapping may not have been reported.
         let files = memory.files_with_id(id);
-        return if files.iter().any(|it| may_have_code_at(it.search, offset)) {
-            Place::Files(files, offset)
-        } else if files.is_empty() && offset < 1 << 40 {
-            Place::Unseen(id, offset)
+        return if files.iter().any(|it| may_have_code_at(it.lookup, offset)) {
+            FrameTarget::Files(files, offset)
+        } else if files.is_empty() && offset < MAX_CODE_OFFSET {
+            FrameTarget::UnknownFile(id, offset)
         } else {
-            Place::Nowhere(0)
+            FrameTarget::NoCode(0)
         };
     }
     let address = frame.address;
     match (instruction.and_then(|it| memory.space.find(it)), region) {
         (Some((code, offset)), Some(region)) if !is_generated(code) => {
             let offset = offset.wrapping_add(frame.is_return_address().into());
-            Place::Files(vec![region], offset)
+            FrameTarget::Files(vec![region], offset)
         }
-        (Some(_), _) => Place::Generated(address),
-        (None, _) => Place::Nowhere(address),
+        (Some(_), _) => FrameTarget::Generated(address),
+        (None, _) => FrameTarget::NoCode(address),
     }
 }
 
-/// Linkers make IDs of 8, 16 or 20 bytes.
+/// Guesses the length of a padded ID. Linkers make IDs of 8, 16 or 20 bytes.
 fn unpad(id: &PaddedId) -> Option<BuildId> {
     let ends_at = |&length: &usize| id[length..].iter().all(|&byte| byte == 0);
     BuildId::new(&id[..[8, 16].into_iter().find(ends_at).unwrap_or(id.len())])
 }
 
-/// All that decides which frame of the recording a user frame is, unless its code is generated.
+/// All that decides which frame is written for a user frame, unless its code is generated.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-struct Key {
+struct FrameCacheKey {
     frame: UserFrame,
     memory_version: u64,
     is_memory_resolved: bool,
 }
 
-/// The default matches no frame.
+/// The default value matches no frame.
 #[derive(Clone, Copy, Default)]
-struct Recent {
-    key: Key,
-    index: u32,
-    raw: bool,
+struct CachedFrame {
+    key: FrameCacheKey,
+    handle: FrameHandle,
+    is_raw: bool,
     is_code: bool,
 }
 
-impl Key {
+impl FrameCacheKey {
     #[inline]
     fn slot(&self) -> usize {
-        let place = self.frame.quick_hash();
-        let mixed = place.wrapping_add(self.memory_version << 9);
-        (mixed.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - RECENT_BITS)) as usize
+        let sum = self
+            .frame
+            .quick_hash()
+            .wrapping_add(self.memory_version << 9);
+        (sum.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - CACHE_BITS)) as usize
     }
 }
 
 pub struct UserFrames {
-    /// Most frames are found here, with no search for their file.
-    recent: Box<[Recent; 1 << RECENT_BITS]>,
+    /// A direct-mapped cache. It spares most frames the search for their mapping.
+    cache: Box<[CachedFrame; 1 << CACHE_BITS]>,
+    binaries: Arc<Binaries>,
 }
 
 impl UserFrames {
-    pub fn new() -> Self {
-        Self {
-            recent: Box::new([Recent::default(); 1 << RECENT_BITS]),
-        }
+    pub fn new(binaries: Arc<Binaries>) -> Self {
+        let cache = Box::new([CachedFrame::default(); 1 << CACHE_BITS]);
+        Self { cache, binaries }
     }
 
-    /// Appends the index of each frame and each gap to `out`.
-    pub fn append(
+    /// Pushes the sample's user frames and gaps onto the writer's stack, and adds to `counts`.
+    pub fn push(
         &mut self,
-        context: &SampleContext<'_>,
-        recording: &mut Recording,
-        out: &mut Vec<u32>,
-    ) -> FrameCounts {
-        let SampleContext { sample, memory, .. } = *context;
+        pending: &PendingSample,
+        writer: &mut FileWriter,
+        counts: &mut FrameCounts,
+    ) {
+        let PendingSample { sample, memory, .. } = pending;
+        if let Some(jit) = &pending.jit {
+            jit.apply_updates();
+        }
         let (memory_version, is_memory_resolved) = (memory.space.version(), memory.is_resolved());
-        let key_of = |frame| Key {
+        let key_of = |frame| FrameCacheKey {
             frame,
             memory_version,
             is_memory_resolved,
         };
 
-        // Past code without frame pointers, a walk by them reads data as return addresses.
-        let is_code = |frame| {
-            let key = key_of(frame);
-            let recent = &self.recent[key.slot()];
-            recent.key == key && recent.is_code
-                || !matches!(place_of(&frame, memory), Place::Nowhere(_))
+        // After a function without a frame pointer, a walk reads data as return addresses. So drop
+        // the outermost frames that point at no code.
+        let is_code = |frame: &UserFrame| {
+            let key = key_of(*frame);
+            let cached = &self.cache[key.slot()];
+            cached.key == key && cached.is_code
+                || !matches!(target_of(frame, memory), FrameTarget::NoCode(_))
         };
-        let mut depth = sample.user().len();
-        if !sample.head.reaches_start {
-            depth = depth.min(sample.user().frames().rposition(is_code).unwrap_or(0) + 1);
+        let mut frames = &sample.user_frames[..];
+        if !sample.reaches_start && !frames.is_empty() {
+            frames = &frames[..=frames.iter().rposition(is_code).unwrap_or(0)];
         }
 
-        let mut raw = 0;
-        for frame in sample.user().frames().take(depth) {
+        for frame in frames {
             if frame.is_guess() {
-                out.push(recording.gap());
+                writer.push_label(ObjectKey::Gap, GAP);
             }
-            let key = key_of(frame);
-            let recent = &mut self.recent[key.slot()];
-            if recent.key != key {
-                *recent = find(key, place_of(&frame, memory), context, recording);
+            let key = key_of(*frame);
+            let cached = &mut self.cache[key.slot()];
+            if cached.key != key {
+                *cached = resolve(key, pending, &self.binaries, writer);
             }
-            out.push(recent.index);
-            raw += u64::from(recent.raw);
+            writer.push_frame(cached.handle);
+            counts.raw += u64::from(cached.is_raw);
         }
-        if !sample.head.reaches_start && sample.head.end != StackEnd::Unknown {
-            out.push(recording.gap());
-        }
-        FrameCounts {
-            all: depth as u64,
-            raw,
+        counts.all += frames.len() as u64;
+        if !sample.reaches_start && sample.end != StackEnd::Unknown {
+            writer.push_label(ObjectKey::Gap, GAP);
         }
     }
 }
 
+/// Finds or writes the frame for a cache miss.
 #[cold]
-fn find(
-    key: Key,
-    place: Place<'_>,
-    context: &SampleContext<'_>,
-    recording: &mut Recording,
-) -> Recent {
-    let is_code = !matches!(place, Place::Nowhere(_));
-    let (object, offset) = match place {
-        Place::Files(ref files, offset) => (file_object(files, context, recording), offset),
-        Place::Unseen(id, offset) => (unread_object(unpad(&id), None, recording), offset),
-        Place::Generated(address) => (recording.plain_object(ObjectKey::Generated), address),
-        Place::Nowhere(address) => (recording.plain_object(ObjectKey::Unmapped), address),
+fn resolve(
+    mut key: FrameCacheKey,
+    pending: &PendingSample,
+    binaries: &Arc<Binaries>,
+    writer: &mut FileWriter,
+) -> CachedFrame {
+    use FrameTarget::{Files, Generated, NoCode, UnknownFile};
+    let (target, sample) = (target_of(&key.frame, &pending.memory), &pending.sample);
+    let mut frame = match target {
+        Files(ref files, offset) => file_object(files, sample, binaries, writer).frame_at(offset),
+        UnknownFile(id, offset) => unread_object(unpad(&id), None, writer).frame_at(offset),
+        Generated(address) => writer
+            .fileless_object(ObjectKey::Generated)
+            .frame_at(address),
+        NoCode(address) => writer
+            .fileless_object(ObjectKey::Unmapped)
+            .frame_at(address),
     };
-    let (raw, return_address) = (
-        key.frame.file().is_none() || !is_code,
-        key.frame.is_return_address(),
-    );
-    let frame = Frame {
-        object,
-        offset,
-        raw,
-        return_address,
-        symbol: None,
+    let is_code = !matches!(target, NoCode(_));
+    frame.raw = key.frame.file().is_none() || !is_code;
+    frame.return_address = key.frame.is_return_address();
+    let handle = match (&target, &pending.jit) {
+        (Generated(_), Some(jit)) => writer.jit_frame(frame, jit, pending.time),
+        _ => writer.frame(frame),
     };
-    let Place::Generated(_) = place else {
-        return Recent {
-            key,
-            index: recording.frame(frame),
-            raw,
-            is_code,
-        };
-    };
-
-    let index = match context.jit {
-        Some(jit) => recording.jit_frame(frame, jit, context.time),
-        None => recording.frame(frame),
-    };
-    Recent {
-        key: Key::default(),
-        index,
-        raw,
+    // The name of generated code depends on the sample's time, so it must not be cached.
+    if matches!(target, Generated(_)) {
+        key = FrameCacheKey::default();
+    }
+    CachedFrame {
+        key,
+        handle,
+        is_raw: frame.raw,
         is_code,
     }
 }
 
-fn unread_object(id: Option<BuildId>, search: Option<&Search>, recording: &mut Recording) -> u32 {
-    let mapping = search.map(|it| &it.mapped.mapping);
+fn unread_object(
+    id: Option<BuildId>,
+    lookup: Option<&FileLookup>,
+    writer: &mut FileWriter,
+) -> ObjectHandle {
+    let mapping = lookup.map(|it| &it.mapped.mapping);
     let mut object = Object::new(ObjectKind::File, id, mapping.map_or(&[], |it| &it.path));
-    object.key = search.map(Search::file_key);
+    object.key = lookup.map(FileLookup::file_key);
     let key = ObjectKey::Unread(object.id.clone(), object.key.as_ref().map(|it| it.digest));
-    recording.find_object(&key).unwrap_or_else(|| {
+    writer.find_object(&key).unwrap_or_else(|| {
         object.mapped_offset = mapping.map(|it| it.offset);
         object.identity = Identity::Unread;
-        recording.add_object(key, &object, Vec::new())
+        writer.add_object(key, &object, Vec::new())
     })
 }
 
+/// Finds or writes the object that stands for `files`. A new one has its binaries archived.
 fn file_object(
     files: &[FileRegion<'_>],
-    context: &SampleContext<'_>,
-    recording: &mut Recording,
-) -> u32 {
-    let serial = |it: &FileRegion<'_>| it.search.binary().map_or(u64::MAX, |binary| binary.serial);
-    let Some(first) = files.iter().find_map(|it| it.search.binary()) else {
-        let search = files[0].search;
-        let cause = search.found.get().and_then(|it| it.as_ref().err());
+    sample: &Sample,
+    binaries: &Arc<Binaries>,
+    writer: &mut FileWriter,
+) -> ObjectHandle {
+    let lookup = files[0].lookup;
+    let Some(first) = files.iter().find_map(|it| it.lookup.binary()) else {
+        let cause = lookup.result.get().and_then(|it| it.as_ref().err());
         let cause = cause.map_or("its file system did not answer in time", String::as_str);
-        context.warnings.add(format!(
-            "cannot read {}: {cause}",
-            text::printable(&search.mapped.mapping.path)
-        ));
-        return unread_object(search.id().cloned(), Some(search), recording);
+        let name = text::printable(&lookup.mapped.mapping.path);
+        binaries
+            .warnings
+            .add(format!("cannot read {name}: {cause}"));
+        return unread_object(lookup.id().cloned(), Some(lookup), writer);
     };
+    let serial = |it: &FileRegion<'_>| it.lookup.binary().map_or(u64::MAX, |binary| binary.serial);
     let key = ObjectKey::Binaries(files.iter().map(serial).collect());
-    if let Some(index) = recording.find_object(&key) {
-        return index;
+    if let Some(handle) = writer.find_object(&key) {
+        return handle;
     }
 
-    let kind = if first.elf.id.is_some() {
-        ObjectKind::File
-    } else {
-        ObjectKind::HashedFile
+    let kind = match first.elf.id {
+        Some(_) => ObjectKind::File,
+        None => ObjectKind::HashedFile,
     };
     let mut object = Object::new(kind, first.elf.id.clone(), &first.path);
-    object.mapped_offset = Some(files[0].search.mapped.mapping.offset);
+    object.mapped_offset = Some(lookup.mapped.mapping.offset);
     (object.segments, object.image) = (first.elf.segments.clone(), first.image.clone());
-    let mut awaited = Vec::new();
-    if object.image.is_empty() {
-        object.identity = if files.len() > 1 {
-            Identity::Ambiguous
-        } else {
-            object.key = Some(files[0].search.file_key());
-            Identity::Unread
-        };
-        let all: Option<Vec<_>> = files.iter().map(|it| it.search.binary().cloned()).collect();
-        awaited = all.unwrap_or_default();
+    // A vDSO is kept whole in the recording.
+    if !object.image.is_empty() {
+        return writer.add_object(key, &object, Vec::new());
     }
-    let head = &context.sample.head;
-    for (binary, FileRegion { addresses, search }) in awaited.iter().zip(files) {
-        // The search may have been for another process that has this file, or for an ancestor.
-        let mut mapped = Mapped {
-            pid: head.pid,
-            tid: head.tid,
-            ..search.mapped.clone()
-        };
-        mapped.mapping.addresses = addresses.clone();
-        context.binaries.keep(binary, mapped);
+
+    // This identity holds until the fingerprints are known.
+    (object.identity, object.key) = match files {
+        [_] => (Identity::Unread, Some(lookup.file_key())),
+        _ => (Identity::Ambiguous, None),
+    };
+    let all: Option<Vec<_>> = files.iter().map(|it| it.lookup.binary().cloned()).collect();
+    let all = all.unwrap_or_default();
+    for (binary, file) in all.iter().zip(files) {
+        // The lookup may have been for an ancestor, or for another process with the same file.
+        let mut mapped = file.lookup.mapped.clone();
+        (mapped.pid, mapped.tid) = (sample.pid, sample.tid);
+        mapped.mapping.addresses = file.addresses.clone();
+        binaries.archive(binary, mapped);
     }
-    recording.add_object(key, &object, awaited)
+    writer.add_object(key, &object, all)
 }
 
 #[cfg(test)]

@@ -1,94 +1,72 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Pairs each thread's leaving the CPU with its return, for `--off-cpu`.
+//! For `--off-cpu`: pairs the event of a thread's blocking with that of its return to a CPU.
 
 use std::fs;
 use std::rc::Rc;
 
 use foldhash::HashMap;
 
-use super::series::Taken;
-use crate::capture::events::{Head, Sample};
+use super::pending::PendingSample;
 use crate::clock::Time;
 use crate::process::cgroups;
 use crate::procfs;
 
-/// The waits that are going on, by thread.
+/// The waits that are going on.
 #[derive(Default)]
 pub struct Waits {
-    by_tid: HashMap<u32, Taken<'static>>,
-    /// Waits whose end was lost.
+    by_tid: HashMap<u32, PendingSample>,
+    /// The number of waits whose end was lost.
     pub lost: u64,
 }
 
 impl Waits {
-    pub fn begin(&mut self, taken: Taken<'_>) {
-        self.forget(taken.sample.head.tid);
-        self.by_tid
-            .insert(taken.sample.head.tid, taken.into_owned());
+    pub fn begin(&mut self, pending: PendingSample) {
+        self.discard(pending.sample.tid);
+        self.by_tid.insert(pending.sample.tid, pending);
     }
 
-    /// For a thread that has been seen to run.
-    pub fn forget(&mut self, tid: u32) {
-        // One that was found blocked may have been running still at the start.
-        self.lost += u64::from(
-            self.by_tid
-                .remove(&tid)
-                .is_some_and(|it| it.channel.is_none()),
-        );
+    /// For a thread that has evidently run. If it still has a wait here, its end was lost.
+    pub fn discard(&mut self, tid: u32) {
+        // A thread that /proc showed as blocked may not have left its CPU yet: that is no loss.
+        let wait = self.by_tid.remove(&tid);
+        self.lost += u64::from(wait.is_some_and(|it| it.blocked_in.is_none()));
     }
 
-    pub fn end(&mut self, tid: u32, time: Time) -> Option<Taken<'static>> {
-        let mut taken = self.by_tid.remove(&tid)?;
-        taken.wait = Some(time.saturating_sub(taken.time));
-        Some(taken)
+    pub fn end(&mut self, tid: u32, time: Time) -> Option<PendingSample> {
+        let mut pending = self.by_tid.remove(&tid)?;
+        pending.wait = Some(time.saturating_sub(pending.time));
+        Some(pending)
     }
 
-    /// Each wait's part up to `time`, from which they then go on.
-    pub fn split(&mut self, time: Time) -> Vec<Taken<'static>> {
-        let split = |taken: &mut Taken<'static>| {
-            let part = Taken {
-                wait: Some(time.saturating_sub(taken.time)),
-                ..taken.clone()
-            };
-            taken.time = time;
+    /// Returns the part of each wait before `time`. The waits then count from `time` on.
+    pub fn split(&mut self, time: Time) -> impl Iterator<Item = PendingSample> {
+        self.by_tid.values_mut().map(move |pending| {
+            let mut part = pending.clone();
+            part.wait = Some(time.saturating_sub(pending.time));
+            pending.time = time;
             part
-        };
-        self.by_tid.values_mut().map(split).collect()
+        })
     }
 
-    /// Counts a wait from `start` on if the thread is blocked now. Returns whether it is.
-    pub fn adopt(&mut self, pid: u32, tid: u32, start: Time) -> bool {
+    /// If /proc shows the thread as blocked, begins a wait at `start`, and returns true.
+    pub fn begin_if_blocked(&mut self, pid: u32, tid: u32, start: Time) -> bool {
         let is_blocked = |it: &procfs::Stat| !it.is_kernel_thread && b"SDTtI".contains(&it.state);
         let Some(stat) = procfs::stat(tid).filter(is_blocked) else {
             return false;
         };
-        let mut head = Head {
-            pid,
-            tid,
-            ..Head::default()
-        };
-        head.thread
-            .iter_mut()
-            .zip(stat.name)
-            .for_each(|(place, byte)| *place = byte);
-        let channel = fs::read(format!("/proc/{tid}/wchan"))
-            .ok()
-            .filter(|it| it != b"0");
-        let taken = Taken {
-            sample: Sample {
-                head,
-                frames: Vec::new().into(),
-            },
+        let function = fs::read(format!("/proc/{tid}/wchan")).ok();
+        let mut pending = PendingSample {
             time: start,
-            wait: None,
-            memory: Rc::default(),
-            jit: None,
             cgroup: cgroups::path_of_thread(tid).map(Rc::from),
-            channel: Some(channel.unwrap_or_default().into()),
-            kernel_places: Vec::new(),
+            blocked_in: Some(function.filter(|it| it != b"0").unwrap_or_default()),
+            ..PendingSample::default()
         };
-        self.by_tid.insert(tid, taken);
+        (pending.sample.pid, pending.sample.tid) = (pid, tid);
+        for (slot, byte) in pending.sample.thread_name.iter_mut().zip(stat.name) {
+            *slot = byte;
+        }
+        self.by_tid.insert(tid, pending);
         true
     }
 }

@@ -1,30 +1,29 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Each CPU's perf ring of mappings, forks and exits.
+//! Each CPU's ring of mappings, forks and exits, which perf calls "sideband" records.
 
 use std::io;
 use std::os::fd::OwnedFd;
 
 use anyhow::{Context, Result, bail};
-use bidprof_format::BuildId;
 use libbpf_sys as sys;
 
-use super::events::{self, Event, Sideband as Record};
-use super::perf::{self, Ring};
+use super::events::{Event, RecordParser};
+use super::perf::{self, PerfRing};
 use super::requirements::{DENIED, need_admin};
 use crate::procfs;
 
 const LARGEST_RING: usize = 512 << 10;
 const SMALLEST_RING: usize = 32 << 10;
 
-/// A record of a mapping has the file's inode or its build ID, and bidprof needs both. So there
-/// are two events. The kernel writes the newer one's record first, and then at once the other's.
-pub struct Sideband {
+/// A record of a mapping has either the file's inode or its build ID, and bidprof needs both. So
+/// two perf events share the ring. The kernel writes the newer event's record, with the ID, right
+/// before the older event's.
+pub struct SidebandRing {
     pub cpu: u32,
-    pub ring: Ring,
+    pub ring: PerfRing,
     _id_event: OwnedFd,
-    /// The last record, if it was an ID: thread, address and ID.
-    id: Option<(u32, u64, BuildId)>,
+    parser: RecordParser,
 }
 
 fn mapping_event(sample_type: u32) -> sys::perf_event_attr {
@@ -38,8 +37,8 @@ fn mapping_event(sample_type: u32) -> sys::perf_event_attr {
     event
 }
 
-impl Sideband {
-    /// `None` if the CPU is offline.
+impl SidebandRing {
+    /// Returns `None` if the CPU is offline.
     pub fn open(cpu: u32, size: usize) -> io::Result<Option<Self>> {
         let mut event = mapping_event(sys::PERF_SAMPLE_TIME);
         event.read_format = sys::PERF_FORMAT_TOTAL_TIME_RUNNING.into();
@@ -51,23 +50,23 @@ impl Sideband {
         event.set_ksymbol(1);
         let ring = match perf::open(&event, cpu) {
             Err(offline) if offline.raw_os_error() == Some(libc::ENODEV) => return Ok(None),
-            event => Ring::map(event?, size)?,
+            event => PerfRing::map(event?, size)?,
         };
 
-        // The longer trailer marks its records: see `events::sideband`.
+        // The thread ID makes the trailer longer, which tells `RecordParser` whose record it is.
         let mut event = mapping_event(sys::PERF_SAMPLE_TID | sys::PERF_SAMPLE_TIME);
         event.set_build_id(1);
         let id_event = perf::open(&event, cpu)?;
-        perf::redirect(&id_event, &ring)?;
+        ring.share_with(&id_event)?;
         Ok(Some(Self {
             cpu,
             ring,
             _id_event: id_event,
-            id: None,
+            parser: RecordParser::default(),
         }))
     }
 
-    /// One for each CPU that is online, and the size of their rings.
+    /// Opens a ring for each CPU that is online. Also returns the size that they got.
     pub fn open_all(possible: u32) -> Result<(Vec<Self>, usize)> {
         let mut size = LARGEST_RING;
         loop {
@@ -95,31 +94,16 @@ impl Sideband {
         }
     }
 
-    /// A CPU that goes offline stops its events for good, and tells nobody.
+    /// False once the CPU has gone offline. That stops its events for good, with no notice.
     pub fn is_running(&self) -> bool {
         let time_running = || {
             let mut values = [0; 16];
-            rustix::io::read(&self.ring, &mut values).map(|_| values)
+            rustix::io::read(&self.ring.event, &mut values).map(|_| values)
         };
         time_running() != time_running()
     }
 
-    pub fn take_oldest(&mut self, handle: impl FnOnce(Event<'_>)) {
-        let last_id = self.id.take();
-        self.ring.peek(|record| match events::sideband(record) {
-            Some(Record::Id { tid, address, id }) => self.id = Some((tid, address, id)),
-            Some(Record::Event(Event::Map {
-                pid,
-                tid,
-                mut mapping,
-            })) => {
-                let last_id = last_id.filter(|it| (it.0, it.1) == (tid, mapping.addresses.start));
-                mapping.id = last_id.map(|(.., id)| id);
-                handle(Event::Map { pid, tid, mapping });
-            }
-            Some(Record::Event(event)) => handle(event),
-            None => {}
-        });
-        self.ring.discard_oldest();
+    pub fn pop(&mut self) -> Option<Event> {
+        self.ring.pop(|record| self.parser.parse(record))
     }
 }

@@ -1,49 +1,58 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Asks the kernel for the name of one of its addresses: see `bpf/symbols.h`.
+//! Asks the kernel for the symbol at one of its addresses. `bpf/symbols.h` is the other side.
 
+use std::ops::Range;
+
+use libbpf_rs::ProgramInput;
 use libbpf_rs::query::{ProgInfoIter, ProgInfoQueryOptions};
-use libbpf_rs::{MapCore, MapFlags, ProgramInput};
 
-use super::bpf::Recorder;
+use super::bpf::{Recorder, lookup_time};
 use super::events::until_nul;
 use super::skeleton::types;
 use crate::clock::Time;
 
-#[derive(Debug, PartialEq, Eq)]
-pub struct KernelName {
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct KernelSymbol {
     pub function: String,
-    /// Of the address in the function.
+    /// From the start of the function, or of the image: see `KernelSymbols::lookup`.
     pub offset: u64,
+    /// `None` for the kernel's image.
     pub module: Option<String>,
-    /// When the module was loaded, or 0 if that was before the recording.
-    pub since: Time,
+    /// Before this time, other code may have had the address. 0 if that was before the recording.
+    pub loaded_at: Time,
 }
 
-/// Such as `work+0x1f/0x80 [module]`. An unknown address is only a number.
-fn parse(text: &str) -> Option<KernelName> {
+/// Parses text such as `work+0x1f/0x80 [module]`. An unknown address is only a number.
+fn parse(text: &str) -> Option<KernelSymbol> {
     let (function, rest) = text.split_once("+0x")?;
     let (offset, rest) = rest.split_once('/')?;
     let module = rest
         .split_once('[')
         .and_then(|(_, rest)| rest.split([']', ' ']).next());
-    Some(KernelName {
+    Some(KernelSymbol {
         function: function.to_owned(),
         offset: u64::from_str_radix(offset, 16).ok()?,
         module: module.map(str::to_owned),
-        since: 0,
+        loaded_at: 0,
     })
 }
 
-/// A function of a BPF program.
+/// A function of a BPF program, or a trampoline.
 pub struct BpfFunction {
-    pub address: u64,
-    pub size: u32,
+    pub addresses: Range<u64>,
     pub name: String,
 }
 
+impl BpfFunction {
+    pub fn new(address: u64, size: u32, name: String) -> Self {
+        let addresses = address..address.saturating_add(size.into());
+        Self { addresses, name }
+    }
+}
+
 impl Recorder {
-    /// Those that are loaded now. Listing them needs CAP_SYS_ADMIN.
+    /// The functions that are loaded now. Listing them needs CAP_SYS_ADMIN.
     pub fn bpf_functions(&self) -> impl Iterator<Item = BpfFunction> {
         let options = ProgInfoQueryOptions::default()
             .include_jited_ksyms(true)
@@ -51,40 +60,30 @@ impl Recorder {
         let programs = ProgInfoIter::with_query_opts(options);
         let functions = programs.flat_map(|it| it.jited_ksyms.into_iter().zip(it.jited_func_lens));
         functions.filter_map(|(address, size)| {
-            let address = address as u64;
-            let name = self.kernel_name(address)?.function;
-            Some(BpfFunction {
-                address,
-                size,
-                name,
-            })
+            let name = self.kernel_symbol(address as u64)?.function;
+            Some(BpfFunction::new(address as u64, size, name))
         })
     }
 
-    pub fn kernel_name(&self, address: u64) -> Option<KernelName> {
+    pub fn kernel_symbol(&self, address: u64) -> Option<KernelSymbol> {
         let mut arguments = address.to_ne_bytes();
         let input = ProgramInput {
             context_in: Some(&mut arguments),
             ..Default::default()
         };
         let output = self.skeleton.progs.name_address.test_run(input).ok()?;
-        // SAFETY: The pointer comes from a reference. The read is volatile as BPF writes there.
-        let symbol = unsafe { std::ptr::read_volatile(&self.globals().symbol) };
-        let text = String::from_utf8_lossy(until_nul(&symbol.text));
-        let mut name = parse(&text).filter(|_| output.return_value == 0)?;
-
-        if let Some(module) = &name.module {
-            let (mut key, mut since) = (types::module_name::default().text, [0; 8]);
-            key.get_mut(..module.len())?
-                .copy_from_slice(module.as_bytes());
-            self.skeleton
-                .maps
-                .load_times
-                .lookup_into(&key, &mut since, MapFlags::ANY)
-                .ok()?;
-            name.since = Time::from_ne_bytes(since);
+        if output.return_value != 0 {
+            return None;
         }
-        Some(name)
+        // SAFETY: The pointer comes from a reference. The read is volatile as BPF writes there.
+        let printed = unsafe { std::ptr::read_volatile(&self.globals().symbol) };
+        let mut symbol = parse(&String::from_utf8_lossy(until_nul(&printed.text)))?;
+        if let Some(module) = symbol.module.as_ref().map(String::as_bytes) {
+            let mut key = types::module_name::default().text;
+            key.get_mut(..module.len())?.copy_from_slice(module);
+            symbol.loaded_at = lookup_time(&self.skeleton.maps.load_times, &key).unwrap_or(0);
+        }
+        Some(symbol)
     }
 }
 
