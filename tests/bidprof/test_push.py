@@ -288,6 +288,7 @@ def test_a_request_that_is_too_large_is_halved_and_no_part_is_sent_twice(server)
     server.start(limited, limited, limited, (401, {}, b""), default=limited)
     assert "1 waiting" in bidprof("push", "day", server.url, status=1).stderr
     assert total(server.accepted()).total() == 3
+    assert listed(".partly-pushed") == ["3", "1", "many.bid"]
     bidprof("push", "day", server.url)
     assert total(server.accepted()) == expected and not listed(".partly-pushed")
 

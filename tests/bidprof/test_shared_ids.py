@@ -48,13 +48,15 @@ def test_another_program_is_no_substitute(flags):
 def test_a_digest_in_a_name_proves_nothing_outside_the_store():
     one, two = build("one", ONE_ID), build("two", ONE_ID, *RENAMED)
     place(two, f"{in_tree('symbols', one)}.{fingerprint(one)[0].hex()}")
-    assert names(record(one, offsets(one, "local_one")), "-ssymbols")[0] == [None]
+    found, summary = names(record(one, offsets(one, "local_one")), "-ssymbols")
+    assert found == [None] and "not the program that ran" in summary
 
 
 def test_a_stored_copy_of_another_size_is_hashed():
     one, two = build("one", ONE_ID), build("two", ONE_ID, *OTHER, "-g")
     place(two, f"{in_tree('store', one)}.{fingerprint(one)[0].hex()}")
-    assert names(record(one, offsets(one, "local_one")))[0] == [None]
+    found, summary = names(record(one, offsets(one, "local_one")))
+    assert found == [None] and "not the program that ran" in summary
 
 
 def test_a_copy_with_the_same_code_adds_what_the_mapped_file_lacks():

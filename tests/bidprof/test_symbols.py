@@ -222,9 +222,11 @@ def test_debuginfod_gives_the_shared_file_of_dwz(serve):
 def test_a_wrong_file_from_debuginfod_is_not_used(binary, serve):
     other = compile_spin("served/other", "-fuse-ld=lld", "-DHOT=not")
     serve("served", f"{build_id(other)}/debuginfo")
-    place(other, f"debuginfod/{build_id(binary)}/debuginfo")
+    cached = place(other, f"debuginfod/{build_id(binary)}/debuginfo")
     [stack] = folded(record(binary))[0]
     assert stack.count(build_id(binary)) == 2
+    place(binary, cached)
+    assert folded(record(binary))[0] == NAMED
 
 
 def test_a_server_that_is_down_costs_only_a_warning(binary, monkeypatch):

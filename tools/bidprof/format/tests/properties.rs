@@ -241,7 +241,7 @@ fn random_records_keep_the_invariants() {
             let fields: Vec<_> = (0..random.below(6))
                 .map(|_| random.below(3) as u8)
                 .collect();
-            records.push(random.below(18) as u8);
+            records.push(random.below(21) as u8);
             put_bytes(&mut records, &fields);
         }
         with_samples += usize::from(read_checked(&wrap(version, &records)).unwrap().samples > 0);
