@@ -121,6 +121,22 @@ def test_a_compression_bomb_in_dwarf(program, claimed):
     assert name == "outer" and "prog: its DWARF" in summary
 
 
+@pytest.mark.parametrize(("error", "expected"), [(0, "innermost"), (-1, "outer"), (1, "outer")])
+def test_zstd_of_several_frames_must_have_the_size_that_it_claims(program, error, expected):
+    def frame(content):
+        """With one block, which is not compressed."""
+        return b"\x28\xb5\x2f\xfd\0\x38" + (8 * len(content) + 1).to_bytes(3, "little") + content
+
+    binary, recording = program
+    output("objcopy", "--dump-section", ".debug_info=info", binary, "copy")
+    info = Path("info").read_bytes()
+    header = struct.pack("<IIQQ", 2, 0, len(info) + error, 1)
+    content = header + frame(info[:100]) + frame(info[100:])
+    replace_section(binary, ".debug_info", content, flags=0x800)
+    name, summary = names_in_200_mb(recording)
+    assert name == expected and ("compressed section is damaged" in summary) == bool(error)
+
+
 def test_a_compression_bomb_in_mini_debug_info(program):
     binary, recording = program
     output("sh", "-c", "head -c 100M /dev/zero | xz -0 -T1 >bomb")
@@ -176,20 +192,15 @@ def test_an_oversized_recording_is_refused():
     recording.data += block(STACK, encode(0, 0, 0, 0))
     limited = ["prlimit", "--as=300000000", BIDPROF, "report", recording.save()]
     result = subprocess.run(limited, capture_output=True, text=True)
-    assert result.returncode == 1 and "is too large" in result.stderr
+    assert result.returncode == 1 and "its stacks and names need more" in result.stderr
 
 
-def test_running_out_of_memory_anywhere_is_an_error():
+def test_names_that_grow_past_the_limit_are_refused():
     recording = TimedRecording()
-    # Each of these bytes is shown as five.
-    recording.sample([f"{number}" + "\1" * 16_000 for number in range(500)])
-    statuses = set()
-    for megabytes in (20, 40, 80, 160, 1000):
-        limited = ["prlimit", f"--data={megabytes << 20}", BIDPROF, "report", recording.save()]
-        result = subprocess.run([*limited, "-o/dev/null"], capture_output=True, text=True)
-        assert result.returncode == 0 or "error: out of memory" in result.stderr
-        statuses.add(result.returncode)
-    assert statuses == {0, 1}
+    # Each of these bytes is shown as six.
+    recording.sample([recording.generated(f"{it}" + "\x10" * 100_000) for it in range(450)])
+    error = bidprof("report", recording.save(), "-o/dev/null", status=1).stderr
+    assert "with test.bid, the names pass the limit of 256 MiB; take a slice" in error
 
 
 def test_a_report_is_private():

@@ -10,7 +10,7 @@ const DEFAULT_PATH: &str = "/v1development/profiles";
 #[derive(Clone)]
 pub struct Endpoint {
     url: String,
-    /// Without a password or a query, which may hold a token.
+    /// The URL for messages. It has no password, and no query, which may hold a token.
     shown: String,
 }
 

@@ -2,7 +2,6 @@
 
 //! A profiler that records by build ID and symbolizes later, anywhere.
 
-mod allocator;
 mod capture;
 mod cli;
 mod clock;
@@ -37,10 +36,10 @@ use clap::{CommandFactory, Parser};
 use cli::{Cli, Command};
 
 fn run(command: Command) -> Result<ExitCode> {
-    let mut page = Vec::new();
+    let mut printed = Vec::new();
     match command {
         Command::Record(options) => {
-            // What is wrong with the set-up is said before anything is recorded.
+            // Report a bad set-up before anything is recorded.
             if let Some(endpoint) = &options.push {
                 push::check_setup(endpoint).context("--push")?;
             }
@@ -50,23 +49,22 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Report(options) => report::run(&options)?,
         Command::Pack(options) => pack::run(&options)?,
         Command::Push(options) => return push::run(&options),
-        Command::Header => page.extend(include_bytes!("../include/bidprof.h")),
-        Command::Man => manual::write(&mut page)?,
+        Command::Header => printed.extend(include_bytes!("../include/bidprof.h")),
+        Command::Man => manual::write(&mut printed)?,
         Command::Completions { shell } => {
-            clap_complete::generate(shell, &mut Cli::command(), "bidprof", &mut page);
+            clap_complete::generate(shell, &mut Cli::command(), "bidprof", &mut printed);
         }
     }
-    io::stdout().write_all(&page)?;
+    io::stdout().write_all(&printed)?;
     Ok(ExitCode::SUCCESS)
 }
 
 fn main() -> ExitCode {
     let command = Cli::parse().command;
-    let prints = !matches!(command, Command::Record(_));
-    allocator::explain_exhaustion(prints);
+    let may_be_piped = !matches!(command, Command::Record(_));
     run(command).unwrap_or_else(|error| {
         let kind = error.downcast_ref::<io::Error>().map(io::Error::kind);
-        if prints && kind == Some(io::ErrorKind::BrokenPipe) {
+        if may_be_piped && kind == Some(io::ErrorKind::BrokenPipe) {
             // The reader, `head` for one, has all that it wants.
             return ExitCode::SUCCESS;
         }

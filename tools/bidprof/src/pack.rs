@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `bidprof pack`: a recording that needs no other file to name its frames.
+//! `bidprof pack`: copies a recording and adds its frames' names, so that it needs no other file.
 
 use std::io::{BufReader, Seek};
 
@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use crate::files::open_regular;
 use crate::output::summary::Summary;
 use crate::private::Output;
-use crate::profile::{Filter, Keep, Merger};
+use crate::profile::{Granularity, read_one};
 use crate::report::{inputs, write_to};
 use crate::{cli, text};
 
@@ -23,17 +23,11 @@ pub fn run(options: &cli::Pack) -> Result<()> {
     let locator = inputs::locator(&options.symbols)?;
     let output = Output::open(&options.output)?;
 
-    let filter = Filter::default();
-    let mut merger = Merger::new(&filter, Keep::Stacks);
-    let frames = merger.add(&name, BufReader::new(&file))?;
-    merger.end()?;
-    let profile = merger.finish(&locator)?;
+    let (profile, frames) = read_one(&name, BufReader::new(&file), Granularity::Stacks, &locator)?;
     let names = profile.pack_names(&frames);
     file.rewind()?;
-    write_to(output, |out| {
-        bidprof_format::copy_with_names(file, &names, out)
-    })
-    .with_context(|| format!("cannot write {packed}"))?;
+    let copy = |out: &mut _| bidprof_format::copy_with_names(file, &names, out);
+    write_to(output, copy).with_context(|| format!("cannot write {packed}"))?;
     Summary::new(&profile).print(&packed);
     Ok(())
 }

@@ -13,10 +13,10 @@ use std::os::unix::ffi::OsStrExt;
 use crate::private::Folder;
 use crate::text;
 
-/// A name on each line.
+/// These two lists have a file's name on each line.
 pub const PUSHED: &str = ".pushed";
 pub const REFUSED: &str = ".refused";
-/// `STACKS REQUESTS NAME` on each line.
+/// This list has `STACKS REQUESTS NAME` on each line.
 const PARTLY_PUSHED: &str = ".partly-pushed";
 
 /// In the order in which recordings are removed to make room.

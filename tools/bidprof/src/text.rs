@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Text for people. Names come from files and processes that anybody may have made.
+//! Formats text for people. Names are escaped, since any user can choose a file's or a thread's.
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -15,13 +15,14 @@ macro_rules! say {
 }
 pub(crate) use say;
 
-/// Escapes whatever would break a line, steer a terminal, or make XML invalid.
+/// Escapes whatever would break a line, control a terminal, or make XML invalid.
 pub fn printable(bytes: &[u8]) -> String {
     let mut text = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
         for c in chunk.valid().chars() {
-            let steers = matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-            if c.is_control() || steers || matches!(c, '\u{fffe}' | '\u{ffff}') {
+            // Line and paragraph separators, and overrides of the direction of text.
+            let is_layout = matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+            if c.is_control() || is_layout || matches!(c, '\u{fffe}' | '\u{ffff}') {
                 text.extend(c.escape_default());
             } else {
                 text.push(c);
@@ -30,11 +31,6 @@ pub fn printable(bytes: &[u8]) -> String {
         text.extend(chunk.invalid().escape_ascii().map(char::from));
     }
     text
-}
-
-/// A string for curl's settings, from text that has no control characters.
-pub fn quoted(text: &str) -> String {
-    format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
 }
 
 pub fn path(path: &Path) -> String {
@@ -52,6 +48,12 @@ pub fn percent(part: u64, whole: u64) -> f64 {
 /// "1 sample", "2 samples".
 pub fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// "a, b", or "a, b and more" if there are more than `limit` items.
+pub fn first_few(mut items: impl Iterator<Item = String>, limit: usize) -> String {
+    let first: Vec<_> = items.by_ref().take(limit).collect();
+    first.join(", ") + items.next().map_or("", |_| " and more")
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use bidprof_format::StackEnd;
 
 use crate::text::percent;
 
-/// By weight: in samples, or in time.
+/// Stacks count by their weight, which is a number of samples or a time.
 #[derive(Default)]
 pub struct WholeShare {
     pub total: u64,
@@ -15,7 +15,7 @@ pub struct WholeShare {
 }
 
 impl WholeShare {
-    /// For each stack with user frames, and for each wait.
+    /// Call it for each stack with user frames, and for each wait.
     pub fn add(&mut self, end: StackEnd, weight: u64) {
         self.total = self.total.saturating_add(weight);
         self.is_known |= end != StackEnd::Unknown;
@@ -24,7 +24,7 @@ impl WholeShare {
         }
     }
 
-    /// `None` if no stack was unwound: frame pointers alone cannot show that none is missing.
+    /// `None` if no stack was unwound: frame pointers alone cannot show that no frame is missing.
     pub fn percent(&self) -> Option<f64> {
         self.is_known.then(|| percent(self.whole, self.total))
     }

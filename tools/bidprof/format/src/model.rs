@@ -13,9 +13,7 @@ impl BuildId {
     pub const MAX_LENGTH: usize = 120;
 
     pub fn new(bytes: &[u8]) -> Option<Self> {
-        (1..=Self::MAX_LENGTH)
-            .contains(&bytes.len())
-            .then(|| Self(bytes.into()))
+        matches!(bytes.len(), 1..=Self::MAX_LENGTH).then(|| Self(bytes.into()))
     }
 
     pub fn as_bytes(&self) -> &[u8] {
@@ -42,11 +40,11 @@ impl fmt::Display for Digest {
 /// What tells two files with one build ID apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Fingerprint {
-    /// Of the whole file.
+    /// The digest of the whole file.
     pub file: Digest,
-    /// Of its machine code and where that lies, which stripping leaves alone.
+    /// The digest of its machine code and of its addresses. Stripping does not change it.
     pub code: Digest,
-    /// Of the file, in bytes.
+    /// The file's size in bytes.
     pub size: u64,
 }
 
@@ -122,7 +120,7 @@ pub struct Source {
     pub name: Vec<u8>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ObjectKind {
     File = 0,
     /// A file with no build ID. Its ID is the SHA-1 of its content.
@@ -136,7 +134,7 @@ pub enum ObjectKind {
 }
 
 /// An executable `PT_LOAD` segment of the file that was run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Segment {
     pub offset: u64,
     pub address: u64,
@@ -146,18 +144,22 @@ pub struct Segment {
 impl Segment {
     pub fn address_of(&self, offset: u64) -> Option<u64> {
         let distance = offset.checked_sub(self.offset)?;
-        self.address
-            .checked_add(distance)
-            .filter(|_| distance < self.size)
+        (distance < self.size).then(|| self.address.checked_add(distance))?
+    }
+
+    /// The address after its last byte.
+    pub fn end(&self) -> u64 {
+        self.address.saturating_add(self.size)
     }
 }
 
 /// Finds the fingerprint of an unread file in a store, once a later recorder has read it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct FileKey {
-    /// Of its host, device, inode and path.
+    /// The digest of the file's host, device, inode and path.
     pub digest: Digest,
-    /// What is known of its ctime, in nanoseconds since 1970. With another, it has changed since.
+    /// The file's ctime lay in this range, in nanoseconds since 1970. A file whose ctime lies
+    /// outside it has changed.
     pub ctime: RangeInclusive<u64>,
 }
 
@@ -166,7 +168,7 @@ pub struct FileKey {
 pub struct Object {
     pub kind: ObjectKind,
     pub id: Option<BuildId>,
-    /// Where it was first seen. Only a label: it is never opened.
+    /// The path at which it was first seen. The file at this path is never opened.
     pub path: Vec<u8>,
     /// The file offset of its first executable mapping.
     pub mapped_offset: Option<u64>,
@@ -201,7 +203,7 @@ pub struct Frame {
     pub raw: bool,
     /// The offset is just past a call, so the call itself is one byte earlier.
     pub return_address: bool,
-    /// The string that names it, for kernel frames and generated code.
+    /// The index of the string that names it, for kernel frames and generated code.
     pub symbol: Option<u32>,
 }
 
@@ -257,7 +259,7 @@ pub struct Stack {
     /// The sums over the samples that have been read.
     pub samples: u64,
     pub weight: u64,
-    /// In [`Recording::stack_frames`].
+    /// Where its frames are in [`Recording::stack_frames`].
     pub frames: Range<usize>,
 }
 
@@ -325,14 +327,14 @@ pub struct Recording {
     pub packed_names: Vec<u8>,
     pub progress: Progress,
     pub ending: Ending,
+    /// The frames of all stacks, one stack after another.
     pub stack_frames: Vec<u32>,
 }
 
 impl Recording {
     pub fn unit(&self) -> Unit {
-        self.sources
-            .first()
-            .map_or(Unit::Samples, |it| it.kind.unit())
+        let source = self.sources.first();
+        source.map_or(Unit::Samples, |it| it.kind.unit())
     }
 
     /// Innermost first.
@@ -344,8 +346,11 @@ impl Recording {
         &self.objects[self.frames[frame as usize].object as usize]
     }
 
-    /// A cut can fall between a stack and its first sample.
-    pub fn sampled_stacks(&self) -> impl Iterator<Item = &Stack> {
-        self.stacks.iter().filter(|stack| stack.samples > 0)
+    pub fn string(&self, index: u32) -> &[u8] {
+        &self.strings[index as usize]
+    }
+
+    pub fn source_of(&self, sample: &Sample) -> &Source {
+        &self.sources[self.stacks[sample.stack as usize].source as usize]
     }
 }

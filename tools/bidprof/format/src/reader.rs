@@ -58,7 +58,7 @@ impl From<io::Error> for ReadError {
 pub struct Reader<R> {
     input: R,
     block: Vec<u8>,
-    /// Of the next block, or `None` after the last.
+    /// The file offset of the next block, or `None` after the last.
     position: Option<u64>,
     decoder: Decoder,
     /// How many of the last block's samples have been given out.
@@ -78,8 +78,8 @@ impl<R: Read> Reader<R> {
         })
     }
 
-    /// All that the samples so far refer to. An object's ID, identity and segments, and a frame's
-    /// name, can come after their samples: they are final only at the end.
+    /// The tables, with all that the samples so far refer to. An object's ID, identity and
+    /// segments, and a frame's name, can come after their samples: they are final only at the end.
     pub fn recording(&self) -> &Recording {
         &self.decoder.recording
     }
@@ -107,12 +107,7 @@ impl<R: Read> Reader<R> {
 
     /// Returns the position of the next block, if there may be one.
     fn read_block(&mut self, position: u64) -> Result<Option<u64>, ReadError> {
-        let Self {
-            input,
-            block,
-            decoder,
-            ..
-        } = self;
+        let (input, block, decoder) = (&mut self.input, &mut self.block, &mut self.decoder);
         if !fill(input, block, BLOCK_HEADER_LENGTH)? {
             return Ok(None);
         }
@@ -125,7 +120,7 @@ impl<R: Read> Reader<R> {
         if plausible && crc32fast::hash(block) == checksum && decoder.block(block).is_some() {
             return Ok(Some(position + (BLOCK_HEADER_LENGTH + length) as u64));
         }
-        if decoder.room.is_exhausted {
+        if decoder.budget.is_exhausted {
             return Err(ReadError::TooLarge);
         }
         decoder.recording.ending = Ending::Damaged(position);

@@ -12,14 +12,14 @@ use crate::{MAX_DEPTH, MAX_SAMPLES, MAX_TABLE_BYTES, MAX_WEIGHT, TICK_NS, frame_
 /// What an allocator adds to a small allocation, at most.
 pub(crate) const ALLOCATION_OVERHEAD: usize = 32;
 
-/// Grants the tables their memory. A few bytes of a file can ask for thousands.
+/// Limits the memory of a recording's tables, since a few bytes of a file can ask for thousands.
 #[derive(Default)]
-pub(crate) struct Room {
+pub(crate) struct MemoryBudget {
     used: usize,
     pub is_exhausted: bool,
 }
 
-impl Room {
+impl MemoryBudget {
     fn reserve<T>(&mut self, table: &mut Vec<T>, more: usize) -> Option<()> {
         self.used += more * size_of::<T>();
         self.is_exhausted = self.used > MAX_TABLE_BYTES || table.try_reserve(more).is_err();
@@ -41,13 +41,13 @@ impl Room {
     }
 }
 
-/// Each method gives `None` for malformed input, or when the room is exhausted.
+/// Each method gives `None` for malformed input, or when the budget is exhausted.
 #[derive(Default)]
 pub(crate) struct Decoder {
     pub recording: Recording,
     pub samples: Vec<Sample>,
-    pub room: Room,
-    /// Those of the last sample.
+    pub budget: MemoryBudget,
+    /// The task and the time of the last sample.
     task: Option<u32>,
     ticks: u64,
 }
@@ -74,21 +74,19 @@ impl Decoder {
 
     fn record(&mut self, tag: u64, fields: &mut Fields<'_>) -> Option<()> {
         let is_first_version = self.is_first_version();
-        let Self {
-            recording, room, ..
-        } = self;
+        let (recording, budget) = (&mut self.recording, &mut self.budget);
         match tag {
             tag::INFO => self.info(fields)?,
             tag::SOURCE => self.source(fields)?,
             tag::STRING => {
-                let text = room.text(fields)?;
-                room.push(&mut recording.strings, text)?;
+                let text = budget.text(fields)?;
+                budget.push(&mut recording.strings, text)?;
             }
             tag::OBJECT => self.object(fields)?,
             tag::SEGMENTS => self.segments(fields)?,
             tag::IMAGE => {
-                let object = fields.index(recording.objects.len())?;
-                recording.objects[object as usize].image = room.text(fields)?;
+                let object = entry(&mut recording.objects, fields)?;
+                object.image = budget.text(fields)?;
             }
             tag::FRAME => self.frame(fields)?,
             tag::STACK => self.stack(fields)?,
@@ -98,21 +96,21 @@ impl Decoder {
             tag::END => recording.ending = Ending::Complete,
             tag::PACKED_NAMES => {
                 let part = fields.bytes()?;
-                room.reserve(&mut recording.packed_names, part.len())?;
+                budget.reserve(&mut recording.packed_names, part.len())?;
                 recording.packed_names.extend_from_slice(part);
             }
             _ if is_first_version => {}
             tag::LABEL => {
-                let label = (room.text(fields)?, room.text(fields)?);
-                room.push(&mut recording.info.labels, label)?;
+                let label = (budget.text(fields)?, budget.text(fields)?);
+                budget.push(&mut recording.info.labels, label)?;
             }
             tag::BOOT => {
                 let (id, start) = (digest(fields)?, fields.number()?);
                 recording.info.boot = Some(Boot { id, start });
             }
             tag::FILE_KEY => {
-                let object = fields.index(recording.objects.len())?;
-                recording.objects[object as usize].key = Some(FileKey {
+                let object = entry(&mut recording.objects, fields)?;
+                object.key = Some(FileKey {
                     digest: digest(fields)?,
                     ctime: fields.number()?..=fields.number()?,
                 });
@@ -123,17 +121,16 @@ impl Decoder {
                     tid: fields.number()?.try_into().ok()?,
                     cgroup: fields.optional_index(recording.strings.len())?,
                 };
-                room.push(&mut recording.tasks, task)?;
+                budget.push(&mut recording.tasks, task)?;
             }
             tag::IDENTITY => self.identity(fields)?,
             tag::NAME => {
-                let frame = fields.index(recording.frames.len())?;
-                recording.frames[frame as usize].symbol =
-                    fields.optional_index(recording.strings.len())?;
+                let frame = entry(&mut recording.frames, fields)?;
+                frame.symbol = fields.optional_index(recording.strings.len())?;
             }
             tag::WARNING => {
-                let text = room.text(fields)?;
-                room.push(&mut recording.warnings, text)?;
+                let text = budget.text(fields)?;
+                budget.push(&mut recording.warnings, text)?;
             }
             _ => {}
         }
@@ -145,10 +142,10 @@ impl Decoder {
         let info = &mut self.recording.info;
         info.start_time = fields.number()?;
         info.page_size = fields.number()?;
-        info.subject = self.room.text(fields)?;
-        info.kernel_release = self.room.text(fields)?;
+        info.subject = self.budget.text(fields)?;
+        info.kernel_release = self.budget.text(fields)?;
         if has_host {
-            info.host = self.room.text(fields)?;
+            info.host = self.budget.text(fields)?;
         }
         Some(())
     }
@@ -159,12 +156,12 @@ impl Decoder {
         let source = Source {
             kind: fields.one_of(&kinds[..kinds.len() - usize::from(self.is_first_version())])?,
             frequency: fields.number()?,
-            name: self.room.text(fields)?,
+            name: self.budget.text(fields)?,
         };
         if !self.recording.sources.is_empty() && source.kind.unit() != self.recording.unit() {
             return None;
         }
-        self.room.push(&mut self.recording.sources, source)
+        self.budget.push(&mut self.recording.sources, source)
     }
 
     fn object(&mut self, fields: &mut Fields<'_>) -> Option<()> {
@@ -173,19 +170,18 @@ impl Decoder {
         if kind == Gap && self.recording.version < 3 {
             return None;
         }
-        let id = match &self.room.text(fields)?[..] {
+        let id = match &self.budget.text(fields)?[..] {
             [] => None,
             bytes => Some(BuildId::new(bytes)?),
         };
         let mut object = Object::new(kind, id, b"");
-        object.path = self.room.text(fields)?;
+        object.path = self.budget.text(fields)?;
         object.mapped_offset = fields.number()?.checked_sub(1);
-        self.room.push(&mut self.recording.objects, object)
+        self.budget.push(&mut self.recording.objects, object)
     }
 
     fn identity(&mut self, fields: &mut Fields<'_>) -> Option<()> {
-        let object = fields.index(self.recording.objects.len())?;
-        let object = &mut self.recording.objects[object as usize];
+        let object = entry(&mut self.recording.objects, fields)?;
         object.identity = match fields.number()? {
             0 => Identity::Unread,
             1 => Identity::Ambiguous,
@@ -203,7 +199,7 @@ impl Decoder {
     }
 
     fn segments(&mut self, fields: &mut Fields<'_>) -> Option<()> {
-        let object = fields.index(self.recording.objects.len())?;
+        let object = entry(&mut self.recording.objects, fields)?;
         let mut segments = Vec::new();
         while !fields.is_empty() {
             let segment = Segment {
@@ -211,10 +207,10 @@ impl Decoder {
                 address: fields.number()?,
                 size: fields.number()?,
             };
-            self.room.push(&mut segments, segment)?;
+            self.budget.push(&mut segments, segment)?;
         }
         segments.shrink_to_fit();
-        self.recording.objects[object as usize].segments = segments;
+        object.segments = segments;
         Some(())
     }
 
@@ -228,19 +224,18 @@ impl Decoder {
             return_address: flags & frame_flag::RETURN_ADDRESS != 0,
             symbol: fields.optional_index(self.recording.strings.len())?,
         };
-        self.room.push(&mut self.recording.frames, frame)
+        self.budget.push(&mut self.recording.frames, frame)
     }
 
     fn stack(&mut self, fields: &mut Fields<'_>) -> Option<()> {
         let is_first_version = self.is_first_version();
-        let Self {
-            recording, room, ..
-        } = self;
+        let (recording, budget) = (&mut self.recording, &mut self.budget);
         let source = fields.index(recording.sources.len())?;
         let thread = fields.index(recording.strings.len())?;
         let (mut end, mut shared) = (StackEnd::Unknown, 0..0);
         if !is_first_version {
             end = fields.one_of(&StackEnd::ALL)?;
+            // The outer frames can be shared with the stack before.
             let last = recording.stacks.last().map_or(0..0, |it| it.frames.clone());
             shared = last.end - fields.index(last.len() + 1)? as usize..last.end;
         }
@@ -250,12 +245,10 @@ impl Decoder {
             if recording.stack_frames.len() - start + shared.len() == MAX_DEPTH {
                 return None;
             }
-            room.push(
-                &mut recording.stack_frames,
-                fields.index(recording.frames.len())?,
-            )?;
+            let frame = fields.index(recording.frames.len())?;
+            budget.push(&mut recording.stack_frames, frame)?;
         }
-        room.reserve(&mut recording.stack_frames, shared.len())?;
+        budget.reserve(&mut recording.stack_frames, shared.len())?;
         recording.stack_frames.extend_from_within(shared);
         let stack = Stack {
             source,
@@ -265,9 +258,10 @@ impl Decoder {
             weight: 0,
             frames: start..recording.stack_frames.len(),
         };
-        room.push(&mut recording.stacks, stack)
+        budget.push(&mut recording.stacks, stack)
     }
 
+    /// The samples of version 1.
     fn counts(&mut self, fields: &mut Fields<'_>) -> Option<()> {
         while !fields.is_empty() {
             let stack = fields.index(self.recording.stacks.len())?;
@@ -325,6 +319,11 @@ impl Decoder {
         self.samples.push(sample);
         Some(())
     }
+}
+
+/// Reads an index into `table`.
+fn entry<'a, T>(table: &'a mut [T], fields: &mut Fields<'_>) -> Option<&'a mut T> {
+    table.get_mut(usize::try_from(fields.number()?).ok()?)
 }
 
 fn digest(fields: &mut Fields<'_>) -> Option<Digest> {

@@ -16,12 +16,20 @@ pub fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
     out.extend_from_slice(bytes);
 }
 
-/// The step from `from` to `to`, as a number that is small in either direction.
+/// Appends a block: the payload's length, its CRC-32, and the payload.
+pub(crate) fn put_block(out: &mut Vec<u8>, payload: &[u8]) {
+    out.extend((payload.len() as u32).to_le_bytes());
+    out.extend(crc32fast::hash(payload).to_le_bytes());
+    out.extend_from_slice(payload);
+}
+
+/// `to - from` in zigzag encoding, which keeps small negative numbers small.
 pub(crate) fn step(from: u64, to: u64) -> u64 {
     let distance = to.wrapping_sub(from) as i64;
     ((distance << 1) ^ (distance >> 63)) as u64
 }
 
+/// The inverse of `step`.
 pub(crate) fn after_step(from: u64, step: u64) -> u64 {
     from.wrapping_add((step >> 1) ^ (step & 1).wrapping_neg())
 }
@@ -63,11 +71,12 @@ impl<'a> Fields<'a> {
         ((index as usize) < defined).then_some(index)
     }
 
-    /// Such a reference plus 1, or 0 for none.
+    /// A reference that is stored plus 1, with 0 for none.
     pub fn optional_index(&mut self, defined: usize) -> Option<Option<u32>> {
         Some(self.index(defined + 1)?.checked_sub(1))
     }
 
+    /// An index into `choices`.
     pub fn one_of<T: Copy>(&mut self, choices: &[T]) -> Option<T> {
         Some(choices[self.index(choices.len())? as usize])
     }

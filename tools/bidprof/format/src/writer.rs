@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Writes a recording so that every prefix of the file is one too.
+//! Writes a recording so that every prefix of the file is a valid recording too.
 
 use std::io::{self, Write};
 
@@ -8,10 +8,10 @@ use crate::model::{
     Frame, Identity, Info, Object, Progress, Segment, Source, Stack, StackEnd, Task, Unit,
 };
 use crate::records::ALLOCATION_OVERHEAD;
-use crate::wire::{put_bytes, put_number, step};
+use crate::wire::{put_block, put_bytes, put_number, step};
 use crate::{MAGIC, MAX_BLOCK, MAX_TABLE_BYTES, TICK_NS, VERSION, frame_flag, tag};
 
-/// A cut loses the block that it falls in, so blocks are small.
+/// A file that is cut off loses its last block, so blocks are small.
 const BLOCK_TARGET: usize = 512;
 /// Longer strings and images are cut or left out, so that no block outgrows the limit.
 const MAX_FIELD: usize = MAX_BLOCK / 4;
@@ -21,8 +21,11 @@ pub struct Writer<W> {
     output: W,
     /// Whole blocks that are not written yet.
     sealed: Vec<u8>,
+    /// The records of the unfinished block.
     block: Vec<u8>,
+    /// A buffer for the fields of one record.
     fields: Vec<u8>,
+    /// For each tag, how many records have it.
     defined: [u32; tag::LAST as usize + 1],
     /// The samples that are in no block yet.
     samples: Vec<u8>,
@@ -30,7 +33,7 @@ pub struct Writer<W> {
     last_stack: Vec<u32>,
     last_task: Option<u32>,
     last_ticks: u64,
-    /// At least what a reader's tables will take.
+    /// An upper bound on the memory that a reader's tables will take.
     table_bytes: usize,
     written: u64,
 }
@@ -136,7 +139,7 @@ impl<W: Write> Writer<W> {
         });
     }
 
-    /// Replaces what was said before. A file without a build ID gets its ID by this.
+    /// Replaces the object's identity. A file without a build ID gets its ID by this.
     pub fn identity(&mut self, object: u32, identity: Identity) {
         let (kind, known) = match identity {
             Identity::Unstated => return,
@@ -209,7 +212,7 @@ impl<W: Write> Writer<W> {
         if is_new_task {
             put_number(out, task.into());
         }
-        // Waits come in the order of their ends, so those make the smaller steps.
+        // Waits come in the order of their ends, so the end is stored: its steps are smaller.
         let is_wait = self.unit == Unit::Nanoseconds;
         let ticks = time.saturating_add(if is_wait { wait } else { 0 }) / TICK_NS;
         put_number(out, step(self.last_ticks, ticks));
@@ -288,10 +291,8 @@ impl<W: Write> Writer<W> {
             self.samples.clear();
         }
         if !self.block.is_empty() {
-            self.sealed.extend((self.block.len() as u32).to_le_bytes());
-            self.sealed
-                .extend(crc32fast::hash(&self.block).to_le_bytes());
-            self.sealed.append(&mut self.block);
+            put_block(&mut self.sealed, &self.block);
+            self.block.clear();
         }
     }
 }

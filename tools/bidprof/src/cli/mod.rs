@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, value_parser};
 
 pub use record::Record;
-pub use report::{Format, Report, Slice, Symbols, Table};
+pub use report::{Format, Report, Symbols, Table};
 pub use sharing::{Pack, Push};
 
 /// A profiler that records by build ID and symbolizes later, anywhere

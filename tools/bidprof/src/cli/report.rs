@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum, ValueHint};
 
-use crate::output::top::{By, Sort};
-use crate::profile::Moment;
+use crate::output::rows::By;
+use crate::output::top::Sort;
+use crate::profile::Filter;
 
 #[derive(Args)]
 pub struct Report {
@@ -31,7 +32,7 @@ pub struct Report {
     pub symbols: Symbols,
 
     #[command(flatten)]
-    pub slice: Slice,
+    pub filter: Filter,
 
     #[command(flatten)]
     pub table: Table,
@@ -46,34 +47,6 @@ pub struct Symbols {
     /// The store that `record` filled [default: $BIDPROF_STORE, else ~/.cache/bidprof]
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
     pub store: Option<PathBuf>,
-}
-
-#[derive(Args, Clone)]
-#[command(next_help_heading = "Filters")]
-pub struct Slice {
-    /// Only these processes
-    #[arg(short, long, value_name = "PID,...", value_delimiter = ',')]
-    pub pid: Vec<u32>,
-
-    /// Only these threads
-    #[arg(short, long, value_name = "TID,...", value_delimiter = ',')]
-    pub tid: Vec<u32>,
-
-    /// Only threads with this name; may be repeated
-    #[arg(short, long, value_name = "NAME")]
-    pub comm: Vec<String>,
-
-    /// Only this cgroup and those below it; may be repeated
-    #[arg(long, value_name = "PATH", value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    pub cgroup: Vec<String>,
-
-    /// Only from this time on: seconds from the start, or such as 2026-01-31T09:30:00
-    #[arg(long, value_name = "TIME", allow_negative_numbers = true)]
-    pub from: Option<Moment>,
-
-    /// Only before this time
-    #[arg(long, value_name = "TIME", allow_negative_numbers = true)]
-    pub to: Option<Moment>,
 }
 
 #[derive(Args)]

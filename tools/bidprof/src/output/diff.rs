@@ -5,20 +5,25 @@
 //! Rows are matched by name, since two builds have two IDs. Shares are compared, since two
 //! recordings are seldom equally long.
 
+use std::cmp::Reverse;
+
 use foldhash::HashSet;
 
-use super::text_table::{TextTable, share};
-use super::top::{By, Rows, Sort, Tally, amount, amount_heading, totals};
-use crate::profile::{Profile, Side};
-use crate::text::percent;
+use super::rows::{By, Rows, totals};
+use super::text_table::{TextTable, amount, amount_heading, share};
+use super::top::Sort;
+use crate::profile::{Profile, Side, Weights};
 
+/// The names of the binaries that have samples on this side.
 fn binaries(profile: &Profile, side: Side) -> HashSet<String> {
     let tallies = totals(profile, side, profile.functions.len(), |stack| {
         profile.lines_of(stack).map(|line| line.function)
     });
-    let used = (0..).zip(tallies).filter(|(_, tally)| tally.total > 0);
-    used.map(|(function, _)| profile.binary_of(function))
-        .collect()
+    let used = profile
+        .functions
+        .indices()
+        .filter(|&it| tallies[it].total > 0);
+    used.map(|function| profile.binary_of(function)).collect()
 }
 
 pub fn table(profile: &Profile, by: By, sort: Sort) -> TextTable {
@@ -35,39 +40,33 @@ pub fn table(profile: &Profile, by: By, sort: Sort) -> TextTable {
         }
     });
 
-    let unit = profile.unit;
-    let wholes = [Side::Base, Side::Main].map(|side| profile.total_weight(side));
-    let change = |[before, after]: [u64; 2]| percent(after, wholes[1]) - percent(before, wholes[0]);
-    let tallies = rows
-        .tally(profile, Side::Base)
-        .into_iter()
-        .zip(rows.tally(profile, Side::Main));
-    let weights = |(before, after): (Tally, Tally)| {
-        sort.order([before.own, after.own], [before.total, after.total])
-    };
-    let cells = rows.rows.iter().map(|it| &it.cells);
-    let mut changes: Vec<_> = tallies.map(weights).zip(cells).collect();
-    let (first, second) = sort.order("self", "total");
-    let size = |weights| (change(weights).abs() * 1e6).round() as u64;
-    changes.sort_by_key(|&((a, b), cells)| {
-        (std::cmp::Reverse((size(a), size(b), a[1])), cells.last())
-    });
-
-    let amounts = ["base", "new"].map(|side| format!("{side} {}", amount_heading(unit)));
-    let mut text_table = TextTable::new(
-        &[first, "base", "new", second, &amounts[0], &amounts[1]],
-        rows.headings,
+    let (unit, totals) = (profile.unit, profile.total_weights());
+    let (before, after) = (
+        rows.tally(profile, Side::Base),
+        rows.tally(profile, Side::Main),
     );
-    for ((leading, other), cells) in changes {
-        let figures = [
-            format!("{:+.2}%", change(leading)),
-            share(leading[0], wholes[0]),
-            share(leading[1], wholes[1]),
-            format!("{:+.2}%", change(other)),
-            amount(unit, leading[0]),
-            amount(unit, leading[1]),
-        ];
-        text_table.push(figures.into_iter().chain(cells.iter().cloned()));
+    let weights = |base, main| Weights { main, base };
+    let mut changes = Vec::new();
+    for ((base, main), row) in before.iter().zip(&after).zip(rows.rows.iter()) {
+        let (own, total) = (weights(base.own, main.own), weights(base.total, main.total));
+        changes.push((sort.order(own, total), &row.cells));
     }
-    text_table
+    let size = |it: Weights| (it.change(totals).abs() * 1e6).round() as u64;
+    changes.sort_by_key(|&((a, b), cells)| (Reverse((size(a), size(b), a.main)), cells.last()));
+
+    let (first, second) = sort.order("self", "total");
+    let [base, new] = ["base", "new"].map(|side| format!("{side} {}", amount_heading(unit)));
+    let mut table = TextTable::new(&[first, "base", "new", second, &base, &new], rows.headings);
+    for ((first, second), cells) in changes {
+        let figures = [
+            format!("{:+.2}%", first.change(totals)),
+            share(first.base, totals.base),
+            share(first.main, totals.main),
+            format!("{:+.2}%", second.change(totals)),
+            amount(unit, first.base),
+            amount(unit, first.main),
+        ];
+        table.push(&figures, cells);
+    }
+    table
 }

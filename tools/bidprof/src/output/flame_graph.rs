@@ -6,29 +6,30 @@
 //! only listed, and the script draws them when they are zoomed into.
 
 use std::cmp::Reverse;
-use std::fmt::Write as _;
 use std::io::{self, Write};
 
 use bidprof_format::ObjectKind;
 use foldhash::HashMap;
 
-use super::paths::{Paths, Role, Weights};
+use super::paths::{NameIndex, PathName, Paths, Role};
 use super::summary::Summary;
 use crate::profile::interner::Interner;
-use crate::profile::{Profile, Side};
+use crate::profile::{Profile, Weights};
 use crate::text::percent;
 
-const ROW: usize = 17;
-const HEADER: usize = 72;
-const NOTE_ROW: usize = 16;
-/// A box with less than this part of the whole is left out.
+/// In pixels.
+const ROW_HEIGHT: usize = 17;
+const HEADER_HEIGHT: usize = 72;
+const NOTE_HEIGHT: usize = 16;
+/// A box is left out if its weight is less than the total divided by this.
 const MIN_SHARE_DIVISOR: u64 = 20_000;
 /// A narrower box is listed, not drawn.
 const NARROWEST_BOX_PERCENT: f64 = 0.2;
 /// A narrower box shows no name until it is zoomed into.
 const NARROWEST_LABEL_PERCENT: f64 = 1.5;
-/// The widest boxes are drawn up to the first size, and the next listed up to the second.
+/// Boxes are drawn, the widest first, until the file has this size.
 const MAX_DRAWN_BYTES: usize = 600_000;
+/// Further boxes are listed until the file has this size.
 const MAX_BYTES: usize = 940_000;
 /// In characters.
 const LONGEST_NAME: usize = 400;
@@ -38,39 +39,40 @@ const MAX_NOTE_ROWS: usize = 6;
 const LEGEND: &str = "Orange is user code, blue is the kernel, grey has no symbol.";
 const DIFF_LEGEND: &str = "Red has a larger share than in the base, blue a smaller one.";
 
-struct Block {
-    name: u32,
+#[derive(Default)]
+struct FrameBox {
+    name: NameIndex,
     depth: usize,
+    /// The weight of all that lies to its left.
     start: u64,
     weights: Weights,
 }
 
-fn escape(text: &str, longest: usize) -> String {
-    let cut = text
-        .char_indices()
-        .nth(longest)
-        .map_or(text.len(), |(at, _)| at);
-    let kept = text[..cut]
-        .replace('&', "&amp;")
+/// Escapes text for XML, and shortens it to `LONGEST_NAME`.
+fn escape(text: &str) -> String {
+    let mut kept: String = text.chars().take(LONGEST_NAME).collect();
+    if kept.len() < text.len() {
+        kept.push('…');
+    }
+    kept.replace('&', "&amp;")
         .replace('<', "&lt;")
-        .replace('>', "&gt;");
-    if cut < text.len() { kept + "…" } else { kept }
+        .replace('>', "&gt;")
 }
 
 struct GraphLayout {
     /// The widest first, and each after its caller.
-    blocks: Vec<Block>,
-    /// What the base has in paths that the profile lacks, and that so have no box of their own.
+    boxes: Vec<FrameBox>,
+    /// The base's weight in paths that only the base has. Those paths get no box.
     gone: u64,
 }
 
-/// Merges the neighbouring paths' common starts into boxes.
+/// Neighbouring paths that start with the same names share the boxes of those names.
 fn lay_out(paths: &Paths<'_>, total: u64) -> io::Result<GraphLayout> {
-    let (mut blocks, mut gone) = (Vec::new(), 0);
+    let (mut boxes, mut gone) = (Vec::new(), 0);
     // The name and start of each box of the last path.
-    let mut open: Vec<(u32, Weights)> = Vec::new();
+    let mut open: Vec<(NameIndex, Weights)> = Vec::new();
     let mut position = Weights::default();
-    let mut advance = |path: &[u32], weights: Weights| {
+    let mut advance = |path: &[NameIndex], weights: Weights| {
         let pairs = open.iter().zip(path);
         let shared = pairs.take_while(|((a, _), b)| a == *b).count();
         for (depth, (name, start)) in (shared + 1..).zip(open.drain(shared..)) {
@@ -79,7 +81,7 @@ fn lay_out(paths: &Paths<'_>, total: u64) -> io::Result<GraphLayout> {
                 base: position.base - start.base,
             };
             if weights.main >= total.div_ceil(MIN_SHARE_DIVISOR).max(1) {
-                blocks.push(Block {
+                boxes.push(FrameBox {
                     name,
                     depth,
                     start: start.main,
@@ -95,16 +97,17 @@ fn lay_out(paths: &Paths<'_>, total: u64) -> io::Result<GraphLayout> {
     };
     paths.for_each(&mut advance)?;
     advance(&[], Weights::default())?;
-    blocks.sort_unstable_by_key(|it| (Reverse(it.weights.main), it.depth, it.start));
-    Ok(GraphLayout { blocks, gone })
+    boxes.sort_unstable_by_key(|it| (Reverse(it.weights.main), it.depth, it.start));
+    Ok(GraphLayout { boxes, gone })
 }
 
-/// The same for a name in every graph.
-fn colour(name: &str, role: Role) -> String {
-    let hash = name.bytes().fold(0u32, |hash, byte| {
-        hash.wrapping_mul(31).wrapping_add(byte.into())
+/// A name has the same colour in every graph.
+fn colour(name: &PathName) -> String {
+    let bytes = name.text.bytes();
+    let hash = bytes.fold(0u32, |hash, it| {
+        hash.wrapping_mul(31).wrapping_add(it.into())
     });
-    let (hue, saturation) = match role {
+    let (hue, saturation) = match name.role {
         Role::User => (12 + hash % 36, 90),
         Role::Kernel => (190 + hash % 30, 60),
         Role::Label => (110, 30),
@@ -120,11 +123,11 @@ struct Painter<'a> {
     greatest_change: f64,
     /// A build ID would fill its box, so code with no name shows its binary's name instead.
     shown_names: HashMap<&'a str, String>,
-    /// What a box shows of a name whose start says little.
+    /// A box shows only the start of a name, so a method's return type and package are left out.
     labels: HashMap<&'a str, &'a str>,
 }
 
-/// `Cart.total(int)` of `long com.shop.Cart.total(int)`, as Java and .NET name methods.
+/// Shortens a Java or .NET method, such as `long com.shop.Cart.total(int)`, to `Cart.total(int)`.
 fn method_label(name: &str) -> Option<&str> {
     let (head, _) = name.split_once('(')?;
     let (result, method) = head.rsplit_once(' ')?;
@@ -138,106 +141,83 @@ fn method_label(name: &str) -> Option<&str> {
 }
 
 impl<'a> Painter<'a> {
-    fn new(profile: &'a Profile, totals: Weights) -> Self {
+    fn new(profile: &'a Profile, totals: Weights, boxes: &[FrameBox]) -> Self {
         let (mut shown_names, mut labels) = (HashMap::default(), HashMap::default());
-        for (index, function) in (0..).zip(profile.functions.iter()) {
+        for (index, function) in profile.functions.indices().zip(profile.functions.iter()) {
             let name = &function.name[..];
             if function.is_placeholder {
                 shown_names.insert(name, profile.shown_name(index));
-            } else if profile.objects[function.object as usize].kind == ObjectKind::Anonymous {
+            } else if profile.objects[function.object].kind == ObjectKind::Anonymous {
                 labels.extend(method_label(name).map(|label| (name, label)));
             }
         }
+        let changes = boxes.iter().map(|it| it.weights.change(totals).abs());
         Self {
             profile,
             totals,
-            greatest_change: 0.0,
+            greatest_change: changes.fold(1.0, f64::max),
             shown_names,
             labels,
         }
     }
 
-    /// In percent of the whole.
-    fn change(&self, weights: Weights) -> f64 {
-        percent(weights.main, self.totals.main) - percent(weights.base, self.totals.base)
-    }
-
-    fn fill(&self, name: &str, role: Role, weights: Weights) -> String {
+    fn fill(&self, name: &PathName, weights: Weights) -> String {
         if !self.profile.has_base {
-            return colour(name, role);
+            return colour(name);
         }
-        let strength = self.change(weights) / self.greatest_change;
+        let strength = weights.change(self.totals) / self.greatest_change;
         let hue = if strength > 0.0 { 4 } else { 215 };
         let saturation = if strength.abs() < 0.01 { 0 } else { 85 };
-        format!(
-            "hsl({hue},{saturation}%,{:.0}%)",
-            91.0 - 28.0 * strength.abs().sqrt()
-        )
+        let lightness = 91.0 - 28.0 * strength.abs().sqrt();
+        format!("hsl({hue},{saturation}%,{lightness:.0}%)")
     }
 
-    /// What a tooltip starts with, and a search looks in.
+    /// The start of a box's tooltip. A search looks in this.
     fn title(&self, name: &str) -> String {
-        escape(
-            self.shown_names.get(name).map_or(name, String::as_str),
-            LONGEST_NAME,
-        )
+        escape(self.shown_names.get(name).map_or(name, String::as_str))
     }
 
-    /// What a box shows, if that is not its title.
+    /// The text in a box, if it differs from the title.
     fn label(&self, name: &str) -> Option<String> {
-        self.labels.get(name).map(|it| escape(it, LONGEST_NAME))
+        self.labels.get(name).map(|it| escape(it))
     }
 
-    /// What a tooltip has after the title.
+    /// The rest of the tooltip: the figures, and the full name if the title is not that.
     fn details(&self, name: &str, weights: Weights) -> String {
-        match self.shown_names.get(name).filter(|&short| short != name) {
-            Some(_) => format!("{} {}", self.figures(weights), escape(name, LONGEST_NAME)),
-            None => self.figures(weights),
-        }
-    }
-
-    fn figures(&self, weights: Weights) -> String {
         let amount = self.profile.unit.describe(weights.main);
-        let share = percent(weights.main, self.totals.main);
-        if !self.profile.has_base {
-            return format!("({amount}, {share:.2}%)");
+        let mut text = format!("({amount}, {:.2}%", percent(weights.main, self.totals.main));
+        if self.profile.has_base {
+            let before = percent(weights.base, self.totals.base);
+            text += &format!("; base {before:.2}%, {:+.2}", weights.change(self.totals));
         }
-        let before = percent(weights.base, self.totals.base);
-        format!(
-            "({amount}, {share:.2}%; base {before:.2}%, {:+.2})",
-            self.change(weights)
-        )
+        match self.shown_names.get(name) {
+            Some(shown) if shown != name => format!("{text}) {}", escape(name)),
+            _ => text + ")",
+        }
     }
 
-    fn draw(&self, name: &str, role: Role, block: &Block) -> String {
-        let width = match block.depth {
+    fn draw(&self, name: &PathName, frame: &FrameBox) -> String {
+        let (start, weight) = (frame.start, frame.weights.main);
+        let (x, y) = (percent(start, self.totals.main), frame.depth * ROW_HEIGHT);
+        let width = match frame.depth {
             0 => 100.0,
-            _ => percent(block.weights.main, self.totals.main),
+            _ => percent(weight, self.totals.main),
         };
-        let title = self.title(name);
-        let (label, description) = match self.label(name) {
+        let is_narrow = width < NARROWEST_LABEL_PERCENT;
+        let (class, height) = (if is_narrow { " narrow" } else { "" }, ROW_HEIGHT - 1);
+        let (title, fill) = (self.title(&name.text), self.fill(name, frame.weights));
+        let details = self.details(&name.text, frame.weights);
+        let (label, description) = match self.label(&name.text) {
             Some(label) => (label, format!("<desc>{title}</desc>")),
             None => (title.clone(), String::new()),
         };
         format!(
-            r#"<svg class="frame{}" x="{:.3}%" y="{}" width="{width:.3}%" height="{}" data-start="{}" data-samples="{}"><title>{title} {}</title>{description}<rect width="100%" height="100%" fill="{}"/><text x="3" y="12">{label}</text></svg>"#,
-            if width < NARROWEST_LABEL_PERCENT {
-                " narrow"
-            } else {
-                ""
-            },
-            percent(block.start, self.totals.main),
-            block.depth * ROW,
-            ROW - 1,
-            block.start,
-            block.weights.main,
-            self.details(name, block.weights),
-            self.fill(name, role, block.weights),
+            r#"<svg class="frame{class}" x="{x:.3}%" y="{y}" width="{width:.3}%" height="{height}" data-start="{start}" data-samples="{weight}"><title>{title} {details}</title>{description}<rect width="100%" height="100%" fill="{fill}"/><text x="3" y="12">{label}</text></svg>"#
         ) + "\n"
     }
 }
 
-/// Breaks the notes at spaces.
+/// Wraps the notes into rows, at spaces.
 fn note_rows(notes: &[String]) -> Vec<String> {
     let mut rows: Vec<String> = Vec::new();
     for note in notes {
@@ -256,95 +236,77 @@ fn note_rows(notes: &[String]) -> Vec<String> {
     rows
 }
 
-pub fn write_svg(profile: &Profile, summary: &Summary, out: &mut impl Write) -> io::Result<()> {
+pub fn write_svg(profile: &Profile, summary: &Summary<'_>, out: &mut impl Write) -> io::Result<()> {
     writeln!(out, r#"<?xml version="1.0" encoding="UTF-8"?>"#)?;
     write_graph(profile, summary, out)
 }
 
-pub fn write_html(profile: &Profile, summary: &Summary, out: &mut impl Write) -> io::Result<()> {
+pub fn write_html(
+    profile: &Profile,
+    summary: &Summary<'_>,
+    out: &mut impl Write,
+) -> io::Result<()> {
     writeln!(
         out,
         r#"<!DOCTYPE html><html><head><meta charset="utf-8"><title>{}</title></head><body style="margin: 0">"#,
-        escape(&profile.about.subject, LONGEST_NAME)
+        escape(&profile.info.subject)
     )?;
     write_graph(profile, summary, out)?;
     writeln!(out, "</body></html>")
 }
 
-fn write_graph(profile: &Profile, summary: &Summary, out: &mut impl Write) -> io::Result<()> {
-    let totals = Weights {
-        main: profile.total_weight(Side::Main),
-        base: profile.total_weight(Side::Base),
-    };
+fn write_graph(profile: &Profile, summary: &Summary<'_>, out: &mut impl Write) -> io::Result<()> {
+    let totals = profile.total_weights();
     let paths = Paths::new(profile, str::to_owned);
-    let GraphLayout { blocks, gone } = lay_out(&paths, totals.main)?;
-    let mut painter = Painter::new(profile, totals);
-    let changes = blocks.iter().map(|it| painter.change(it.weights).abs());
-    painter.greatest_change = changes.fold(1.0, f64::max);
+    let GraphLayout { boxes, gone } = lay_out(&paths, totals.main)?;
+    let painter = Painter::new(profile, totals, &boxes);
 
-    let root = Block {
-        name: 0,
-        depth: 0,
-        start: 0,
+    let root = FrameBox {
         weights: totals,
+        ..FrameBox::default()
     };
-    let mut drawn = painter.draw("all", Role::Label, &root);
-    let (mut listed, mut names, mut numbers) = (String::new(), String::new(), Interner::default());
-    let mut deepest = 0;
-    for block in &blocks {
+    let mut drawn = painter.draw(&PathName::label("all".to_owned()), &root);
+    // The script reads one line for each listed box, and one for each of their distinct names.
+    let (mut listed, mut names) = (String::new(), String::new());
+    let (mut numbers, mut deepest) = (Interner::<_>::default(), 0);
+    for frame in &boxes {
         if drawn.len() + listed.len() + names.len() > MAX_BYTES {
             break;
         }
-        let (name, role) = &paths.names[block.name as usize];
-        deepest = deepest.max(block.depth);
-        if percent(block.weights.main, totals.main) >= NARROWEST_BOX_PERCENT
-            && drawn.len() < MAX_DRAWN_BYTES
-        {
-            drawn += &painter.draw(name, *role, block);
+        let (name, weights) = (&paths.names[frame.name], frame.weights);
+        deepest = deepest.max(frame.depth);
+        let is_visible = percent(weights.main, totals.main) >= NARROWEST_BOX_PERCENT;
+        if is_visible && drawn.len() < MAX_DRAWN_BYTES {
+            drawn += &painter.draw(name, frame);
             continue;
         }
-        let known = numbers.len();
-        let number = numbers.add(block.name);
-        if numbers.len() > known {
-            let label = painter.label(name).unwrap_or_default();
-            let _ = writeln!(names, "{}\t{label}", painter.title(name));
+        if !numbers.contains(&frame.name) {
+            let label = painter.label(&name.text).unwrap_or_default();
+            names += &format!("{}\t{label}\n", painter.title(&name.text));
         }
-        let Block {
-            depth,
-            start,
-            weights,
-            ..
-        } = *block;
-        let (fill, figures) = (
-            painter.fill(name, *role, weights),
-            painter.details(name, weights),
-        );
-        let _ = writeln!(
-            listed,
-            "{number}|{}|{start}|{}|{fill}|{figures}",
-            depth * ROW,
-            weights.main
-        );
+        let (number, y) = (numbers.add(frame.name), frame.depth * ROW_HEIGHT);
+        let (start, weight, fill) = (frame.start, weights.main, painter.fill(name, weights));
+        let details = painter.details(&name.text, weights);
+        listed += &format!("{number}|{y}|{start}|{weight}|{fill}|{details}\n");
     }
 
-    let gone = percent(gone, totals.base);
-    let gone = (gone >= 1.0).then(|| format!("{gone:.0}% of the base is in stacks that no longer occur; the table of --diff has their functions"));
-    let notes: Vec<_> = gone.into_iter().chain(summary.notes()).collect();
+    let (mut notes, gone) = (summary.notes(), percent(gone, totals.base));
+    if gone >= 1.0 {
+        let note = "of the base is in stacks that no longer occur; the table of --diff has their functions";
+        notes.insert(0, format!("{gone:.0}% {note}"));
+    }
     let rows = note_rows(&notes);
-    let top = HEADER + rows.len() * NOTE_ROW;
+    let top = HEADER_HEIGHT + rows.len() * NOTE_HEIGHT;
     let row = |(index, row): (usize, &String)| {
-        let y = HEADER + index * NOTE_ROW + 8;
-        format!(
-            "<text class=\"note\" x=\"1%\" y=\"{y}\">{}</text>\n",
-            escape(row, LONGEST_NAME)
-        )
+        let (y, text) = (HEADER_HEIGHT + index * NOTE_HEIGHT + 8, escape(row));
+        format!("<text class=\"note\" x=\"1%\" y=\"{y}\">{text}</text>\n")
     };
     write!(
         out,
         include_str!("flame_graph.svg"),
-        height = top + (deepest + 2) * ROW,
-        subject = escape(&profile.about.subject, LONGEST_NAME),
-        totals = escape(&summary.headline, LONGEST_NAME),
+        height = top + (deepest + 2) * ROW_HEIGHT,
+        subject = escape(&profile.info.subject),
+        totals = escape(&summary.headline),
         legend = if profile.has_base {
             DIFF_LEGEND
         } else {

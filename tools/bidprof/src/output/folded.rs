@@ -5,22 +5,17 @@
 
 use std::io::{self, Write};
 
-use super::paths::Paths;
+use super::paths::{NameIndex, Paths};
 use crate::profile::Profile;
 
 pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
     // The format has no way to escape its separator.
     let paths = Paths::new(profile, |name| name.replace(';', ":"));
-    let count = |weight: u64| {
-        if profile.unit.is_time() {
-            (weight + 500) / 1000
-        } else {
-            weight
-        }
-    };
+    let divisor = if profile.unit.is_time() { 1000 } else { 1 };
+    let count = |weight: u64| (weight + divisor / 2) / divisor;
     let mut line = Vec::new();
-    // Each name in `line`, and where it ends. Neighbours share most of their names.
-    let mut spelled: Vec<(u32, usize)> = Vec::new();
+    // Each name in `line`, and where it ends. A path shares most names with the path before it.
+    let mut spelled: Vec<(NameIndex, usize)> = Vec::new();
     paths.for_each(|path, weights| {
         let pairs = spelled.iter().zip(path);
         let shared = pairs.take_while(|((a, _), b)| a == *b).count();
@@ -30,7 +25,7 @@ pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
             if !spelled.is_empty() {
                 line.push(b';');
             }
-            line.extend_from_slice(paths.names[name as usize].0.as_bytes());
+            line.extend_from_slice(paths.names[name].text.as_bytes());
             spelled.push((name, line.len()));
         }
         out.write_all(&line)?;

@@ -9,6 +9,7 @@ pub mod otlp;
 mod paths;
 pub mod pprof;
 mod protobuf;
+pub mod rows;
 pub mod speedscope;
 pub mod summary;
 mod text_table;

@@ -5,13 +5,15 @@
 
 use std::collections::BTreeMap;
 
-use bidprof_format::{ObjectKind, Segment};
+use bidprof_format::Segment;
 use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
 use sha1::{Digest, Sha1};
 
-use super::protobuf::{Message, new, signed};
+use super::protobuf::{Message, StringTable, line, new, signed};
 use crate::profile::interner::Interner;
-use crate::profile::{self, Origin, Owner, Profile, Stack, Unit};
+use crate::profile::{self, FrameIndex, Origin, OriginIndex, Owner, Profile, Stack, Unit};
 use crate::text;
 
 /// The numbers of each message's fields.
@@ -53,10 +55,6 @@ mod field {
         pub const PERIOD: u64 = 6;
         pub const ID: u64 = 7;
     }
-    pub mod value_type {
-        pub const TYPE: u64 = 1;
-        pub const UNIT: u64 = 2;
-    }
     pub mod sample {
         pub const STACK: u64 = 1;
         pub const ATTRIBUTES: u64 = 2;
@@ -78,10 +76,6 @@ mod field {
         pub const LINES: u64 = 3;
         pub const ATTRIBUTES: u64 = 4;
     }
-    pub mod line {
-        pub const FUNCTION: u64 = 1;
-        pub const LINE: u64 = 2;
-    }
     pub mod function {
         pub const NAME: u64 = 1;
         pub const FILENAME: u64 = 3;
@@ -98,7 +92,7 @@ mod field {
 
 /// Each table holds a value once, and starts with the empty one, which means "none".
 struct Dictionary {
-    strings: Interner<String>,
+    strings: StringTable,
     mappings: Interner<Message>,
     locations: Interner<Message>,
     functions: Interner<Message>,
@@ -112,139 +106,107 @@ fn any_value(text: &str) -> Message {
 
 impl Dictionary {
     fn new() -> Self {
-        let table = || Interner::starting_with(new());
         Self {
-            strings: Interner::starting_with(String::new()),
-            mappings: table(),
-            locations: table(),
-            functions: table(),
-            attributes: table(),
-            stacks: table(),
+            strings: StringTable::new(),
+            mappings: Interner::with_default(),
+            locations: Interner::with_default(),
+            functions: Interner::with_default(),
+            attributes: Interner::with_default(),
+            stacks: Interner::with_default(),
         }
     }
 
-    fn string(&mut self, text: &str) -> u32 {
-        self.strings.add(text.to_owned())
-    }
-
+    /// `None` for an empty value.
     fn attribute(&mut self, key: &str, value: &str) -> Option<u32> {
         use field::attribute::{KEY, VALUE};
         (!value.is_empty()).then(|| {
-            let key = self.string(key);
-            self.attributes
-                .add(new().number(KEY, key).message(VALUE, &any_value(value)))
+            let key = new().number(KEY, self.strings.add(key));
+            self.attributes.add(key.message(VALUE, &any_value(value)))
         })
     }
 
-    fn value_type(&mut self, (kind, unit): (&str, &str)) -> Message {
-        use field::value_type::{TYPE, UNIT};
-        new()
-            .number(TYPE, self.string(kind))
-            .number(UNIT, self.string(unit))
-    }
-
-    /// A segment is mapped at its own address. So an address is the ELF file's, as Pyroscope takes
-    /// it, and also converts to the right offset through its mapping, as Parca does.
-    fn location(&mut self, profile: &Profile, index: u32) -> u32 {
-        use field::{function, line, location, mapping};
-        let (frame, object) = (&profile.frames[index], profile.object_of(index));
-        let offset = frame.offset.saturating_sub(frame.return_address.into());
-        let in_segment = object
-            .segments
-            .iter()
-            .find_map(|it| Some((*it, it.address_of(offset)?)));
-        let all = Segment {
+    /// Each segment is mapped at its own address. A location's address is then the ELF file's,
+    /// which Pyroscope expects, and its mapping also converts it to the right offset, which Parca
+    /// needs.
+    fn location(&mut self, profile: &Profile, frame: FrameIndex) -> u32 {
+        use field::{function, location, mapping};
+        const WHOLE_FILE: Segment = Segment {
             offset: 0,
             address: 0,
             size: u64::MAX,
         };
-        let (segment, address) = in_segment.unwrap_or((all, offset));
-        let build_id = profile::build_id(object).unwrap_or_default();
+        let (object, offset) = (
+            profile.object_of(frame),
+            profile.frames[frame].code_offset(),
+        );
+        let mut segments = object.segments.iter();
+        let in_segment = segments.find_map(|it| Some((*it, it.address_of(offset)?)));
+        let (segment, address) = in_segment.unwrap_or((WHOLE_FILE, offset));
+        let build_id = profile::build_id(object);
+        let path = self.strings.add(&text::printable(&object.path));
+        let attribute = self.attribute("process.executable.build_id.gnu", &build_id);
         let mapping = new()
             .number(mapping::MEMORY_START, segment.address)
-            .number(
-                mapping::MEMORY_LIMIT,
-                segment.address.saturating_add(segment.size),
-            )
+            .number(mapping::MEMORY_LIMIT, segment.end())
             .number(mapping::FILE_OFFSET, segment.offset)
-            .number(
-                mapping::FILENAME,
-                self.string(&text::printable(&object.path)),
-            )
-            .packed(
-                mapping::ATTRIBUTES,
-                self.attribute("process.executable.build_id.gnu", &build_id),
-            );
-        let kind = if object.kind == ObjectKind::Kernel {
-            "kernel"
-        } else {
-            "native"
-        };
+            .number(mapping::FILENAME, path)
+            .packed(mapping::ATTRIBUTES, attribute);
+        let is_kernel = profile.is_kernel(frame);
+        let kind = if is_kernel { "kernel" } else { "native" };
+        let kind = self.attribute("profile.frame.type", kind);
         let mut message = new()
             .number(location::MAPPING, self.mappings.add(mapping))
             .number(location::ADDRESS, address)
-            .packed(
-                location::ATTRIBUTES,
-                self.attribute("profile.frame.type", kind),
-            );
+            .packed(location::ATTRIBUTES, kind);
 
-        // A server may have the symbols that are missing here, and looks up frames with no lines.
-        let is_left_to_server = profile.locations[index as usize].missing.is_some()
-            && in_segment.is_some()
-            && !build_id.is_empty();
-        for it in profile.lines(index).iter().filter(|_| !is_left_to_server) {
+        // A server may have the symbols that are missing here. It looks up locations with no lines.
+        let is_unnamed = profile.locations[frame].missing.is_some();
+        if is_unnamed && in_segment.is_some() && !build_id.is_empty() {
+            return self.locations.add(message);
+        }
+        for it in profile.lines(frame) {
+            let name = self.strings.add(&profile.functions[it.function].name);
+            let file = self.strings.add(&profile.strings[it.file]);
             let function = new()
-                .number(
-                    function::NAME,
-                    self.string(&profile.functions[it.function].name),
-                )
-                .number(function::FILENAME, self.string(&profile.strings[it.file]));
-            let line = new()
-                .number(line::FUNCTION, self.functions.add(function))
-                .number(line::LINE, it.line);
-            message = message.message(location::LINES, &line);
+                .number(function::NAME, name)
+                .number(function::FILENAME, file);
+            let function = self.functions.add(function);
+            message = message.message(location::LINES, &line(function, it.line));
         }
         self.locations.add(message)
     }
 
     fn sample_attributes(&mut self, profile: &Profile, owner: &Owner) -> Vec<u32> {
-        let probe = if profile.unit == Unit::Hits {
-            owner.source
-        } else {
-            0
-        };
         // As in /proc/PID/cgroup.
         let cgroup = match &profile.strings[owner.cgroup][..] {
             "" => String::new(),
             path => format!("0::{path}"),
         };
-        [
-            ("thread.name", &profile.strings[owner.thread]),
-            ("process.linux.cgroup", &cgroup),
-            ("bidprof.probe", &profile.strings[probe]),
-        ]
-        .into_iter()
-        .filter_map(|(key, value)| self.attribute(key, value))
-        .collect()
+        let attributes = [
+            self.attribute("thread.name", &profile.strings[owner.thread]),
+            self.attribute("process.linux.cgroup", &cgroup),
+            self.attribute("bidprof.probe", profile.probe(owner)),
+        ];
+        attributes.into_iter().flatten().collect()
     }
 
-    /// Pyroscope knows a profile's kind by these very types.
+    /// Pyroscope tells the kinds of profile apart by exactly these types.
     fn header(&mut self, profile: &Profile, delay: u64) -> Message {
         use field::profile::{DURATION, PERIOD, PERIOD_TYPE, SAMPLE_TYPE, TIME};
-        let about = &profile.about;
-        let (sample_type, period_type, period) = match profile.unit {
-            Unit::Samples => (("samples", "count"), ("cpu", "nanoseconds"), about.period()),
+        let info = &profile.info;
+        let ((kind, unit), (period_kind, period_unit), period) = match profile.unit {
+            Unit::Samples => (("samples", "count"), ("cpu", "nanoseconds"), info.period()),
             Unit::CpuTime => (("samples", "count"), ("cpu", "nanoseconds"), 1),
             Unit::Hits => (("events", "count"), ("probe", "count"), 1),
-            // Parca needs a period type, and Pyroscope knows waits by its being empty.
+            // Parca needs a period type, and Pyroscope recognizes waits by an empty one.
             Unit::WaitTime => (("off_cpu", "nanoseconds"), ("", ""), 0),
         };
-        let start = about.span.start.saturating_add(delay);
+        let start = info.span.start.saturating_add(delay);
         new()
-            .message(SAMPLE_TYPE, &self.value_type(sample_type))
+            .message(SAMPLE_TYPE, &self.strings.pair(kind, unit))
             .fixed(TIME, start)
-            .number(DURATION, about.span.end - about.span.start)
-            .message(PERIOD_TYPE, &self.value_type(period_type))
+            .number(DURATION, info.span.end - info.span.start)
+            .message(PERIOD_TYPE, &self.strings.pair(period_kind, period_unit))
             .number(PERIOD, period)
     }
 
@@ -258,41 +220,34 @@ impl Dictionary {
             .message(LINKS, &new())
             .messages(ATTRIBUTES, self.attributes.iter())
             .messages(STACKS, self.stacks.iter());
-        self.strings
-            .iter()
-            .fold(tables, |it, text| it.bytes(STRINGS, text.as_bytes()))
+        self.strings.append_to(tables, STRINGS)
     }
 }
 
-/// A label takes the place of the default with its key.
+/// A label replaces the default attribute that has the same key.
 fn resource(origin: &Origin) -> Message {
     use field::attribute::{KEY, VALUE};
     let mut attributes = BTreeMap::from([("service.name", "bidprof"), ("host.name", &origin.host)]);
-    attributes.extend(
-        origin
-            .labels
-            .iter()
-            .map(|(key, value)| (&key[..], &value[..])),
-    );
-    let given = attributes
-        .into_iter()
-        .filter(|(_, value)| !value.is_empty());
-    given.fold(new(), |it, (key, value)| {
-        it.message(
-            field::resource::ATTRIBUTES,
-            &new()
-                .bytes(KEY, key.as_bytes())
-                .message(VALUE, &any_value(value)),
-        )
-    })
+    let labels = origin.labels.iter();
+    attributes.extend(labels.map(|(key, value)| (&key[..], &value[..])));
+    attributes.retain(|_, value| !value.is_empty());
+    let attributes = attributes.into_iter().map(|(key, value)| {
+        let key = new().bytes(KEY, key.as_bytes());
+        key.message(VALUE, &any_value(value))
+    });
+    new().messages(field::resource::ATTRIBUTES, attributes)
 }
 
-/// Pairs of a stack and its attributes, and a value for each pair.
-type Samples = (Interner<(u32, Vec<u32>)>, Vec<u64>);
+/// Indices into the dictionary. Stacks that differ only in what OTLP lacks have equal keys.
+#[derive(PartialEq, Eq, Hash)]
+struct OtlpSample {
+    stack: u32,
+    attributes: Vec<u32>,
+}
 
 pub struct EncodedPart {
     pub bytes: Vec<u8>,
-    /// About what it takes as pprof, where each sample has its own stack and labels.
+    /// An estimate of its size as pprof, where each sample has its own stack and labels.
     pub pprof_size: usize,
 }
 
@@ -300,8 +255,8 @@ pub fn encode(profile: &Profile) -> Vec<u8> {
     encode_part(profile, &profile.stacks, 0).bytes
 }
 
-/// Some of the profile's stacks, dated `delay` nanoseconds later. There is one resource for each
-/// host and set of labels.
+/// Encodes some of the profile's stacks, dated `delay` nanoseconds later. There is one resource for
+/// each host and set of labels.
 pub fn encode_part(profile: &Profile, stacks: &[Stack], delay: u64) -> EncodedPart {
     use field::{request, resource_profiles, sample, scope, scope_profiles, stack};
     const PPROF_LABEL_SIZE: usize = 10;
@@ -310,11 +265,10 @@ pub fn encode_part(profile: &Profile, stacks: &[Stack], delay: u64) -> EncodedPa
     let mut owners = HashMap::default();
     let mut pprof_extra = 0;
 
-    // Stacks that differ only in what OTLP does not hold become one sample.
-    let mut samples: BTreeMap<u32, Samples> = BTreeMap::new();
+    let mut samples = BTreeMap::<OriginIndex, IndexMap<OtlpSample, u64, RandomState>>::new();
     for it in stacks {
         let frames = profile.frames_of(it).iter().map(|&frame| {
-            *locations[frame as usize].get_or_insert_with(|| dictionary.location(profile, frame))
+            *locations[frame].get_or_insert_with(|| dictionary.location(profile, frame))
         });
         let encoded = new().packed(stack::LOCATIONS, frames);
         let (size, known) = (encoded.0.len(), dictionary.stacks.len());
@@ -326,10 +280,9 @@ pub fn encode_part(profile: &Profile, stacks: &[Stack], delay: u64) -> EncodedPa
         let is_repeat = (stack as usize) < known;
         pprof_extra += PPROF_LABEL_SIZE * attributes.len() + if is_repeat { size } else { 0 };
 
-        let (keys, values) = samples.entry(owner.origin).or_default();
-        let index = keys.add((stack, attributes.clone())) as usize;
-        values.resize(keys.len(), 0);
-        values[index] += profile.weight(it);
+        let attributes = attributes.clone();
+        let values = samples.entry(owner.origin).or_default();
+        *values.entry(OtlpSample { stack, attributes }).or_default() += profile.weight(it);
     }
 
     let header = dictionary.header(profile, delay);
@@ -339,21 +292,19 @@ pub fn encode_part(profile: &Profile, stacks: &[Stack], delay: u64) -> EncodedPa
         .bytes(scope::NAME, b"bidprof")
         .bytes(scope::VERSION, env!("CARGO_PKG_VERSION").as_bytes());
     let mut message = new();
-    for (origin, (keys, values)) in samples {
+    for (origin, values) in samples {
         let mut body = header.clone();
-        for ((stack, attributes), value) in keys.iter().zip(values) {
+        for (OtlpSample { stack, attributes }, value) in values {
             let sample = new()
-                .number(sample::STACK, *stack)
-                .packed(sample::ATTRIBUTES, attributes.iter().copied())
+                .number(sample::STACK, stack)
+                .packed(sample::ATTRIBUTES, attributes)
                 .packed(sample::VALUES, [signed(value)]);
             body = body.message(field::profile::SAMPLES, &sample);
         }
-        // The same each time that it is sent, so that a server can drop a repeat.
+        // The ID is a hash of the content, so that a server can drop a request that is sent twice.
         let resource = resource(&profile.origins[origin]);
-        let digest = dictionary_digest
-            .clone()
-            .chain_update(&resource.0)
-            .chain_update(&body.0);
+        let digest = dictionary_digest.clone().chain_update(&resource.0);
+        let digest = digest.chain_update(&body.0);
         let body = body.bytes(field::profile::ID, &digest.finalize()[..16]);
         let scoped = new()
             .message(scope_profiles::SCOPE, &scope)

@@ -3,113 +3,121 @@
 //! Stacks as sorted sequences of names, for the folded format and the flame graph.
 //!
 //! A path is the thread, then the probe if there are several, then the functions from the
-//! outermost. They are sorted a few names at a time, which takes no memory of their size and
-//! reads each stack only once or twice.
+//! outermost.
+//!
+//! Paths are sorted by a radix sort, whose digit is as many names as fit in 64 bits. Comparing
+//! whole paths instead is much slower, and storing them takes much more memory.
 
 use std::io;
 use std::ops::Range;
 
-use crate::profile::{Profile, Side, Stack, Unit};
+use crate::profile::indices::indices;
+use crate::profile::{FrameIndex, Profile, Side, Stack, StackIndex, Unit, Weights};
 
+indices! { NameIndex }
+
+/// What a name stands for, which decides its colour.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Role {
+    /// A thread or a probe.
     Label,
     User,
     Kernel,
     Unnamed,
 }
 
+#[derive(Clone)]
+pub struct PathName {
+    pub text: String,
+    pub role: Role,
+}
+
+impl PathName {
+    pub fn label(text: String) -> Self {
+        let role = Role::Label;
+        Self { text, role }
+    }
+}
+
 pub struct Paths<'a> {
     profile: &'a Profile,
     /// Sorted and distinct, so that comparing indices compares names.
-    pub names: Vec<(String, Role)>,
+    pub names: Vec<PathName>,
     /// For each frame, its part of `functions`.
     of_frame: Vec<Range<u32>>,
-    /// Each frame's function, followed by those that were inlined in it.
-    functions: Vec<u32>,
-    /// For each owner, the names that its paths start with.
-    labels: Vec<[Option<u32>; 2]>,
+    /// Each frame's function, followed by the functions that were inlined in it.
+    functions: Vec<NameIndex>,
+    /// For each owner, the names that its paths start with. All owners have equally many.
+    labels: Vec<Vec<NameIndex>>,
 }
 
-/// What a path weighs in the profile, and in its base.
-#[derive(Clone, Copy, Default)]
-pub struct Weights {
-    pub main: u64,
-    pub base: u64,
-}
-
-/// Two builds of a program are often compared under two names, which would part all their paths.
+/// Whether the base lacks the busiest thread. Two builds of a program are often run under two
+/// names, and with the thread's name in them, none of their paths would match.
 fn threads_differ(profile: &Profile) -> bool {
-    let busiest = profile
-        .stacks_of(Side::Main)
-        .max_by_key(|it| profile.weight(it));
+    let stacks = profile.stacks_of(Side::Main);
+    let busiest = stacks.max_by_key(|it| profile.weight(it));
     let thread = busiest.map(|it| profile.owner(it).thread);
-    profile.has_base
-        && !profile
-            .owners
-            .iter()
-            .any(|it| it.side == Side::Base && Some(it.thread) == thread)
+    let mut owners = profile.owners.iter();
+    profile.has_base && !owners.any(|it| it.side == Side::Base && Some(it.thread) == thread)
 }
 
-/// How far a stack's path has been read.
+/// How far the sort has read a stack's path.
 struct Cursor {
-    /// The names that were read last, the first in the highest bits. 0 past the path's end.
+    /// The names that were read last, with the first in the highest bits. 0 past the path's end.
     key: u64,
-    stack: u32,
+    stack: StackIndex,
     frames_left: u16,
-    /// The names already read of the next frame.
+    /// How many of the next frame's names have been read.
     within_frame: u16,
 }
 
 impl<'a> Paths<'a> {
     /// `spell` may make two names equal; their paths then merge.
     pub fn new(profile: &'a Profile, spell: impl Fn(&str) -> String) -> Self {
-        let mut roles = vec![Role::User; profile.functions.len()];
-        for (frame, location) in (0..).zip(&profile.locations) {
-            let role = &mut roles[location.lines[0].function as usize];
+        let functions = profile.functions.iter().map(|it| PathName {
+            text: spell(&it.name),
+            role: Role::User,
+        });
+        let mut functions: Vec<_> = functions.collect();
+        for (frame, location) in profile.frames.indices().zip(&profile.locations) {
+            let role = &mut functions[location.lines[0].function].role;
             if profile.is_kernel(frame) {
                 *role = Role::Kernel;
             } else if location.missing.is_some() || profile.is_gap(frame) {
                 *role = Role::Unnamed;
             }
         }
-        let functions = profile.functions.iter().map(|it| spell(&it.name));
-        let functions: Vec<_> = functions.zip(roles).collect();
-        let label = |string: u32| match &profile.strings[string][..] {
-            "" => ("[unnamed]".to_owned(), Role::Label),
-            name => (spell(name), Role::Label),
+        let label = |string| match &profile.strings[string][..] {
+            "" => PathName::label("[unnamed]".to_owned()),
+            name => PathName::label(spell(name)),
         };
         let has_thread = !threads_differ(profile);
-        let has_probe = profile.unit == Unit::Hits && profile.about.sources.len() > 1;
-        let labels = profile.owners.iter();
-        let labels: Vec<_> = labels
-            .map(|it| {
-                [
-                    has_thread.then(|| label(it.thread)),
-                    has_probe.then(|| label(it.source)),
-                ]
-            })
-            .collect();
+        let has_probe = profile.unit == Unit::Hits && profile.info.sources.len() > 1;
+        let labels = profile.owners.iter().map(|it| {
+            let strings = [
+                has_thread.then_some(it.thread),
+                has_probe.then_some(it.source),
+            ];
+            Vec::from_iter(strings.into_iter().flatten().map(label))
+        });
+        let labels: Vec<_> = labels.collect();
 
-        // A thread that is named as a function takes that one's role.
-        let mut names: Vec<_> = functions
-            .iter()
-            .chain(labels.iter().flatten().flatten())
-            .cloned()
-            .collect();
-        names.sort_unstable_by(|a, b| a.0.cmp(&b.0).then(b.1.cmp(&a.1)));
-        names.dedup_by(|a, b| a.0 == b.0);
-        let rank = |(name, _)| names.partition_point(|other| other.0 < name) as u32;
-        let of_function: Vec<u32> = functions.into_iter().map(rank).collect();
-        let labels = labels
-            .into_iter()
-            .map(|pair| pair.map(|it| it.map(rank)))
-            .collect();
+        // If a thread and a function have the same name, the function's role wins.
+        let mut names = [&functions[..], &labels.concat()].concat();
+        names.sort_unstable_by(|a, b| a.text.cmp(&b.text).then(b.role.cmp(&a.role)));
+        names.dedup_by(|a, b| a.text == b.text);
+        let indices = |list: &Vec<PathName>| -> Vec<_> {
+            let position = |name: &PathName| names.partition_point(|it| it.text < name.text);
+            list.iter()
+                .map(|it| NameIndex(position(it) as u32))
+                .collect()
+        };
+        let (of_function, labels) = (indices(&functions), labels.iter().map(indices).collect());
         let (mut of_frame, mut functions) = (Vec::new(), Vec::new());
         for location in &profile.locations {
             let start = functions.len() as u32;
             let lines = location.lines.iter().rev().take(u16::MAX.into());
-            functions.extend(lines.map(|line| of_function[line.function as usize]));
+            functions.extend(lines.map(|line| of_function[line.function]));
             of_frame.push(start..functions.len() as u32);
         }
         Self {
@@ -121,28 +129,29 @@ impl<'a> Paths<'a> {
         }
     }
 
-    fn functions(&self, frame: u32) -> &[u32] {
-        let Range { start, end } = self.of_frame[frame as usize];
+    fn functions(&self, frame: FrameIndex) -> &[NameIndex] {
+        let Range { start, end } = self.of_frame[frame];
         &self.functions[start as usize..end as usize]
     }
 
     fn stack(&self, cursor: &Cursor) -> &Stack {
-        &self.profile.stacks[cursor.stack as usize]
+        &self.profile.stacks[cursor.stack]
     }
 
-    /// A cursor that has read the labels.
-    fn start(&self, index: u32, stack: &Stack) -> Cursor {
-        let [thread, probe] =
-            self.labels[stack.owner as usize].map(|it| u64::from(it.unwrap_or(0)));
+    /// A cursor whose key holds the stack's labels.
+    fn start(&self, index: StackIndex) -> Cursor {
+        let stack = &self.profile.stacks[index];
+        let labels = self.labels[stack.owner].iter();
         Cursor {
-            key: ((thread + 1) << 32) | probe,
+            key: labels.fold(0, |key, name| (key << 32) | u64::from(name.0)) + 1,
             stack: index,
             frames_left: self.profile.frames_of(stack).len() as u16,
             within_frame: 0,
         }
     }
 
-    /// Reads as many names as fit in the key. Each is one up, so that a shorter path sorts first.
+    /// Reads as many names as fit in the key. Each is stored plus 1, so that a path that has ended
+    /// sorts before a longer one.
     fn advance(&self, cursor: &mut Cursor) {
         let frames = self.profile.frames_of(self.stack(cursor));
         let bits = self.names.len().max(1).ilog2() + 1;
@@ -151,7 +160,7 @@ impl<'a> Paths<'a> {
         while cursor.frames_left > 0 && free >= bits {
             let names = self.functions(frames[usize::from(cursor.frames_left) - 1]);
             free -= bits;
-            cursor.key |= (u64::from(names[usize::from(cursor.within_frame)]) + 1) << free;
+            cursor.key |= (u64::from(names[usize::from(cursor.within_frame)].0) + 1) << free;
             cursor.within_frame += 1;
             if usize::from(cursor.within_frame) == names.len() {
                 (cursor.frames_left, cursor.within_frame) = (cursor.frames_left - 1, 0);
@@ -159,36 +168,30 @@ impl<'a> Paths<'a> {
         }
     }
 
-    fn spell_out(&self, stack: &Stack, path: &mut Vec<u32>) {
+    fn spell_out(&self, stack: &Stack, path: &mut Vec<NameIndex>) {
         path.clear();
-        path.extend(self.labels[stack.owner as usize].iter().flatten());
+        path.extend(&self.labels[stack.owner]);
         for &frame in self.profile.frames_of(stack).iter().rev() {
             self.functions(frame).iter().for_each(|&it| path.push(it));
         }
     }
 
-    /// Gives `visit` each distinct path, as indices into `names`, and its weights, in order.
+    /// Calls `visit` with each distinct path and its weights, in sorted order.
     pub fn for_each(
         &self,
-        mut visit: impl FnMut(&[u32], Weights) -> io::Result<()>,
+        mut visit: impl FnMut(&[NameIndex], Weights) -> io::Result<()>,
     ) -> io::Result<()> {
-        let stacks = &self.profile.stacks;
-        let mut cursors = Vec::with_capacity(stacks.len());
-        cursors.extend(
-            (0..)
-                .zip(stacks)
-                .map(|(index, stack)| self.start(index, stack)),
-        );
+        let stacks = (0..self.profile.stacks.len() as u32).map(StackIndex);
+        let mut cursors: Vec<_> = stacks.map(|it| self.start(it)).collect();
         cursors.sort_unstable_by_key(|cursor| cursor.key);
 
-        // The ends of nested runs. The paths in a run agree up to their keys, and are sorted by them.
+        // The ends of nested runs of cursors. Within a run, the paths are equal before their keys,
+        // and the cursors are sorted by key.
         let mut ends = vec![cursors.len()];
         let (mut next, mut path) = (0, Vec::new());
         while let Some(&end) = ends.last() {
-            let Some(alike) = cursors[next..end]
-                .chunk_by_mut(|a, b| a.key == b.key)
-                .next()
-            else {
+            let mut groups = cursors[next..end].chunk_by_mut(|a, b| a.key == b.key);
+            let Some(alike) = groups.next() else {
                 ends.pop();
                 continue;
             };
@@ -196,10 +199,10 @@ impl<'a> Paths<'a> {
                 self.spell_out(self.stack(&alike[0]), &mut path);
                 let mut weights = Weights::default();
                 for stack in alike.iter().map(|it| self.stack(it)) {
-                    *match self.profile.owner(stack).side {
-                        Side::Main => &mut weights.main,
-                        Side::Base => &mut weights.base,
-                    } += self.profile.weight(stack);
+                    match self.profile.owner(stack).side {
+                        Side::Main => weights.main += self.profile.weight(stack),
+                        Side::Base => weights.base += self.profile.weight(stack),
+                    }
                 }
                 visit(&path, weights)?;
                 next += alike.len();

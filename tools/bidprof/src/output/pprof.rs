@@ -8,9 +8,9 @@ use bidprof_format::ObjectKind;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
-use super::protobuf::{Message, new, signed};
+use super::protobuf::{Message, StringTable, line, new, signed};
 use crate::profile::interner::Interner;
-use crate::profile::{Owner, Profile, Unit};
+use crate::profile::{Owner, Profile, Unit, build_id};
 use crate::text;
 
 /// The numbers of each message's fields.
@@ -28,18 +28,10 @@ mod field {
         pub const PERIOD: u64 = 12;
         pub const COMMENT: u64 = 13;
     }
-    pub mod value_type {
-        pub const TYPE: u64 = 1;
-        pub const UNIT: u64 = 2;
-    }
     pub mod sample {
         pub const LOCATION_ID: u64 = 1;
         pub const VALUE: u64 = 2;
         pub const LABEL: u64 = 3;
-    }
-    pub mod label {
-        pub const KEY: u64 = 1;
-        pub const STR: u64 = 2;
     }
     pub mod mapping {
         pub const ID: u64 = 1;
@@ -58,17 +50,13 @@ mod field {
         pub const ADDRESS: u64 = 3;
         pub const LINE: u64 = 4;
     }
-    pub mod line {
-        pub const FUNCTION_ID: u64 = 1;
-        pub const LINE: u64 = 2;
-    }
     pub mod function {
         pub const ID: u64 = 1;
         pub const NAME: u64 = 2;
         pub const FILENAME: u64 = 4;
     }
 }
-use field::{function, label, line, location, mapping, profile as top, sample, value_type};
+use field::{function, location, mapping, profile as top, sample};
 
 /// A recording has no addresses, so each object is given a range of this size.
 const MAPPING_SIZE: u64 = 1 << 40;
@@ -77,31 +65,25 @@ const MAPPING_SIZE: u64 = 1 << 40;
 struct Encoder<'a, W> {
     profile: &'a Profile,
     out: W,
-    strings: Interner<String>,
+    strings: StringTable,
 }
 
 impl<W: Write> Encoder<'_, W> {
-    fn string(&mut self, text: &str) -> u32 {
-        self.strings.add(text.to_owned())
-    }
-
     fn put(&mut self, field: u64, message: Message) -> io::Result<()> {
         self.out.write_all(&new().message(field, &message).0)
     }
 
     fn value_type(&mut self, field: u64, kind: &str, unit: &str) -> io::Result<()> {
-        let message = new()
-            .number(value_type::TYPE, self.string(kind))
-            .number(value_type::UNIT, self.string(unit));
+        let message = self.strings.pair(kind, unit);
         self.put(field, message)
     }
 
     fn header(&mut self) -> io::Result<()> {
-        let about = &self.profile.about;
+        let info = &self.profile.info;
         let mut header = new()
-            .number(top::TIME_NANOS, signed(about.span.start))
-            .number(top::DURATION_NANOS, signed(about.duration))
-            .number(top::COMMENT, self.string(&about.subject));
+            .number(top::TIME_NANOS, signed(info.span.start))
+            .number(top::DURATION_NANOS, signed(info.duration))
+            .number(top::COMMENT, self.strings.add(&info.subject));
         self.value_type(top::SAMPLE_TYPE, "samples", "count")?;
         match self.profile.unit {
             Unit::Hits => {}
@@ -109,38 +91,25 @@ impl<W: Write> Encoder<'_, W> {
             Unit::Samples | Unit::CpuTime => {
                 self.value_type(top::SAMPLE_TYPE, "cpu", "nanoseconds")?;
                 self.value_type(top::PERIOD_TYPE, "cpu", "nanoseconds")?;
-                header = header.number(top::PERIOD, about.period());
+                header = header.number(top::PERIOD, info.period());
             }
         }
         self.out.write_all(&header.0)
     }
 
     fn labels(&mut self, owner: &Owner) -> Vec<Message> {
-        let Profile {
-            strings,
-            origins,
-            unit,
-            ..
-        } = self.profile;
-        let origin = &origins[owner.origin];
-        let probe = if *unit == Unit::Hits { owner.source } else { 0 };
-        let own = [
-            ("thread", &strings[owner.thread]),
-            ("probe", &strings[probe]),
-            ("cgroup", &strings[owner.cgroup]),
+        let profile = self.profile;
+        let origin = &profile.origins[owner.origin];
+        let mut labels = vec![
+            ("thread", &profile.strings[owner.thread][..]),
+            ("probe", profile.probe(owner)),
+            ("cgroup", &profile.strings[owner.cgroup]),
             ("host", &origin.host),
         ];
-        let labels = own
-            .into_iter()
-            .chain(origin.labels.iter().map(|(key, value)| (&key[..], value)));
-        labels
-            .filter(|(_, value)| !value.is_empty())
-            .map(|(key, value)| {
-                new()
-                    .number(label::KEY, self.string(key))
-                    .number(label::STR, self.string(value))
-            })
-            .collect()
+        labels.extend(origin.labels.iter().map(|(key, value)| (&**key, &**value)));
+        labels.retain(|(_, value)| !value.is_empty());
+        let encode = |(key, value)| self.strings.pair(key, value);
+        labels.into_iter().map(encode).collect()
     }
 
     fn samples(&mut self) -> io::Result<()> {
@@ -148,16 +117,12 @@ impl<W: Write> Encoder<'_, W> {
         let labels: Vec<_> = profile.owners.iter().map(|it| self.labels(it)).collect();
         for stack in &profile.stacks {
             let time = (profile.unit != Unit::Hits).then_some(stack.amount.nanoseconds);
+            let values = [stack.amount.samples].into_iter().chain(time);
+            let locations = profile.frames_of(stack).iter().map(|it| it.0 + 1);
             let message = new()
-                .packed(
-                    sample::LOCATION_ID,
-                    profile.frames_of(stack).iter().map(|it| it + 1),
-                )
-                .packed(
-                    sample::VALUE,
-                    [stack.amount.samples].into_iter().chain(time).map(signed),
-                )
-                .messages(sample::LABEL, &labels[stack.owner as usize]);
+                .packed(sample::LOCATION_ID, locations)
+                .packed(sample::VALUE, values.map(signed))
+                .messages(sample::LABEL, &labels[stack.owner]);
             self.put(top::SAMPLE, message)?;
         }
         Ok(())
@@ -165,7 +130,7 @@ impl<W: Write> Encoder<'_, W> {
 
     fn mappings(&mut self) -> io::Result<()> {
         let mut objects: Vec<_> = (1..).zip(&self.profile.objects).collect();
-        // pprof takes the first for the main program.
+        // pprof takes the first mapping to be the main program.
         objects.sort_by_key(|(_, it)| {
             it.kind == ObjectKind::Kernel
                 || it.id.is_none()
@@ -174,19 +139,14 @@ impl<W: Write> Encoder<'_, W> {
         });
         for (id, object) in objects {
             let start = MAPPING_SIZE.wrapping_mul(id);
+            let path = text::printable(&object.path);
             let message = new()
                 .number(mapping::ID, id)
                 .number(mapping::MEMORY_START, start)
                 .number(mapping::MEMORY_LIMIT, start.wrapping_add(MAPPING_SIZE))
-                .number(
-                    mapping::FILENAME,
-                    self.string(&text::printable(&object.path)),
-                )
-                .number(
-                    mapping::BUILD_ID,
-                    self.string(&crate::profile::build_id(object).unwrap_or_default()),
-                )
-                // So pprof looks nothing up.
+                .number(mapping::FILENAME, self.strings.add(&path))
+                .number(mapping::BUILD_ID, self.strings.add(&build_id(object)))
+                // These keep pprof from looking for symbols itself.
                 .number(mapping::HAS_FUNCTIONS, true)
                 .number(mapping::HAS_FILENAMES, true)
                 .number(mapping::HAS_LINE_NUMBERS, true)
@@ -199,44 +159,29 @@ impl<W: Write> Encoder<'_, W> {
     fn locations(&mut self) -> io::Result<()> {
         let profile = self.profile;
         // pprof keeps the source file with the function, not with the line.
-        let mut functions = Interner::default();
-        for (index, frame) in (0..).zip(profile.frames.iter()) {
-            let mapping = u64::from(frame.object) + 1;
-            let mut message = new()
-                .number(location::ID, index + 1)
+        let mut functions = Interner::<_>::default();
+        for (index, frame) in profile.frames.indices().zip(profile.frames.iter()) {
+            let mapping = u64::from(frame.object.0) + 1;
+            let address = MAPPING_SIZE.wrapping_mul(mapping) | (frame.offset % MAPPING_SIZE);
+            let lines = profile.lines(index).iter();
+            let lines = lines.map(|it| line(functions.add((it.function, it.file)) + 1, it.line));
+            let message = new()
+                .number(location::ID, index.0 + 1)
                 .number(location::MAPPING_ID, mapping)
-                .number(
-                    location::ADDRESS,
-                    MAPPING_SIZE.wrapping_mul(mapping) | (frame.offset % MAPPING_SIZE),
-                );
-            for it in profile.lines(index) {
-                let function = functions.add((it.function, it.file)) + 1;
-                message = message.message(
-                    location::LINE,
-                    &new()
-                        .number(line::FUNCTION_ID, function)
-                        .number(line::LINE, it.line),
-                );
-            }
+                .number(location::ADDRESS, address)
+                .messages(location::LINE, lines);
             self.put(top::LOCATION, message)?;
         }
         for (id, &(index, file)) in (1u64..).zip(functions.iter()) {
+            let (name, file) = (&profile.functions[index].name, &profile.strings[file]);
             // With no system name, pprof leaves the name as it is.
             let message = new()
                 .number(function::ID, id)
-                .number(function::NAME, self.string(&profile.functions[index].name))
-                .number(function::FILENAME, self.string(&profile.strings[file]));
+                .number(function::NAME, self.strings.add(name))
+                .number(function::FILENAME, self.strings.add(file));
             self.put(top::FUNCTION, message)?;
         }
         Ok(())
-    }
-
-    fn finish(mut self) -> io::Result<W> {
-        for text in self.strings.iter() {
-            self.out
-                .write_all(&new().bytes(top::STRING_TABLE, text.as_bytes()).0)?;
-        }
-        Ok(self.out)
     }
 }
 
@@ -244,12 +189,14 @@ pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
     let mut encoder = Encoder {
         profile,
         out: BufWriter::new(GzEncoder::new(out, Compression::fast())),
-        strings: Interner::starting_with(String::new()),
+        strings: StringTable::new(),
     };
     encoder.header()?;
     encoder.samples()?;
     encoder.mappings()?;
     encoder.locations()?;
-    encoder.finish()?.into_inner()?.finish()?;
+    let strings = encoder.strings.append_to(new(), top::STRING_TABLE);
+    encoder.out.write_all(&strings.0)?;
+    encoder.out.into_inner()?.finish()?;
     Ok(())
 }

@@ -1,12 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Writes protocol buffers.
+//! Writes protocol buffers, and the messages that pprof and OTLP have in common.
 //!
 //! A protobuf library generates its code from `.proto` files. Those of pprof and OTLP are under
 //! Apache-2.0 alone, which does not fit bidprof's licence. Without them, a library would give
 //! little more than varints, and the recording format has those already.
 
+use std::borrow::Borrow;
+
 use bidprof_format::wire::{put_bytes, put_number};
+
+use crate::profile::interner::Interner;
 
 const VARINT: u64 = 0;
 const FIXED_64: u64 = 1;
@@ -45,30 +49,58 @@ impl Message {
         self.bytes(field, &message.0)
     }
 
-    pub fn messages<'a>(self, field: u64, messages: impl IntoIterator<Item = &'a Self>) -> Self {
-        messages
-            .into_iter()
-            .fold(self, |it, message| it.message(field, message))
+    pub fn messages(self, field: u64, all: impl IntoIterator<Item = impl Borrow<Self>>) -> Self {
+        all.into_iter()
+            .fold(self, |it, message| it.message(field, message.borrow()))
     }
 
+    /// Leaves out an empty list.
     pub fn packed(self, field: u64, numbers: impl IntoIterator<Item = impl Into<u64>>) -> Self {
         let mut bytes = Vec::new();
-        numbers
-            .into_iter()
-            .for_each(|it| put_number(&mut bytes, it.into()));
-        if bytes.is_empty() {
-            self
-        } else {
-            self.bytes(field, &bytes)
+        for number in numbers {
+            put_number(&mut bytes, number.into());
         }
+        if bytes.is_empty() {
+            return self;
+        }
+        self.bytes(field, &bytes)
     }
+}
+
+/// Messages refer to strings by their index in this table. The first string is empty.
+pub struct StringTable(Interner<String>);
+
+impl StringTable {
+    pub fn new() -> Self {
+        Self(Interner::with_default())
+    }
+
+    pub fn add(&mut self, text: &str) -> u32 {
+        self.0.add(text.to_owned())
+    }
+
+    /// `ValueType`, which holds a type and a unit, or pprof's `Label`, which holds a key and a
+    /// value.
+    pub fn pair(&mut self, first: &str, second: &str) -> Message {
+        new().number(1, self.add(first)).number(2, self.add(second))
+    }
+
+    pub fn append_to(&self, message: Message, field: u64) -> Message {
+        let strings = self.0.iter();
+        strings.fold(message, |it, text| it.bytes(field, text.as_bytes()))
+    }
+}
+
+/// The message `Line`.
+pub fn line(function: u32, line: u32) -> Message {
+    new().number(1, function).number(2, line)
 }
 
 pub fn new() -> Message {
     Message::default()
 }
 
-/// For a field of type `int64`.
+/// Caps a number at what a field of type `int64` holds.
 pub fn signed(number: u64) -> u64 {
     number.min(i64::MAX as u64)
 }

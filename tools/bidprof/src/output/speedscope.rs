@@ -7,7 +7,7 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
-use crate::profile::{Owner, Profile, Stack, TimelineSample, Unit};
+use crate::profile::{Owner, Profile, Stack, StackIndex, TimelineSample, Unit};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -46,36 +46,31 @@ struct SampledProfile<'a> {
 
 /// A part of a timeline. With no stack, the thread was not sampled.
 struct Interval {
-    stack: Option<u32>,
+    stack: Option<StackIndex>,
     length: u64,
 }
 
-/// speedscope lays samples end to end, so the time between them is filled in. Samples come a little
-/// early or late, and a gap that is shorter than a period is only that. A probe's hits have no
-/// length, and keep only their order.
-fn intervals(profile: &Profile, events: &[&TimelineSample], start: u64) -> Vec<Interval> {
-    let (mut intervals, mut position) = (Vec::<Interval>::new(), start);
-    for event in events {
-        let gap = event.time.saturating_sub(position);
-        let (slack, length) = match profile.unit {
+/// speedscope lays samples end to end, so the time between them is filled with empty intervals.
+fn intervals(profile: &Profile, samples: &[&TimelineSample]) -> Vec<Interval> {
+    let (mut intervals, mut position) = (Vec::<Interval>::new(), profile.info.span.start);
+    let mut push = |stack, length| match intervals.last_mut() {
+        Some(last) if last.stack == stack => last.length += length,
+        _ => intervals.push(Interval { stack, length }),
+    };
+    for sample in samples {
+        let (shortest_pause, length) = match profile.unit {
+            // A probe's hits have no length, and keep only their order.
             Unit::Hits => (u64::MAX, 1),
-            Unit::WaitTime => (1, event.nanoseconds),
-            Unit::Samples | Unit::CpuTime => (event.nanoseconds, event.nanoseconds),
+            Unit::WaitTime => (1, sample.nanoseconds),
+            // Samples come a little early or late, so less than one period is no pause.
+            Unit::Samples | Unit::CpuTime => (sample.nanoseconds, sample.nanoseconds),
         };
-        if gap >= slack {
-            intervals.push(Interval {
-                stack: None,
-                length: gap,
-            });
-            position = event.time;
+        let pause = sample.time.saturating_sub(position);
+        if pause >= shortest_pause {
+            push(None, pause);
+            position = sample.time;
         }
-        match intervals.last_mut() {
-            Some(last) if last.stack == Some(event.stack) => last.length += length,
-            _ => intervals.push(Interval {
-                stack: Some(event.stack),
-                length,
-            }),
-        }
+        push(Some(sample.stack), length);
         position = position.saturating_add(length);
     }
     intervals
@@ -94,17 +89,20 @@ fn thread_name(profile: &Profile, owner: &Owner) -> String {
     name
 }
 
-/// `functions` has those of each stack.
+/// One thread's timeline. `functions` has the functions of each stack, the outermost first.
 fn timeline<'a>(
     profile: &Profile,
-    events: &[&TimelineSample],
+    samples: &[&TimelineSample],
     functions: &'a [Vec<u32>],
 ) -> SampledProfile<'a> {
     // A thread that calls exec is known by its last name.
-    let owner = profile.owner(&profile.stacks[events[events.len() - 1].stack as usize]);
-    let intervals = intervals(profile, events, profile.about.span.start);
+    let owner = profile.owner(&profile.stacks[samples[samples.len() - 1].stack]);
+    let intervals = intervals(profile, samples);
     let weights: Vec<_> = intervals.iter().map(|it| it.length).collect();
-    let sample = |it: &Interval| it.stack.map_or(&[][..], |stack| &functions[stack as usize]);
+    let frames = |it: &Interval| {
+        it.stack
+            .map_or(&[][..], |stack| &functions[stack.0 as usize])
+    };
     SampledProfile {
         name: thread_name(profile, owner),
         unit: if profile.unit == Unit::Hits {
@@ -115,50 +113,43 @@ fn timeline<'a>(
         start_value: 0,
         end_value: weights.iter().copied().fold(0, u64::saturating_add),
         weights,
-        samples: intervals.iter().map(sample).collect(),
+        samples: intervals.iter().map(frames).collect(),
     }
 }
 
 pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
-    let thread = |event: &TimelineSample| {
-        let owner = profile.owner(&profile.stacks[event.stack as usize]);
+    let thread = |sample: &TimelineSample| {
+        let owner = profile.owner(&profile.stacks[sample.stack]);
         (owner.origin, owner.pid, owner.tid)
     };
-    let mut events: Vec<_> = profile.events.iter().collect();
-    events.sort_by_key(|it| (thread(it), it.time));
-    // speedscope opens on the first, so that is the busiest.
-    let mut threads: Vec<_> = events.chunk_by(|a, b| thread(a) == thread(b)).collect();
-    threads.sort_by_cached_key(|it| {
-        Reverse((
-            it.iter().map(|it| u128::from(it.nanoseconds)).sum::<u128>(),
-            it.len(),
-        ))
+    let mut samples: Vec<_> = profile.timeline.iter().collect();
+    samples.sort_by_key(|it| (thread(it), it.time));
+    // speedscope opens the first timeline, so the busiest thread goes first.
+    let mut threads: Vec<_> = samples.chunk_by(|a, b| thread(a) == thread(b)).collect();
+    threads.sort_by_cached_key(|samples| {
+        let time: u128 = samples.iter().map(|it| u128::from(it.nanoseconds)).sum();
+        Reverse((time, samples.len()))
     });
 
     let functions_of = |stack: &Stack| {
-        profile
-            .lines_of(stack)
-            .rev()
-            .map(|it| it.function)
-            .collect()
+        let lines = profile.lines_of(stack).rev();
+        lines.map(|it| it.function.into()).collect()
     };
     let functions: Vec<_> = profile.stacks.iter().map(functions_of).collect();
     let frame = |function| SpeedscopeFrame {
         name: &profile.functions[function].name,
         file: profile.binary_of(function),
     };
+    let timelines = threads.iter().map(|it| timeline(profile, it, &functions));
     let file = SpeedscopeFile {
         schema: "https://www.speedscope.app/file-format-schema.json",
         exporter: concat!("bidprof@", env!("CARGO_PKG_VERSION")),
-        name: &profile.about.subject,
+        name: &profile.info.subject,
         active_profile_index: 0,
         shared: SharedFrames {
-            frames: (0..profile.functions.len() as u32).map(frame).collect(),
+            frames: profile.functions.indices().map(frame).collect(),
         },
-        profiles: threads
-            .iter()
-            .map(|it| timeline(profile, it, &functions))
-            .collect(),
+        profiles: timelines.collect(),
     };
     serde_json::to_writer(&mut *out, &file)?;
     writeln!(out)

@@ -3,50 +3,60 @@
 //! What the reader must know to trust a report. It goes to standard error, and into a flame graph.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use bidprof_format::{Object, ObjectKind};
 
-use super::wholeness::{Wholeness, user_frames};
+use super::wholeness::{Wholeness, is_jvm};
 use crate::profile::interner::Interner;
 use crate::profile::{Profile, Side, Stack, Unit, short_name};
 use crate::symbolize::MissingCause;
 use crate::text::{self, percent, say};
 
-/// Of each kind. A thousand recordings may each have some.
+/// The limit for each kind of warning, since a thousand recordings may each have some.
 const MAX_WARNINGS: usize = 12;
 
 /// An object with frames that have no name.
-struct UnnamedObject {
+struct UnnamedObject<'a> {
+    object: &'a Object,
+    /// How many samples have such a frame.
     samples: u64,
-    name: String,
-    line: String,
+    /// The most serious cause among those frames.
+    cause: MissingCause,
 }
 
-pub struct Summary {
+pub struct Summary<'a> {
+    profile: &'a Profile,
     pub headline: String,
-    /// Lines under the headline that are no warnings.
-    remarks: Vec<String>,
     warnings: Vec<String>,
-    unnamed: Vec<UnnamedObject>,
-    lacks_java_names: bool,
+    /// The object with the most samples comes first.
+    unnamed: Vec<UnnamedObject<'a>>,
 }
 
-#[derive(Default)]
-struct NameCounts {
-    /// Weights: of the stacks that are named, and of those that could be.
-    named: u64,
-    nameable: u64,
-    user_frames: f64,
-    raw_frames: f64,
-    /// By object, the samples with an unnamed frame in it, and the gravest cause.
-    unnamed_by_object: Vec<(u64, Option<MissingCause>)>,
+/// Such as "12 samples in 1.0 s, by cycles at 999 Hz".
+fn totals(profile: &Profile) -> String {
+    let (info, total) = (&profile.info, profile.total(Side::Main));
+    let sources = Vec::from_iter(info.sources.iter().map(|&it| &profile.strings[it][..]));
+    let time = profile.unit.describe(total.nanoseconds);
+    let how = match (profile.unit, &sources[..]) {
+        (_, []) => String::new(),
+        (Unit::Hits, [probe]) => format!(", at {probe}"),
+        (Unit::Hits, probes) => format!(", at {} probes", probes.len()),
+        (Unit::Samples, clocks) => {
+            format!(", by {} at {} Hz", clocks.join(" and "), info.frequency)
+        }
+        (Unit::CpuTime, _) => format!(", at differing rates, for {time} of CPU time"),
+        (Unit::WaitTime, _) => format!(", of {time} spent waiting"),
+    };
+    let samples = text::count(total.samples, "sample");
+    format!("{samples} in {:.1} s{how}", info.duration as f64 / 1e9)
 }
 
-/// `None` if a gap stands where the frame that decides would be.
+/// Whether the stack's *self* frame has a name. `None` if a gap hides that frame.
 fn is_named(profile: &Profile, stack: &Stack) -> Option<bool> {
     let goes_by_user_frame = matches!(profile.unit, Unit::Hits | Unit::WaitTime);
     if goes_by_user_frame && profile.innermost_user_frame(stack).is_none() {
-        if !user_frames(profile, stack).is_empty() {
+        if !profile.user_frames(stack).is_empty() {
             return None;
         }
         // A kernel thread can hit a probe, but only user threads' waits are recorded.
@@ -55,201 +65,174 @@ fn is_named(profile: &Profile, stack: &Stack) -> Option<bool> {
         }
     }
     match profile.self_frame(stack) {
-        Some(frame) => Some(profile.locations[frame as usize].missing.is_none()),
+        Some(frame) => Some(profile.locations[frame].missing.is_none()),
         None => profile.frames_of(stack).is_empty().then_some(false),
     }
 }
 
-impl NameCounts {
-    fn new(profile: &Profile) -> Self {
-        let mut tally = Self {
-            unnamed_by_object: vec![(0, None); profile.objects.len()],
-            ..Self::default()
-        };
-        let mut counted = Vec::new();
-        for stack in &profile.stacks {
-            let samples = stack.amount.samples;
-            counted.clear();
-            for &frame in profile.frames_of(stack) {
-                if let missing @ Some(_) = profile.locations[frame as usize].missing {
-                    let object = profile.frames[frame].object as usize;
-                    let (sum, cause) = &mut tally.unnamed_by_object[object];
-                    *cause = missing.max(*cause);
-                    if !counted.contains(&object) {
-                        counted.push(object);
-                        *sum += samples;
-                    }
-                }
-            }
-            if profile.owner(stack).side == Side::Main {
-                if let Some(is_named) = is_named(profile, stack) {
-                    tally.nameable += profile.weight(stack);
-                    tally.named += if is_named { profile.weight(stack) } else { 0 };
-                }
-                let frames = user_frames(profile, stack);
-                let raw = frames.iter().filter(|&&it| profile.frames[it].raw).count();
-                tally.user_frames += samples as f64
-                    * frames.iter().filter(|&&it| !profile.is_gap(it)).count() as f64;
-                tally.raw_frames += samples as f64 * raw as f64;
+/// Such as "0.5% raw frames, 99.0% of samples named".
+fn quality(profile: &Profile) -> String {
+    let (mut named, mut nameable, mut raw_frames, mut user_frames) = (0, 0, 0.0, 0.0);
+    for stack in profile.stacks_of(Side::Main) {
+        if let Some(is_named) = is_named(profile, stack) {
+            nameable += profile.weight(stack);
+            named += if is_named { profile.weight(stack) } else { 0 };
+        }
+        let (frames, samples) = (profile.user_frames(stack), stack.amount.samples as f64);
+        raw_frames += samples
+            * frames
+                .iter()
+                .filter(|&&it| profile.frames[it].is_raw)
+                .count() as f64;
+        user_frames += samples * frames.iter().filter(|&&it| !profile.is_gap(it)).count() as f64;
+    }
+    let (raw, named) = (
+        100.0 * raw_frames / user_frames.max(1.0),
+        percent(named, nameable),
+    );
+    let basis = if profile.unit.is_time() {
+        " (by time)"
+    } else {
+        ""
+    };
+    format!("{raw:.1}% raw frames, {named:.1}% of samples named{basis}")
+}
+
+fn unnamed_objects(profile: &Profile) -> Vec<UnnamedObject<'_>> {
+    let (mut unnamed, mut counted) = (vec![None; profile.objects.len()], Vec::new());
+    for stack in &profile.stacks {
+        counted.clear();
+        for &frame in profile.frames_of(stack) {
+            let Some(cause) = profile.locations[frame].missing else {
+                continue;
+            };
+            let index = profile.frames[frame].object;
+            let (samples, worst) = unnamed[index].get_or_insert((0, cause));
+            *worst = cause.max(*worst);
+            if !counted.contains(&index) {
+                counted.push(index);
+                *samples += stack.amount.samples;
             }
         }
-        tally
+    }
+    let mut objects = Vec::new();
+    for (object, found) in profile.objects.iter().zip(unnamed) {
+        objects.extend(found.map(|(samples, cause)| UnnamedObject {
+            object,
+            samples,
+            cause,
+        }));
+    }
+    objects.sort_by_key(|it| Reverse(it.samples));
+    objects
+}
+
+impl UnnamedObject<'_> {
+    fn explanation(&self) -> &'static str {
+        use MissingCause::*;
+        match (self.object.kind, self.cause) {
+            (ObjectKind::Anonymous, _) => {
+                "generated code that no /tmp/perf-PID.map names, or no known mapping"
+            }
+            (ObjectKind::Kernel, _) => "not in /proc/kallsyms when it was recorded",
+            _ if self.object.id.is_none() => "its ID could not be read",
+            (ObjectKind::HashedFile, NoFile) => "no build ID, and no file with this SHA-1",
+            (_, NoFile) => "no file has this ID",
+            (_, OnlyDebugFile) => "found its debug file, but need the binary too",
+            (_, NoSymbol) => "it has symbols, but none at these addresses",
+            (_, Stripped) => "stripped; need its debug file",
+            (_, OtherFile) => "only another program has this ID",
+            (_, Disputed) => "different files have this ID, and which one ran cannot be told",
+            (_, Unverified) => {
+                "the recording cannot confirm the store's file with this ID, which may be another program"
+            }
+        }
+    }
+
+    fn print(&self) {
+        let Object { id, path, .. } = self.object;
+        let id = id.as_ref().map_or("-".to_owned(), ToString::to_string);
+        let (path, samples) = (text::printable(path), text::count(self.samples, "sample"));
+        say!("  {id}  {path} (in {samples}; {})", self.explanation());
     }
 }
 
-fn cause(object: &Object, missing: MissingCause) -> &'static str {
-    match (object.kind, missing) {
-        (ObjectKind::Anonymous, _) => {
-            "generated code that no /tmp/perf-PID.map names, or no known mapping"
-        }
-        (ObjectKind::Kernel, _) => "not in /proc/kallsyms when it was recorded",
-        _ if object.id.is_none() => "its ID could not be read",
-        (ObjectKind::HashedFile, MissingCause::NoFile) => {
-            "no build ID, and no file with this SHA-1"
-        }
-        (_, MissingCause::NoFile) => "no file has this ID",
-        (_, MissingCause::OnlyDebugFile) => "found its debug file, but need the binary too",
-        (_, MissingCause::NoSymbol) => "it has symbols, but none at these addresses",
-        (_, MissingCause::Stripped) => "stripped; need its debug file",
-        (_, MissingCause::OtherFile) => "only another program has this ID",
-        (_, MissingCause::Disputed) => {
-            "different files have this ID, and which one ran cannot be told"
-        }
-        (_, MissingCause::Unverified) => {
-            "the recording cannot confirm the store's file with this ID, which may be another program"
-        }
-    }
-}
-
-fn remarks(profile: &Profile) -> Vec<String> {
-    let (about, mut remarks) = (&profile.about, Vec::new());
-    if profile.unit == Unit::Hits && about.sources.len() > 1 {
-        let mut hits = vec![0; profile.strings.len()];
+/// The lines under the headline that are not warnings.
+fn print_remarks(profile: &Profile) {
+    let (info, unit) = (&profile.info, profile.unit);
+    if unit == Unit::Hits && info.sources.len() > 1 {
+        let mut hits = BTreeMap::from_iter(info.sources.iter().map(|&it| (it, 0)));
         for stack in profile.stacks_of(Side::Main) {
-            hits[profile.owner(stack).source as usize] += stack.amount.samples;
+            *hits.entry(profile.owner(stack).source).or_default() += stack.amount.samples;
         }
-        let line = |&probe: &u32| format!("{:9}  {}", hits[probe as usize], profile.strings[probe]);
-        remarks.extend(about.sources.iter().map(line));
+        for (probe, hits) in hits {
+            say!("{hits:9}  {}", profile.strings[probe]);
+        }
     }
-    if about.left_out > 0 {
-        remarks.push(format!(
-            "the filters left out {}",
-            text::count(about.left_out, "sample")
-        ));
+    if info.filtered_out > 0 {
+        let samples = text::count(info.filtered_out, "sample");
+        say!("the filters left out {samples}");
     }
     if profile.has_base {
-        remarks.push(format!(
-            "the base has {}",
-            profile.unit.describe(profile.total_weight(Side::Base))
-        ));
+        let weight = unit.describe(profile.total_weights().base);
+        say!("the base has {weight}");
     }
-    if profile.stacks.is_empty() && profile.unit == Unit::Samples {
-        remarks.push(
-            "nothing ran on a CPU; to see where a program waits, record with --off-cpu".into(),
-        );
+    if profile.stacks.is_empty() && unit == Unit::Samples {
+        say!("nothing ran on a CPU; to see where a program waits, record with --off-cpu");
     }
-    remarks
 }
 
-fn at_most(warnings: &Interner<String>) -> impl Iterator<Item = String> {
-    let more = warnings
-        .len()
-        .checked_sub(MAX_WARNINGS)
-        .filter(|&more| more > 0);
-    warnings
-        .iter()
-        .take(MAX_WARNINGS)
-        .cloned()
-        .chain(more.map(|it| format!("and {it} more of that kind")))
+fn first_warnings(warnings: &Interner<String>) -> Vec<String> {
+    let mut first: Vec<_> = warnings.iter().take(MAX_WARNINGS).cloned().collect();
+    if let more @ 1.. = warnings.len() - first.len() {
+        first.push(format!("and {more} more of that kind"));
+    }
+    first
 }
 
-impl Summary {
-    pub fn new(profile: &Profile) -> Self {
-        let (tally, wholeness, about) = (
-            NameCounts::new(profile),
-            Wholeness::new(profile),
-            &profile.about,
-        );
-        let headline = format!(
-            "{}; {} lost, {:.1}% raw frames, {:.1}% of samples named{}{}",
-            profile.totals(),
-            about.lost_samples,
-            100.0 * tally.raw_frames / tally.user_frames.max(1.0),
-            percent(tally.named, tally.nameable),
-            if profile.unit.is_time() {
-                " (by time)"
-            } else {
-                ""
-            },
-            wholeness
-                .headline()
-                .map_or(String::new(), |it| format!(", {it}")),
-        );
-        let unnamed_object =
-            |(&(samples, missing), object): (&(u64, Option<MissingCause>), &Object)| {
-                let line = format!(
-                    "{}  {} (in {}; {})",
-                    object
-                        .id
-                        .as_ref()
-                        .map_or("-".to_owned(), ToString::to_string),
-                    text::printable(&object.path),
-                    text::count(samples, "sample"),
-                    cause(object, missing?),
-                );
-                Some(UnnamedObject {
-                    samples,
-                    name: short_name(object),
-                    line,
-                })
-            };
-        let mut unnamed: Vec<_> = tally
-            .unnamed_by_object
-            .iter()
-            .zip(&profile.objects)
-            .filter_map(unnamed_object)
-            .collect();
-        unnamed.sort_by_key(|it| Reverse(it.samples));
-        let warnings = at_most(&about.warnings).chain(wholeness.warnings(profile));
-        let is_jvm = |it: &Object| text::file_name(&it.path).starts_with(b"libjvm.so");
-        let mut objects = profile.objects.iter().zip(&tally.unnamed_by_object);
-        let lacks_java_names = profile.objects.iter().any(is_jvm)
-            && objects.any(|(it, (samples, _))| it.path == b"[jit]" && *samples > 0);
+impl<'a> Summary<'a> {
+    pub fn new(profile: &'a Profile) -> Self {
+        let (info, wholeness) = (&profile.info, Wholeness::new(profile));
+        let (totals, lost, quality) = (totals(profile), info.lost_samples, quality(profile));
+        let warnings = [
+            first_warnings(&info.warnings),
+            wholeness.warnings(profile),
+            first_warnings(&info.problems),
+        ];
         Self {
-            headline,
-            lacks_java_names,
-            remarks: remarks(profile),
-            warnings: warnings.chain(at_most(&about.problems)).collect(),
-            unnamed,
+            profile,
+            headline: format!("{totals}; {lost} lost, {quality}{}", wholeness.headline()),
+            warnings: warnings.concat(),
+            unnamed: unnamed_objects(profile),
         }
     }
 
-    /// The warnings in brief, for a page.
-    pub fn notes(&self) -> impl Iterator<Item = String> {
-        let named =
-            |it: &UnnamedObject| format!("{} (in {})", it.name, text::count(it.samples, "sample"));
-        let names: Vec<_> = self.unnamed.iter().take(4).map(named).collect();
-        let more = if self.unnamed.len() > names.len() {
-            " and more"
-        } else {
-            ""
-        };
-        let unnamed = format!("symbols are missing for {}{more}", names.join(", "));
-        self.warnings
-            .iter()
-            .cloned()
-            .chain((!names.is_empty()).then_some(unnamed))
+    /// The warnings in brief, for a flame graph.
+    pub fn notes(&self) -> Vec<String> {
+        let mut notes = self.warnings.clone();
+        if !self.unnamed.is_empty() {
+            let names = self.unnamed.iter().map(|it| {
+                let samples = text::count(it.samples, "sample");
+                format!("{} (in {samples})", short_name(it.object))
+            });
+            notes.push(format!(
+                "symbols are missing for {}",
+                text::first_few(names, 4)
+            ));
+        }
+        notes
     }
 
     pub fn print(&self, name: &str) {
         say!("{name}: {}", self.headline);
-        self.remarks.iter().for_each(|it| say!("{it}"));
+        print_remarks(self.profile);
         self.warnings.iter().for_each(|it| say!("warning: {it}"));
         if !self.unnamed.is_empty() {
             say!("symbols are missing for these; give --symbols DIR, or set DEBUGINFOD_URLS:");
-            self.unnamed.iter().for_each(|it| say!("  {}", it.line));
+            self.unnamed.iter().for_each(UnnamedObject::print);
         }
-        if self.lacks_java_names {
+        let has_unnamed_jit = self.unnamed.iter().any(|it| it.object.path == b"[jit]");
+        if has_unnamed_jit && self.profile.objects.iter().any(is_jvm) {
             say!(
                 "to name Java code, run `jcmd PID Compiler.perfmap` just before the recording ends"
             );

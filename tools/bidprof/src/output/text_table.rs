@@ -1,57 +1,53 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A table of text.
+//! Aligns a table's columns, and formats its figures.
 
 use std::io::{self, Write};
 
-/// A wider cell pushes the rest of its row aside.
+use crate::profile::Unit;
+
+/// A column of text is no wider than this. A longer cell pushes the rest of its row to the right.
 const WIDEST_TEXT: usize = 24;
 
-/// Columns of figures, set to the right, and then columns of text.
+/// Columns of figures, aligned to the right, and then columns of text.
+#[derive(Default)]
 pub struct TextTable {
-    figures: usize,
-    /// The first has the headings.
+    figure_columns: usize,
+    /// The first row has the headings.
     rows: Vec<Vec<String>>,
 }
 
 impl TextTable {
     pub fn new(figures: &[&str], texts: &[&str]) -> Self {
+        let headings = figures.iter().chain(texts).map(|&it| it.to_owned());
         Self {
-            figures: figures.len(),
-            rows: vec![
-                figures
-                    .iter()
-                    .chain(texts)
-                    .map(|&it| it.to_owned())
-                    .collect(),
-            ],
+            figure_columns: figures.len(),
+            rows: vec![headings.collect()],
         }
     }
 
-    pub fn push(&mut self, cells: impl IntoIterator<Item = String>) {
-        self.rows.push(cells.into_iter().collect());
+    pub fn push(&mut self, figures: &[String], texts: &[String]) {
+        self.rows.push([figures, texts].concat());
     }
 
-    /// Without the headings.
-    pub fn len(&self) -> usize {
-        self.rows.len() - 1
-    }
-
-    pub fn write(mut self, limit: usize, out: &mut impl Write) -> io::Result<()> {
+    /// Keeps the headings and `limit` rows. Returns how many rows were dropped.
+    pub fn truncate(&mut self, limit: usize) -> usize {
+        let before = self.rows.len();
         self.rows.truncate(limit.saturating_add(1));
-        let width = |column: usize| {
-            self.rows
-                .iter()
-                .map(|row| row[column].chars().count())
-                .max()
-        };
+        before - self.rows.len()
+    }
+
+    pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
+        let width = |column: usize| self.rows.iter().map(|it| it[column].chars().count()).max();
         let widths: Vec<_> = (0..self.rows[0].len()).filter_map(width).collect();
         for row in &self.rows {
             for (column, (cell, &width)) in row.iter().zip(&widths).enumerate() {
-                match column {
-                    _ if column + 1 == row.len() => writeln!(out, "{cell}")?,
-                    _ if column < self.figures => write!(out, "{cell:>0$}  ", width.max(7))?,
-                    _ => write!(out, "{cell:0$}  ", width.min(WIDEST_TEXT))?,
+                if column + 1 == row.len() {
+                    writeln!(out, "{cell}")?;
+                } else if column < self.figure_columns {
+                    write!(out, "{cell:>0$}  ", width.max("100.00%".len()))?;
+                } else {
+                    write!(out, "{cell:0$}  ", width.min(WIDEST_TEXT))?;
                 }
             }
         }
@@ -61,4 +57,15 @@ impl TextTable {
 
 pub fn share(part: u64, whole: u64) -> String {
     format!("{:.2}%", crate::text::percent(part, whole))
+}
+
+pub fn amount_heading(unit: Unit) -> &'static str {
+    if unit.is_time() { "seconds" } else { "samples" }
+}
+
+pub fn amount(unit: Unit, weight: u64) -> String {
+    if unit.is_time() {
+        return format!("{:.6}", weight as f64 / 1e9);
+    }
+    weight.to_string()
 }

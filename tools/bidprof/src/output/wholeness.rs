@@ -8,13 +8,16 @@ use std::collections::BTreeMap;
 use bidprof_format::{Object, ObjectKind, StackEnd};
 use foldhash::HashSet;
 
-use crate::profile::{Line, Profile, Side, Stack, Unit, short_name};
+use crate::profile::{
+    FrameIndex, Line, ObjectIndex, Profile, Side, Stack, StringIndex, Unit, short_name,
+};
 use crate::text::{self, percent};
 use crate::whole_share::WholeShare;
 
 /// The most user frames that a walk by frame pointers gives.
 const FRAME_POINTER_DEPTH: usize = 127;
-/// Frame pointers always cut some stacks short: those caught in a prologue, for one.
+/// A cause gets a warning only above this share of stacks. Frame pointers always cut some stacks
+/// short, such as those sampled in a prologue.
 const TOLERATED_PERCENT: f64 = 10.0;
 const TOLERATED_WITH_UNWINDER_PERCENT: f64 = 2.0;
 
@@ -56,9 +59,10 @@ pub struct Wholeness {
     /// The weight of the stacks that seem whole, if no stack was unwound.
     seem_whole: u64,
     too_deep_samples: u64,
+    /// The depth at which those samples were cut off.
     depth_limit: usize,
-    /// Weights, by cause and by the object whose caller is missing.
-    gaps: BTreeMap<Cause, BTreeMap<u32, u64>>,
+    /// The weight of the other stacks, by cause and by the object whose caller is missing.
+    gaps: BTreeMap<Cause, BTreeMap<ObjectIndex, u64>>,
 }
 
 fn is_libc(object: &Object) -> bool {
@@ -68,20 +72,16 @@ fn is_libc(object: &Object) -> bool {
         .any(|it| name.starts_with(it))
 }
 
-/// Whether user frames, innermost first, seem to reach the start of their thread.
-fn looks_whole(profile: &Profile, frames: &[u32], is_root: &[bool]) -> bool {
-    let in_libc = |&frame: &u32| is_libc(profile.object_of(frame));
-    // Without symbols, a call out of libc is taken for the start.
-    frames.iter().rev().any(|&frame| is_root[frame as usize])
-        || frames.last().is_some_and(in_libc) && !frames.iter().all(in_libc)
+pub fn is_jvm(object: &Object) -> bool {
+    text::file_name(&object.path).starts_with(b"libjvm.so")
 }
 
-pub fn user_frames<'a>(profile: &'a Profile, stack: &Stack) -> &'a [u32] {
-    let frames = profile.frames_of(stack);
-    &frames[frames
-        .iter()
-        .take_while(|&&it| profile.is_kernel(it))
-        .count()..]
+/// Whether user frames, innermost first, seem to reach the start of their thread.
+fn looks_whole(profile: &Profile, frames: &[FrameIndex], is_root: &[bool]) -> bool {
+    let in_libc = |&frame: &FrameIndex| is_libc(profile.object_of(frame));
+    // libc may have no symbols, so a call from it to other code also counts as the start.
+    frames.iter().rev().any(|&frame| is_root[frame.0 as usize])
+        || frames.last().is_some_and(in_libc) && !frames.iter().all(in_libc)
 }
 
 /// For each frame, whether threads start in its function.
@@ -90,12 +90,11 @@ fn roots(profile: &Profile) -> Vec<bool> {
         let mut lines = profile.lines(frame).iter();
         lines.any(|it| ROOTS.contains(&profile.functions[it.function].name.as_str()))
     };
-    (0..profile.frames.len() as u32).map(is_root).collect()
+    profile.frames.indices().map(is_root).collect()
 }
 
 /// The names of the threads that were seen in HotSpot.
-fn java_threads(profile: &Profile) -> HashSet<u32> {
-    let is_jvm = |object: &Object| text::file_name(&object.path).starts_with(b"libjvm.so");
+fn java_threads(profile: &Profile) -> HashSet<StringIndex> {
     if !profile.objects.iter().any(is_jvm) {
         return HashSet::default();
     }
@@ -108,7 +107,7 @@ fn java_threads(profile: &Profile) -> HashSet<u32> {
 }
 
 /// The frame just inside the outermost gap, or else the outermost one.
-fn frame_without_caller(profile: &Profile, frames: &[u32]) -> Option<u32> {
+fn frame_without_caller(profile: &Profile, frames: &[FrameIndex]) -> Option<FrameIndex> {
     let gap = frames.iter().rposition(|&it| profile.is_gap(it));
     let inner = frames[..gap.unwrap_or(frames.len())].last();
     inner.or(frames.last()).copied()
@@ -159,24 +158,24 @@ impl Cause {
 
 impl Wholeness {
     pub fn new(profile: &Profile) -> Self {
-        let mut tally = Self::default();
+        let mut wholeness = Self::default();
         for stack in profile.stacks_of(Side::Main) {
-            if profile.unit == Unit::WaitTime || !user_frames(profile, stack).is_empty() {
-                tally.share.add(stack.end, profile.weight(stack));
+            if profile.unit == Unit::WaitTime || !profile.user_frames(stack).is_empty() {
+                wholeness.share.add(stack.end, profile.weight(stack));
             }
         }
         let (is_root, java_threads) = (roots(profile), java_threads(profile));
         for stack in profile.stacks_of(Side::Main) {
             if stack.end != StackEnd::Whole {
                 let is_java = java_threads.contains(&profile.owner(stack).thread);
-                tally.find_cause(profile, stack, &is_root, is_java);
+                wholeness.find_cause(profile, stack, &is_root, is_java);
             }
         }
-        tally
+        wholeness
     }
 
     fn find_cause(&mut self, profile: &Profile, stack: &Stack, is_root: &[bool], is_java: bool) {
-        let (frames, weight) = (user_frames(profile, stack), profile.weight(stack));
+        let (frames, weight) = (profile.user_frames(stack), profile.weight(stack));
         let Some(frame) = frame_without_caller(profile, frames) else {
             return;
         };
@@ -218,27 +217,26 @@ impl Wholeness {
         *objects.entry(profile.frames[frame].object).or_default() += weight;
     }
 
-    /// Such as "99.5% of user stacks whole". `None` if there are no user stacks.
-    pub fn headline(&self) -> Option<String> {
-        if self.share.total == 0 {
-            return None;
+    /// Such as ", 99.5% of user stacks whole". Empty if there are no user stacks.
+    pub fn headline(&self) -> String {
+        let guess = percent(self.seem_whole, self.share.total);
+        match self.share.percent() {
+            _ if self.share.total == 0 => String::new(),
+            Some(share) => format!(", {share:.1}% of user stacks whole"),
+            None => format!(", about {guess:.0}% of user stacks whole at best"),
         }
-        Some(match self.share.percent() {
-            Some(share) => format!("{share:.1}% of user stacks whole"),
-            None => format!(
-                "about {:.0}% of user stacks whole at best",
-                percent(self.seem_whole, self.share.total)
-            ),
-        })
     }
 
     pub fn warnings(&self, profile: &Profile) -> Vec<String> {
         let mut warnings = Vec::new();
+        let (tolerated, remedy) = match self.share.percent() {
+            Some(_) => (
+                TOLERATED_WITH_UNWINDER_PERCENT,
+                "; the sysctl kernel.perf_event_max_stack sets it",
+            ),
+            None => (TOLERATED_PERCENT, ""),
+        };
         if self.too_deep_samples > 0 {
-            let remedy = match self.share.percent() {
-                Some(_) => "; the sysctl kernel.perf_event_max_stack sets it",
-                None => "",
-            };
             warnings.push(format!(
                 "{} reached the limit of {} user frames; outer callers are missing{remedy}",
                 text::count(self.too_deep_samples, "sample"),
@@ -247,17 +245,13 @@ impl Wholeness {
         }
         for (&cause, objects) in &self.gaps {
             let share = percent(objects.values().sum(), self.share.total);
-            let tolerated = match self.share.percent() {
-                Some(_) => TOLERATED_WITH_UNWINDER_PERCENT,
-                None => TOLERATED_PERCENT,
-            };
             if share <= tolerated {
                 continue;
             }
             let mut objects: Vec<_> = objects.iter().collect();
             objects.sort_by_key(|&(_, weight)| Reverse(weight));
-            let name = |&(&object, _): &(&u32, _)| short_name(&profile.objects[object as usize]);
-            let names: Vec<_> = objects.iter().take(3).map(name).collect();
+            let most = objects.iter().take(3).map(|&(&it, _)| &profile.objects[it]);
+            let names: Vec<_> = most.map(short_name).collect();
             let explanation = cause.explain(&names.join(", "));
             warnings.push(format!("{share:.0}% of user stacks {explanation}"));
         }

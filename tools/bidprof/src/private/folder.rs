@@ -11,7 +11,7 @@ use rustix::fs::{self, AtFlags, FileType, FlockOperation, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::process::geteuid;
 
-use super::place::{Place, kind, refusal};
+use super::path::{ResolvedPath, kind, make_file, make_folder, refusal};
 use crate::files::{self, HANDLE};
 use crate::procfs;
 use crate::sudo::Invoker;
@@ -25,14 +25,14 @@ pub struct Folder(pub OwnedFd);
 /// A file that has no name of its own yet, and leaves nothing behind if it never gets one.
 pub struct Draft {
     pub file: File,
-    /// On a file system without O_TMPFILE.
+    /// Its temporary name, on a file system without `O_TMPFILE`.
     name: Option<tempfile::TempPath>,
 }
 
 impl Folder {
-    /// Makes it if need be.
+    /// Makes the folder if it does not exist.
     pub fn open(path: &Path) -> io::Result<Self> {
-        let found = Place::find(path, true)?.found.ok_or(Errno::NOENT)?;
+        let found = ResolvedPath::find(path, true)?.found.ok_or(Errno::NOENT)?;
         match kind(&fs::fstat(&found)?) {
             FileType::Directory => Ok(Self(found)),
             _ => Err(Errno::NOTDIR.into()),
@@ -43,15 +43,11 @@ impl Folder {
         procfs::path_of(&self.0)
     }
 
-    /// A folder in this one that is the caller's alone. Makes it if need be.
+    /// Opens or makes a folder in this one that only this user can access.
     pub fn private_child(&self, name: &str) -> io::Result<Self> {
-        match fs::mkdirat(&self.0, name, Mode::RWXU) {
-            Ok(()) | Err(Errno::EXIST) => {}
-            Err(error) => return Err(error.into()),
-        }
-        let found = Place::find(&self.path().join(name), false)?
-            .found
-            .ok_or(Errno::NOENT)?;
+        make_folder(&self.0, name.as_ref())?;
+        let found = ResolvedPath::find(&self.path().join(name), false)?.found;
+        let found = found.ok_or(Errno::NOENT)?;
         let status = fs::fstat(&found)?;
         if kind(&status) != FileType::Directory {
             return Err(Errno::NOTDIR.into());
@@ -65,24 +61,18 @@ impl Folder {
         Ok(child)
     }
 
-    /// The names that are text. A link stands for itself.
+    /// The entries whose names are UTF-8. Links are not followed.
     pub fn list(&self) -> Vec<(String, Metadata)> {
-        let entries = std::fs::read_dir(self.path())
-            .into_iter()
-            .flatten()
-            .flatten();
+        let entries = std::fs::read_dir(self.path()).into_iter().flatten();
         entries
+            .flatten()
             .filter_map(|it| Some((it.file_name().into_string().ok()?, it.metadata().ok()?)))
             .collect()
     }
 
     pub fn read(&self, name: &str) -> io::Result<File> {
-        files::reopen_regular(fs::openat(
-            &self.0,
-            name,
-            HANDLE | OFlags::NOFOLLOW,
-            Mode::empty(),
-        )?)
+        let handle = fs::openat(&self.0, name, HANDLE | OFlags::NOFOLLOW, Mode::empty())?;
+        files::reopen_regular(handle)
     }
 
     pub fn has(&self, name: &str) -> bool {
@@ -99,7 +89,7 @@ impl Folder {
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 
-    /// Readers, and a crash, find the old text or the new. There must be only one writer.
+    /// Replaces a file's text atomically, even across a crash. There must be only one writer.
     pub fn replace(&self, name: &str, text: &str) -> io::Result<()> {
         if self.read_text(name).is_ok_and(|old| old == text) {
             return Ok(());
@@ -113,7 +103,7 @@ impl Folder {
         self.rename(&temporary, name)
     }
 
-    /// Leaves no empty file.
+    /// As `replace`, but removes the file if `text` is empty.
     pub fn replace_or_remove(&self, name: &str, text: &str) -> io::Result<()> {
         if text.is_empty() && self.has(name) {
             return self.remove(name);
@@ -135,14 +125,13 @@ impl Folder {
 
     /// The file is locked while it is open: see `is_abandoned`.
     pub fn create(&self, name: &str) -> io::Result<File> {
-        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let file = File::from(fs::openat(&self.0, name, flags, PRIVATE)?);
+        let file = make_file(&self.0, name.as_ref())?;
         // Some file systems have no locks.
         let _ = fs::flock(&file, FlockOperation::NonBlockingLockExclusive);
         Ok(file)
     }
 
-    /// Whether the process that made this file has let go of it.
+    /// Whether the process that made this file has closed it or died.
     pub fn is_abandoned(&self, name: &str) -> bool {
         self.read(name)
             .is_ok_and(|file| fs::flock(file, FlockOperation::NonBlockingLockShared).is_ok())
@@ -171,7 +160,7 @@ impl Folder {
 }
 
 impl Draft {
-    /// What `draft` begins a name with, where it needs one.
+    /// The start of a draft's temporary name.
     pub const PREFIX: &str = ".tmp";
 
     pub fn keep_as(self, folder: &Folder, name: &str) -> io::Result<()> {
@@ -188,7 +177,8 @@ impl Draft {
     }
 }
 
-/// If not, `file` has the lock until it is closed. Some file systems have no locks.
+/// If no other process holds the lock, `file` takes it until it is closed. On a file system
+/// without locks, this is always false.
 pub fn is_locked_by_another(file: &File) -> bool {
     fs::flock(file, FlockOperation::NonBlockingLockExclusive) == Err(Errno::WOULDBLOCK)
 }

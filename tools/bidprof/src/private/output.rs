@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The file that `-o` names. A failed start leaves a former one as it was.
+//! The file that `-o` names. An existing file stays as it was until `commit`.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -14,15 +14,16 @@ use rustix::io::Errno;
 use rustix::process::geteuid;
 
 use super::folder::{PRIVATE, give_to_invoker};
-use super::place::{Place, is_trusted, kind, refusal};
+use super::path::{ResolvedPath, is_trusted, kind, make_file, refusal};
 use crate::sudo::{self, Invoker};
 use crate::{procfs, text};
 
 /// What `commit` has to do.
-enum Pending {
+enum OnCommit {
     Nothing,
     Truncate,
-    /// The file is new, and is removed unless it is committed. It may have a name to take over.
+    /// The file is new, and is removed unless it is committed. If `replaces` is set,
+    /// `commit` renames it to that.
     Keep {
         folder: OwnedFd,
         name: OsString,
@@ -32,7 +33,7 @@ enum Pending {
 
 pub struct Output {
     file: File,
-    pending: Pending,
+    on_commit: OnCommit,
 }
 
 impl Output {
@@ -40,91 +41,86 @@ impl Output {
     pub fn open(path: &Path) -> Result<Self> {
         if path == Path::new("-") {
             let file = io::stdout().as_fd().try_clone_to_owned()?.into();
-            return Ok(Self {
-                file,
-                pending: Pending::Nothing,
-            });
+            let on_commit = OnCommit::Nothing;
+            return Ok(Self { file, on_commit });
         }
-        let opened = sudo::invoker_first(|| Self::at(Place::find(path, false)?));
+        let opened = sudo::invoker_first(|| Self::at(ResolvedPath::find(path, false)?));
         let (output, _) = opened.with_context(|| format!("cannot write {}", text::path(path)))?;
         Ok(output)
     }
 
-    fn at(place: Place) -> io::Result<Self> {
-        let Some(found) = &place.found else {
-            return Self::create(place.folder, place.name, None);
+    fn at(path: ResolvedPath) -> io::Result<Self> {
+        let Some(found) = &path.found else {
+            return Self::create(path.folder, path.name, None);
         };
-        let (status, folder) = (fs::fstat(found)?, fs::fstat(&place.folder)?);
+        let (status, folder) = (fs::fstat(found)?, fs::fstat(&path.folder)?);
         let user = geteuid();
         let owner = Invoker::find().map_or(user, |invoker| invoker.uid);
-        let reopen = |pending| {
+        let reopen = |on_commit| {
             let flags = OFlags::WRONLY | OFlags::NOCTTY | OFlags::CLOEXEC;
             let file = fs::open(procfs::path_of(found), flags, Mode::empty())?.into();
-            Ok(Self { file, pending })
+            Ok(Self { file, on_commit })
         };
         match kind(&status) {
             FileType::Directory => Err(Errno::ISDIR.into()),
             FileType::RegularFile
-                if place.is_open_file
-                    || status.st_uid == owner.as_raw() && status.st_nlink == 1 =>
+                if path.is_open_file || status.st_uid == owner.as_raw() && status.st_nlink == 1 =>
             {
-                reopen(Pending::Truncate)
+                reopen(OnCommit::Truncate)
             }
-            // Its owner could read what is written to it, and a hard link may lead anywhere.
+            // Replace the file: its owner could read what is written, and a hard link may lead
+            // anywhere.
             FileType::RegularFile => {
                 let is_sticky = Mode::from_raw_mode(folder.st_mode).contains(Mode::SVTX);
                 if is_sticky && ![0, status.st_uid, folder.st_uid].contains(&user.as_raw()) {
-                    return Err(refusal(&place.name, "a file", &status));
+                    return Err(refusal(&path.name, "a file", &status));
                 }
                 let name = format!(".bidprof-{}", std::process::id());
-                Self::create(place.folder, name.into(), Some(place.name))
+                Self::create(path.folder, name.into(), Some(path.name))
             }
-            _ if place.is_open_file || is_trusted(&status) => reopen(Pending::Nothing),
-            _ => Err(refusal(&place.name, "a special file", &status)),
+            _ if path.is_open_file || is_trusted(&status) => reopen(OnCommit::Nothing),
+            _ => Err(refusal(&path.name, "a special file", &status)),
         }
     }
 
     fn create(folder: OwnedFd, name: OsString, replaces: Option<OsString>) -> io::Result<Self> {
-        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let file = File::from(fs::openat(&folder, &name, flags, PRIVATE)?);
+        let file = make_file(&folder, &name)?;
         give_to_invoker(&file);
-        Ok(Self {
-            file,
-            pending: Pending::Keep {
-                folder,
-                name,
-                replaces,
-            },
-        })
+        let on_commit = OnCommit::Keep {
+            folder,
+            name,
+            replaces,
+        };
+        Ok(Self { file, on_commit })
     }
 
-    /// Not to be written before `commit`.
+    /// Do not write to the file before `commit`.
     pub fn file(&self) -> io::Result<File> {
         self.file.try_clone()
     }
 
     pub fn commit(&mut self) -> io::Result<()> {
-        match &self.pending {
-            Pending::Truncate => {
+        match &self.on_commit {
+            OnCommit::Truncate => {
                 self.file.set_len(0)?;
                 // Some file systems have no modes.
                 let _ = fs::fchmod(&self.file, PRIVATE);
             }
-            Pending::Keep {
+            OnCommit::Keep {
                 folder,
                 name,
                 replaces: Some(former),
             } => fs::renameat(folder, name, folder, former)?,
-            Pending::Keep { .. } | Pending::Nothing => {}
+            OnCommit::Keep { .. } | OnCommit::Nothing => {}
         }
-        self.pending = Pending::Nothing;
+        self.on_commit = OnCommit::Nothing;
         Ok(())
     }
 }
 
 impl Drop for Output {
     fn drop(&mut self) {
-        if let Pending::Keep { folder, name, .. } = &self.pending {
+        if let OnCommit::Keep { folder, name, .. } = &self.on_commit {
             let _ = fs::unlinkat(folder, name, AtFlags::empty());
         }
     }

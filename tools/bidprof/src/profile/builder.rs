@@ -4,318 +4,274 @@
 
 use std::hash::BuildHasher;
 
-use anyhow::Result;
-use bidprof_format::{BuildId, FileKey, Frame, Identity, Object, ObjectKind, ReadError, Recording};
+use anyhow::{Result, ensure};
+use bidprof_format::{BuildId, FileKey, Identity, Object, ObjectKind, Recording, Segment};
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 
 use super::interner::Interner;
-use super::packed::{Packed, unpack};
-use super::{Amount, Keep, Origin, Owner, Profile, Side, Stack};
-use crate::symbolize::Locator;
+use super::naming::PackedNames;
+use super::sums::{SampleKey, Sums};
+use super::{
+    Frame, FrameIndex, Granularity, ObjectIndex, Origin, OriginIndex, Owner, OwnerIndex, Profile,
+    Side, Stack, StackIndex, StringIndex, TimelineSample,
+};
+use crate::symbolize::{Locator, demangle};
 use crate::text;
 
+/// Limits on a profile's memory. Naming a frame takes some hundred bytes, and naming an object's
+/// frames may take a process.
+const MAX_FRAMES: usize = 1 << 23;
+const MAX_OBJECTS: usize = 1 << 17;
 /// The frames of all distinct stacks together, at 4 bytes each.
 const MAX_STACK_FRAMES: usize = 1 << 29;
+/// Escaping or demangling can make a name many times as long as it is in its recording.
+const MAX_STRING_BYTES: usize = 256 << 20;
 
-/// Objects with equal keys are one file. The path counts only where there is no ID.
+/// Objects with equal keys are the same file.
 #[derive(PartialEq, Eq, Hash)]
-struct ObjectIdentity {
-    kind: u8,
+struct MergeKey {
+    kind: ObjectKind,
     id: Option<BuildId>,
     identity: Identity,
-    segments: Vec<[u64; 3]>,
-    path: Vec<u8>,
-    /// Only of an unread file.
+    segments: Vec<Segment>,
+    /// Only for an object with no ID.
+    path: Option<Vec<u8>>,
+    /// Only for a file that the recorder did not read.
     file_key: Option<FileKey>,
 }
 
-fn key_of(object: &Object) -> ObjectIdentity {
-    let segments = object
-        .segments
-        .iter()
-        .map(|it| [it.offset, it.address, it.size]);
-    let path = if object.id.is_some() {
-        &[][..]
-    } else {
-        &object.path
-    };
-    let is_unread = object.identity == Identity::Unread;
-    ObjectIdentity {
-        kind: object.kind as u8,
-        id: object.id.clone(),
-        identity: object.identity,
-        segments: segments.collect(),
-        path: path.to_vec(),
-        file_key: if is_unread { object.key.clone() } else { None },
-    }
-}
-
-/// What counts of one recording's samples, by that recording's indices.
-#[derive(Default)]
-pub struct Sums {
-    /// By stack, where tasks are not told apart.
-    of_stack: Vec<Amount>,
-    /// Pairs of a stack and a task, where they are.
-    pairs: Interner<(u32, u32)>,
-    of_pair: Vec<Amount>,
-}
-
-fn add_at(amounts: &mut Vec<Amount>, index: u32, amount: Amount) {
-    amounts.resize(amounts.len().max(index as usize + 1), Amount::default());
-    amounts[index as usize].add(amount);
-}
-
-impl Sums {
-    /// Returns the index of the pair, if there is a task.
-    pub fn add(&mut self, stack: u32, task: Option<u32>, amount: Amount) -> Option<u32> {
-        let pair = task.map(|task| self.pairs.add((stack, task)));
-        match pair {
-            Some(pair) => add_at(&mut self.of_pair, pair, amount),
-            None => add_at(&mut self.of_stack, stack, amount),
+impl MergeKey {
+    fn of(object: &Object) -> Self {
+        Self {
+            kind: object.kind,
+            id: object.id.clone(),
+            identity: object.identity,
+            segments: object.segments.clone(),
+            path: object.id.is_none().then(|| object.path.clone()),
+            file_key: (object.identity == Identity::Unread)
+                .then(|| object.key.clone())
+                .flatten(),
         }
-        pair
     }
 }
 
+/// For each frame of a recording, the profile's frame. `None` if no counted sample has it.
+pub type FrameMap = Vec<Option<FrameIndex>>;
+
+#[derive(Default)]
 pub struct Builder {
     pub profile: Profile,
-    pub keep: Keep,
+    pub granularity: Granularity,
+    /// The side that the next recording belongs to.
     pub side: Side,
-    objects: HashMap<ObjectIdentity, u32>,
-    /// By object.
+    pub packed: PackedNames,
+    objects: HashMap<MergeKey, ObjectIndex>,
+    /// For each object, the page size of the machine that recorded it.
     page_sizes: Vec<u64>,
-    /// By frame.
-    packed: HashMap<u32, Packed>,
-    /// Indices into `profile.stacks`.
-    stacks: HashTable<u32>,
-    state: RandomState,
+    string_bytes: usize,
+    /// Finds a stack in the profile by its owner, its end and its frames.
+    stacks: HashTable<StackIndex>,
+    hasher: RandomState,
 }
 
 impl Builder {
-    pub fn new(keep: Keep) -> Self {
+    pub fn new(granularity: Granularity) -> Self {
+        let mut builder = Self::default();
+        builder.profile.strings = Interner::with_default();
+        builder.profile.origins = Interner::with_default();
         Self {
-            profile: Profile {
-                strings: Interner::starting_with(String::new()),
-                origins: Interner::starting_with(Origin::default()),
-                ..Profile::default()
-            },
-            keep,
-            side: Side::Main,
-            objects: HashMap::default(),
-            page_sizes: Vec::new(),
-            packed: HashMap::default(),
-            stacks: HashTable::new(),
-            state: RandomState::default(),
+            granularity,
+            ..builder
         }
     }
 
-    pub fn add_packed_names(&mut self, name: &str, names: &[u8], frames: &[Option<u32>]) {
-        let keep = |frame: u32, packed: Packed| {
-            if let Some(frame) = frames[frame as usize] {
-                if self
-                    .packed
-                    .get(&frame)
-                    .is_none_or(|known| known.missing.is_some())
-                {
-                    self.packed.insert(frame, packed);
-                }
-            }
-        };
-        if !names.is_empty() && unpack(names, frames.len(), keep).is_none() {
-            self.profile.about.warnings.add(format!(
-                "the names that were packed into {name} are damaged"
-            ));
+    pub fn add_string(&mut self, text: String) -> Result<StringIndex> {
+        let (known, length) = (self.profile.strings.len(), text.len());
+        let index = self.profile.strings.add(text);
+        if self.profile.strings.len() > known {
+            self.string_bytes += length;
         }
+        ensure!(
+            self.string_bytes <= MAX_STRING_BYTES,
+            "the names pass the limit of {} MiB",
+            MAX_STRING_BYTES >> 20
+        );
+        Ok(index)
     }
 
+    /// `objects` has the index of each of the recording's objects that was added before.
     fn add_frame(
         &mut self,
         recording: &Recording,
-        frame: &Frame,
-        objects: &mut [Option<u32>],
-    ) -> u32 {
-        let Profile {
-            strings,
-            frames,
-            objects: merged,
-            ..
-        } = &mut self.profile;
+        frame: &bidprof_format::Frame,
+        objects: &mut [Option<ObjectIndex>],
+    ) -> Result<FrameIndex> {
         let object = &recording.objects[frame.object as usize];
         let index = *objects[frame.object as usize].get_or_insert_with(|| {
-            *self.objects.entry(key_of(object)).or_insert_with(|| {
-                merged.push(object.clone());
+            *self.objects.entry(MergeKey::of(object)).or_insert_with(|| {
+                self.profile.objects.push(object.clone());
                 self.page_sizes.push(recording.info.page_size);
-                merged.len() as u32 - 1
+                ObjectIndex(self.profile.objects.len() as u32 - 1)
             })
         });
-        let symbol = frame.symbol.map(|it| {
-            let name = &recording.strings[it as usize];
-            strings.add(match object.kind {
-                ObjectKind::Kernel => crate::symbolize::demangle(name),
-                _ => text::printable(name),
-            })
+        let name = frame.symbol.map(|name| match object.kind {
+            ObjectKind::Kernel => demangle(recording.string(name)),
+            _ => text::printable(recording.string(name)),
         });
-        frames.add(Frame {
+        let name = name.map(|it| self.add_string(it)).transpose()?;
+        let frame = self.profile.frames.add(Frame {
             object: index,
-            symbol,
-            ..*frame
-        })
+            offset: frame.offset,
+            is_raw: frame.raw,
+            is_return_address: frame.return_address,
+            recorded_name: name,
+        });
+        ensure!(
+            self.profile.frames.len() <= MAX_FRAMES && self.objects.len() <= MAX_OBJECTS,
+            "the report passes the limit of {MAX_FRAMES} distinct frames or of {MAX_OBJECTS} binaries"
+        );
+        Ok(frame)
     }
 
     fn add_owner(
         &mut self,
         recording: &Recording,
-        stack: u32,
-        task: Option<u32>,
-        origin: u32,
-    ) -> u32 {
-        let mut string = |bytes: &[u8]| self.profile.strings.add(text::printable(bytes));
-        let stack = &recording.stacks[stack as usize];
-        let task = task.map(|it| recording.tasks[it as usize]);
-        let from = |least| task.filter(|_| self.keep >= least);
-        let owner = Owner {
-            side: self.side,
-            origin,
-            cgroup: task
-                .and_then(|it| it.cgroup)
-                .map_or(0, |it| string(&recording.strings[it as usize])),
-            pid: from(Keep::Processes).map_or(0, |it| it.pid),
-            tid: from(Keep::Processes)
-                .filter(|it| self.keep >= Keep::Threads || it.tid == it.pid)
-                .map_or(0, |it| it.tid),
-            thread: string(&recording.strings[stack.thread as usize]),
-            source: string(&recording.sources[stack.source as usize].name),
+        key: SampleKey,
+        origin: OriginIndex,
+    ) -> Result<OwnerIndex> {
+        let stack = &recording.stacks[key.stack as usize];
+        let task = key.task.map(|it| recording.tasks[it as usize]);
+        let (pid, tid) = match (task, self.granularity) {
+            (None, _) | (_, Granularity::Stacks | Granularity::Origins) => (0, 0),
+            (Some(task), Granularity::Processes) if task.tid != task.pid => (task.pid, 0),
+            (Some(task), _) => (task.pid, task.tid),
         };
-        self.profile.owners.add(owner)
+        let cgroup = task.and_then(|it| it.cgroup);
+        let side = self.side;
+        let mut string = |bytes| self.add_string(text::printable(bytes));
+        let owner = Owner {
+            side,
+            origin,
+            cgroup: string(cgroup.map_or(b"", |it| recording.string(it)))?,
+            pid,
+            tid,
+            thread: string(recording.string(stack.thread))?,
+            source: string(&recording.sources[stack.source as usize].name)?,
+        };
+        Ok(self.profile.owners.add(owner))
     }
 
-    fn add_origin(&mut self, recording: &Recording) -> u32 {
-        if self.keep == Keep::Stacks {
-            return 0;
+    fn add_origin(&mut self, recording: &Recording) -> OriginIndex {
+        if self.granularity == Granularity::Stacks {
+            return OriginIndex::default();
         }
         let labels = recording.info.labels.iter();
+        let labels = labels.map(|(key, value)| (text::printable(key), text::printable(value)));
         self.profile.origins.add(Origin {
             host: text::printable(&recording.info.host),
-            labels: labels
-                .map(|(key, value)| (text::printable(key), text::printable(value)))
-                .collect(),
+            labels: labels.collect(),
         })
     }
 
-    /// Returns the profile's stack for each pair in `sums`. Sets `frames` to the profile's frame for
-    /// each of the recording's that is used.
-    pub fn add_stacks(
-        &mut self,
-        recording: &mut Recording,
-        sums: &Sums,
-        frames: &mut [Option<u32>],
-    ) -> Result<Vec<u32>, ReadError> {
-        // The recording's frames are renumbered where they are, and those of new stacks move up
-        // over the rest. So a single large recording takes its memory only once.
+    /// Adds the stacks that have samples in `sums`. Fails if the profile passes a limit.
+    pub fn add_stacks(&mut self, recording: &mut Recording, sums: Sums) -> Result<FrameMap> {
+        // The recording's stacks are appended as they are. The loop then turns their frames into
+        // the profile's indices in place, and moves each new stack down over the stacks that were
+        // dropped. A copy would double the memory that a large recording's stacks take.
         let mut all = std::mem::take(&mut self.profile.stack_frames);
         let (base, mut end) = (all.len(), all.len());
-        let own = std::mem::take(&mut recording.stack_frames);
-        if base + own.len() > MAX_STACK_FRAMES || base > 0 && all.try_reserve(own.len()).is_err() {
-            return Err(ReadError::TooLarge);
-        }
+        let appended = std::mem::take(&mut recording.stack_frames).into_iter();
+        ensure!(
+            base + appended.len() <= MAX_STACK_FRAMES,
+            "the distinct stacks pass the limit of {MAX_STACK_FRAMES} frames"
+        );
         if base == 0 {
-            all = own
+            // This reuses the recording's allocation.
+            all = appended.map(FrameIndex).collect();
         } else {
-            all.extend(own)
+            all.try_reserve(appended.len())?;
+            all.extend(appended.map(FrameIndex));
         }
 
-        let mut pairs: Vec<_> = (0..)
-            .zip(sums.pairs.iter())
-            .map(|(index, &pair)| (pair, index))
-            .collect();
-        pairs.sort_unstable();
-        let (mut pairs, mut of_pair) = (pairs.into_iter().peekable(), vec![0; sums.pairs.len()]);
-        let mut objects = vec![None; recording.objects.len()];
-        let mut owners = HashMap::default();
         let origin = self.add_origin(recording);
-        let mut shares = Vec::new();
-        for (index, stack) in (0..).zip(&recording.stacks) {
-            let whole = sums
-                .of_stack
-                .get(index as usize)
-                .filter(|it| it.samples > 0);
-            shares.extend(whole.map(|&amount| (None, amount)));
-            while let Some(((_, task), pair)) = pairs.next_if(|((stack, _), _)| *stack == index) {
-                shares.push((Some((task, pair)), sums.of_pair[pair as usize]));
-            }
-            if shares.is_empty() {
-                continue;
-            }
-            let range = end..end + stack.frames.len();
-            for (to, from) in range.clone().zip(stack.frames.clone()) {
-                let frame = all[base + from] as usize;
-                let add = || self.add_frame(recording, &recording.frames[frame], &mut objects);
-                all[to] = *frames[frame].get_or_insert_with(add);
-            }
-            for (part, amount) in shares.drain(..) {
-                let task = part.map(|(task, _)| task);
-                let owner = owners.entry((stack.thread, stack.source, task));
-                let owner =
-                    *owner.or_insert_with(|| self.add_owner(recording, index, task, origin));
-                let frames = range.start as u32..range.end as u32;
-                let (merged, is_new) = self.add_stack(
-                    Stack {
-                        owner,
-                        end: stack.end,
-                        amount,
-                        frames,
-                    },
-                    &all,
-                );
-                end = if is_new { range.end } else { end };
-                if let Some((_, pair)) = part {
-                    of_pair[pair as usize] = merged;
+        let mut frames = vec![None; recording.frames.len()];
+        let mut objects = vec![None; recording.objects.len()];
+        let (mut owners, mut stacks) = (HashMap::default(), HashMap::default());
+        // `range` is where the last stack's frames are now. Its samples may have several tasks.
+        let (mut last_stack, mut range) = (None, 0..0);
+        for (key, amount) in sums.sorted() {
+            let stack = &recording.stacks[key.stack as usize];
+            if last_stack.replace(key.stack) != Some(key.stack) {
+                range = end..end + stack.frames.len();
+                for (to, from) in range.clone().zip(stack.frames.clone()) {
+                    let frame = all[base + from];
+                    all[to] = match frames[frame] {
+                        Some(known) => known,
+                        None => {
+                            let new = &recording.frames[frame];
+                            *frames[frame].insert(self.add_frame(recording, new, &mut objects)?)
+                        }
+                    };
                 }
+            }
+            let owner_key = (stack.thread, stack.source, key.task);
+            let owner = match owners.entry(owner_key).or_default() {
+                Some(known) => *known,
+                unknown => *unknown.insert(self.add_owner(recording, key, origin)?),
+            };
+            let stack = Stack {
+                owner,
+                end: stack.end,
+                amount,
+                frames: range.start as u32..range.end as u32,
+            };
+            let known = self.profile.stacks.len();
+            let index = self.add_stack(stack, &all);
+            if self.profile.stacks.len() > known {
+                end = range.end;
+            }
+            if self.granularity == Granularity::Timeline {
+                stacks.insert(key, index);
             }
         }
         all.truncate(end);
         self.profile.stack_frames = all;
-        Ok(of_pair)
+        let timeline = sums.timeline.iter().map(|(key, it)| TimelineSample {
+            time: it.time,
+            nanoseconds: it.amount.nanoseconds,
+            stack: stacks[key],
+        });
+        self.profile.timeline.extend(timeline);
+        Ok(frames)
     }
 
-    /// Returns its index, and whether it is new.
-    fn add_stack(&mut self, stack: Stack, all: &[u32]) -> (u32, bool) {
-        let key = |it: &Stack| {
-            (
-                it.owner,
-                it.end,
-                &all[it.frames.start as usize..it.frames.end as usize],
-            )
-        };
+    /// If the profile has an equal stack, that one gets the samples.
+    fn add_stack(&mut self, stack: Stack, stack_frames: &[FrameIndex]) -> StackIndex {
+        let key = |it: &Stack| (it.owner, it.end, it.frames_in(stack_frames));
         let stacks = &mut self.profile.stacks;
         let entry = self.stacks.entry(
-            self.state.hash_one(key(&stack)),
-            |&index| key(&stacks[index as usize]) == key(&stack),
-            |&index| self.state.hash_one(key(&stacks[index as usize])),
+            self.hasher.hash_one(key(&stack)),
+            |&it| key(&stacks[it]) == key(&stack),
+            |&it| self.hasher.hash_one(key(&stacks[it])),
         );
         match entry {
-            Entry::Occupied(old) => {
-                stacks[*old.get() as usize].amount.add(stack.amount);
-                (*old.get(), false)
+            Entry::Occupied(known) => {
+                stacks[*known.get()].amount.add(stack.amount);
+                *known.get()
             }
             Entry::Vacant(free) => {
                 stacks.push(stack);
-                (*free.insert(stacks.len() as u32 - 1).get(), true)
+                *free.insert(StackIndex(stacks.len() as u32 - 1)).get()
             }
         }
     }
 
-    pub fn finish(self, locator: &Locator) -> Result<Profile> {
-        let Self {
-            mut profile,
-            page_sizes,
-            packed,
-            ..
-        } = self;
-        profile.name_frames(&page_sizes, packed, locator)?;
-        Ok(profile)
+    pub fn finish(mut self, locator: &Locator) -> Result<Profile> {
+        self.profile
+            .name_frames(&self.page_sizes, self.packed, locator)?;
+        Ok(self.profile)
     }
 }

@@ -4,121 +4,120 @@
 
 use std::io::Read;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use bidprof_format::{Ending, MAX_WEIGHT, Reader, Recording, Sample};
 
-use super::builder::{Builder, Sums};
-use super::selection::{Selected, Selection};
-use super::{Amount, Filter, Keep, Profile, Side, TimelineSample, Unit};
+use super::builder::{Builder, FrameMap};
+use super::packed::unpack;
+use super::selection::Selection;
+use super::sums::{SampleKey, Sums};
+use super::{Amount, Filter, Granularity, Profile, Side, Unit};
 use crate::symbolize::Locator;
 use crate::text;
 
-/// Distinct ones. Naming a frame takes some hundred bytes, and an object may take a process.
-const MAX_FRAMES: usize = 1 << 23;
-const MAX_OBJECTS: usize = 1 << 17;
-/// More would not fit in a browser either.
-const MAX_EVENTS: usize = 20_000_000;
+/// A longer timeline would not fit in a browser either.
+const MAX_TIMELINE: usize = 20_000_000;
+const SLICE_ADVICE: &str = "take a slice with --from and --to, --pid or --comm";
 
 pub struct Merger<'a> {
     builder: Builder,
     selection: Selection<'a>,
     total: Amount,
-    /// The first recording that has a unit, that unit, and its rate.
-    first: Option<(String, Unit, u64)>,
+    /// The name of the first recording that has a source. It decides the profile's unit.
+    first: Option<String>,
+}
+
+/// The profile of all samples of one recording.
+pub fn read_one(
+    name: &str,
+    input: impl Read,
+    granularity: Granularity,
+    locator: &Locator,
+) -> Result<(Profile, FrameMap)> {
+    let filter = Filter::default();
+    let mut merger = Merger::new(&filter, granularity);
+    let frames = merger.add(name, input)?;
+    merger.end_side()?;
+    Ok((merger.finish(locator)?, frames))
 }
 
 impl<'a> Merger<'a> {
-    pub fn new(filter: &'a Filter, keep: Keep) -> Self {
+    pub fn new(filter: &'a Filter, granularity: Granularity) -> Self {
         Self {
-            builder: Builder::new(keep),
+            builder: Builder::new(granularity),
             selection: Selection::new(filter, None),
             total: Amount::default(),
             first: None,
         }
     }
 
-    /// Times in the filter count from `start`, or else from that of the next recording.
-    pub fn begin(&mut self, side: Side, start: Option<u64>) {
+    /// The filter's times count from `start`, or else from the start of the next recording.
+    pub fn begin_side(&mut self, side: Side, start: Option<u64>) {
         self.builder.profile.has_base |= side == Side::Base;
         self.builder.side = side;
         self.selection = Selection::new(self.selection.filter, start);
     }
 
-    /// Fails if the filter left nothing of this side's samples.
-    pub fn end(&mut self) -> Result<()> {
+    /// Fails if the filter left out all of this side's samples.
+    pub fn end_side(&mut self) -> Result<()> {
         let span = self.selection.end()?;
         if self.builder.side == Side::Main {
-            let about = &mut self.builder.profile.about;
-            (about.span, about.left_out) = (span, self.selection.filtered_out);
+            let info = &mut self.builder.profile.info;
+            (info.span, info.filtered_out) = (span, self.selection.filtered_out);
         }
         Ok(())
     }
 
-    /// Returns, for each of the recording's frames that is used, the profile's frame.
-    pub fn add(&mut self, name: &str, input: impl Read) -> Result<Vec<Option<u32>>> {
+    pub fn add(&mut self, name: &str, input: impl Read) -> Result<FrameMap> {
         let unreadable = || format!("cannot read {name}");
         let mut reader = Reader::new(input).with_context(unreadable)?;
-        let (filter, keep) = (self.selection.filter, self.builder.keep);
-        let needs_more = filter.needs_tasks() || filter.needs_times() || keep >= Keep::Processes;
+        let filter = self.selection.filter;
+        let needs_tasks =
+            filter.needs_tasks() || self.builder.granularity >= Granularity::Processes;
         ensure!(
-            reader.recording().version > 1 || !needs_more,
+            reader.recording().version > 1 || !(needs_tasks || filter.needs_times()),
             "{name} has format version 1, which keeps no times, processes, threads or cgroups; \
              only --comm can slice it"
         );
-        let first_event = self.builder.profile.events.len();
         let mut sums = Sums::default();
         while let Some(sample) = reader.next_sample().with_context(unreadable)? {
             self.count(reader.recording(), &sample, &mut sums)?;
         }
         let mut recording = reader.finish().with_context(unreadable)?;
         self.check_unit(name, &recording)?;
-        self.describe(name, &recording)?;
-        let mut frames = vec![None; recording.frames.len()];
-        let stacks = self
-            .builder
-            .add_stacks(&mut recording, &sums, &mut frames)
-            .with_context(unreadable)?;
-        for event in &mut self.builder.profile.events[first_event..] {
-            event.stack = stacks[event.stack as usize];
+        self.add_warnings(name, &recording);
+        self.add_info(&recording)?;
+        let frames = self.builder.add_stacks(&mut recording, sums);
+        let frames = frames.map_err(|cause| anyhow!("with {name}, {cause}; {SLICE_ADVICE}"))?;
+        let packed = &recording.packed_names;
+        if !packed.is_empty() && unpack(packed, &frames, &mut self.builder.packed).is_none() {
+            let warning = format!("the names that were packed into {name} are damaged");
+            self.builder.profile.info.warnings.add(warning);
         }
-        ensure!(
-            self.builder.profile.frames.len() <= MAX_FRAMES
-                && self.builder.profile.objects.len() <= MAX_OBJECTS,
-            "with {name}, the report passes the limit of {MAX_FRAMES} distinct frames or of \
-             {MAX_OBJECTS} binaries; take a slice with --from and --to, --pid or --comm"
-        );
-        self.builder
-            .add_packed_names(name, &recording.packed_names, &frames);
         Ok(frames)
     }
 
     fn count(&mut self, recording: &Recording, sample: &Sample, sums: &mut Sums) -> Result<()> {
-        let Some(Selected { time, amount }) = self.selection.select(recording, sample)? else {
+        let Some(selected) = self.selection.select(recording, sample)? else {
             return Ok(());
         };
-        self.total.add(amount);
-        let Builder { profile, keep, .. } = &mut self.builder;
-        let task = if *keep > Keep::Stacks {
-            sample.task
-        } else {
-            None
-        };
-        let Some(pair) = sums.add(sample.stack, task, amount) else {
-            return Ok(());
-        };
-        ensure!(
-            profile.events.len().max(pair as usize + 1) < MAX_EVENTS,
-            "over {MAX_EVENTS} samples would have to be kept apart; \
-             take a slice with --from and --to, --pid or --comm"
-        );
-        if *keep == Keep::Timeline {
-            // `add` replaces the pair by the profile's stack, once that is known.
-            profile.events.push(TimelineSample {
-                time,
-                nanoseconds: amount.nanoseconds,
-                stack: pair,
-            });
+        let Sample {
+            stack, mut task, ..
+        } = *sample;
+        if self.builder.granularity == Granularity::Stacks {
+            task = None;
         }
+        let key = SampleKey { stack, task };
+        self.total.add(selected.amount);
+        sums.add(key, selected.amount);
+        if self.builder.granularity == Granularity::Timeline {
+            sums.timeline.push((key, selected));
+        }
+        let timeline = self.builder.profile.timeline.len() + sums.timeline.len();
+        ensure!(
+            timeline.max(sums.by_task.len()) <= MAX_TIMELINE,
+            "over {MAX_TIMELINE} samples would have to be kept apart; {SLICE_ADVICE}"
+        );
         Ok(())
     }
 
@@ -126,18 +125,16 @@ impl<'a> Merger<'a> {
         let profile = &mut self.builder.profile;
         for source in &recording.sources {
             let unit = Unit::of(source);
-            let (first, first_unit, rate) = self.first.get_or_insert_with(|| {
-                (profile.unit, profile.about.frequency) = (unit, source.frequency);
-                (name.to_owned(), unit, source.frequency)
+            let first = self.first.get_or_insert_with(|| {
+                (profile.unit, profile.info.frequency) = (unit, source.frequency);
+                name.to_owned()
             });
-            if unit != *first_unit {
-                bail!(
-                    "the units differ: {first} holds {}, but {name} holds {}",
-                    first_unit.meaning(),
-                    unit.meaning()
-                );
-            }
-            if unit == Unit::Samples && source.frequency != *rate {
+            let (expected, found) = (profile.unit.meaning(), unit.meaning());
+            ensure!(
+                found == expected,
+                "the units differ: {first} holds {expected}, but {name} holds {found}"
+            );
+            if unit == Unit::Samples && source.frequency != profile.info.frequency {
                 profile.unit = Unit::CpuTime;
             }
         }
@@ -148,50 +145,45 @@ impl<'a> Merger<'a> {
         Ok(())
     }
 
-    fn describe(&mut self, name: &str, recording: &Recording) -> Result<()> {
-        let (info, progress) = (&recording.info, &recording.progress);
-        let duration = self.selection.end_recording(recording)?;
-        let Profile { about, strings, .. } = &mut self.builder.profile;
-        let ending = match recording.ending {
-            Ending::Complete => None,
-            Ending::CutOff => Some(format!("{name} is cut off; this is what it holds")),
-            Ending::Damaged(byte) => Some(format!(
+    fn add_warnings(&mut self, name: &str, recording: &Recording) {
+        let mut warn = |warning| _ = self.builder.profile.info.warnings.add(warning);
+        match recording.ending {
+            Ending::Complete => {}
+            Ending::CutOff => warn(format!("{name} is cut off; this is what it holds")),
+            Ending::Damaged(byte) => warn(format!(
                 "{name} is damaged at byte {byte}; this is what comes before"
             )),
-        };
-        let lost = "records of mappings were lost; some frames may lack names";
-        let lost = (progress.lost_events > 0).then(|| lost.to_owned());
-        let recorded = recording
-            .warnings
-            .iter()
-            .map(|it| format!("while recording: {}", text::printable(it)));
-        let overlap = self.selection.overlaps.finish(name, recording);
-        for warning in ending
-            .into_iter()
-            .chain(overlap)
-            .chain(lost)
-            .chain(recorded)
-        {
-            about.warnings.add(warning);
         }
+        if let Some(overlap) = self.selection.overlaps.finish(name, recording) {
+            warn(overlap);
+        }
+        if recording.progress.lost_events > 0 {
+            warn("records of mappings were lost; some frames may lack names".to_owned());
+        }
+        for warning in &recording.warnings {
+            warn(format!("while recording: {}", text::printable(warning)));
+        }
+    }
+
+    fn add_info(&mut self, recording: &Recording) -> Result<()> {
+        let duration = self.selection.end_recording(recording)?;
         if self.builder.side == Side::Base {
             return Ok(());
         }
-
-        if about.recordings == 0 {
-            about.subject = text::printable(&info.subject);
+        for source in &recording.sources {
+            let name = self.builder.add_string(text::printable(&source.name))?;
+            self.builder.profile.info.sources.insert(name);
         }
-        about.recordings += 1;
-        about.duration = about.duration.saturating_add(duration);
-        about.lost_samples = about.lost_samples.saturating_add(progress.lost_samples);
-        about.sources.extend(
-            recording
-                .sources
-                .iter()
-                .map(|it| strings.add(text::printable(&it.name))),
+        let (info, lost) = (
+            &mut self.builder.profile.info,
+            recording.progress.lost_samples,
         );
-        about.sources.sort_unstable();
-        about.sources.dedup();
+        if info.recordings == 0 {
+            info.subject = text::printable(&recording.info.subject);
+        }
+        info.recordings += 1;
+        info.duration = info.duration.saturating_add(duration);
+        info.lost_samples = info.lost_samples.saturating_add(lost);
         Ok(())
     }
 

@@ -1,33 +1,39 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! One or more recordings, filtered and merged, with a name for every frame.
-//!
-//! A `u32` is an index into one of [`Profile`]'s tables.
 
 mod builder;
 mod filter;
+pub mod indices;
 pub mod interner;
 mod merge;
 mod naming;
 mod overlap;
 mod packed;
 mod selection;
+mod sums;
 mod unit;
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
-use bidprof_format::{Frame, Object, ObjectKind, StackEnd};
+use bidprof_format::{Object, ObjectKind, StackEnd};
 
 use crate::symbolize::MissingCause;
 use crate::text;
-pub use filter::{Filter, Moment};
+pub use filter::Filter;
+pub use indices::{
+    FrameIndex, FunctionIndex, ObjectIndex, OriginIndex, OwnerIndex, StackIndex, StringIndex,
+};
 use interner::Interner;
-pub use merge::Merger;
+pub use merge::{Merger, read_one};
 pub use unit::Unit;
 
-/// How finely samples are told apart, beyond their stack and their thread's name.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Keep {
+/// How finely samples are told apart.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Granularity {
+    /// By their stack and their thread's name.
+    #[default]
     Stacks,
     /// Also by host, labels and cgroup.
     Origins,
@@ -38,6 +44,7 @@ pub enum Keep {
     Timeline,
 }
 
+/// Which side of a comparison a stack is on. Without `--diff`, all are on the main side.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Side {
     #[default]
@@ -46,29 +53,48 @@ pub enum Side {
     Base,
 }
 
+/// A weight on each side of a comparison.
+#[derive(Clone, Copy, Default)]
+pub struct Weights {
+    pub main: u64,
+    pub base: u64,
+}
+
+/// A place in an object's code.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Frame {
+    pub object: ObjectIndex,
+    pub offset: u64,
+    /// The kernel gave an address, not a build ID.
+    pub is_raw: bool,
+    is_return_address: bool,
+    /// The recorder names kernel frames and generated code itself.
+    recorded_name: Option<StringIndex>,
+}
+
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Function {
     pub name: String,
-    /// The first object of its program. Copies of one program share their functions.
-    pub object: u32,
+    /// Copies of one program share their functions, which refer to the first copy.
+    pub object: ObjectIndex,
     /// The name is only an ID and an offset, or an address.
     pub is_placeholder: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Line {
-    pub function: u32,
-    /// A string, which may be empty.
-    pub file: u32,
+    pub function: FunctionIndex,
+    /// Empty if the source is not known.
+    pub file: StringIndex,
     pub line: u32,
 }
 
-/// What one frame stands for.
+/// The functions and source lines of one frame.
 #[derive(Clone, Default)]
 pub struct Location {
     /// Inlined functions first, from the innermost. Never empty.
     pub lines: Vec<Line>,
-    /// If set, the function's name is only an ID and an offset.
+    /// Why the frame has only a placeholder for a name.
     pub missing: Option<MissingCause>,
 }
 
@@ -79,19 +105,18 @@ pub struct Origin {
     pub labels: Vec<(String, String)>,
 }
 
-/// Whose samples a stack holds. A field that [`Keep`] does not ask for is 0 or empty.
+/// Whose samples a stack holds. A field that [`Granularity`] does not ask for is 0 or empty.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Owner {
     pub side: Side,
-    pub origin: u32,
-    /// A string.
-    pub cgroup: u32,
+    pub origin: OriginIndex,
+    pub cgroup: StringIndex,
     pub pid: u32,
     pub tid: u32,
-    /// The string that names the thread.
-    pub thread: u32,
-    /// The string that names the probe or the clock.
-    pub source: u32,
+    /// The thread's name.
+    pub thread: StringIndex,
+    /// The name of the probe or the clock.
+    pub source: StringIndex,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -102,9 +127,10 @@ pub struct Amount {
 }
 
 pub struct Stack {
-    pub owner: u32,
+    pub owner: OwnerIndex,
     pub end: StackEnd,
     pub amount: Amount,
+    /// In `Profile::stack_frames`.
     frames: Range<u32>,
 }
 
@@ -112,28 +138,28 @@ pub struct Stack {
 pub struct TimelineSample {
     /// Nanoseconds since 1970.
     pub time: u64,
-    /// How long it stands for.
+    /// The CPU time that the sample stands for, or the length of its wait.
     pub nanoseconds: u64,
-    pub stack: u32,
+    pub stack: StackIndex,
 }
 
 /// What is known of the recordings as a whole.
 #[derive(Default)]
-pub struct About {
+pub struct ProfileInfo {
     pub recordings: u64,
-    /// What the first one recorded.
+    /// What was recorded, as the first recording describes it.
     pub subject: String,
     /// From the first start to the last end, within the filter's times, in nanoseconds since 1970.
     pub span: Range<u64>,
     /// The nanoseconds that were recorded, added up.
     pub duration: u64,
-    /// The strings that name the probes or the clocks.
-    pub sources: Vec<u32>,
+    /// The names of the probes or the clocks.
+    pub sources: BTreeSet<StringIndex>,
     /// Samples a second, in the first recording.
     pub frequency: u64,
     pub lost_samples: u64,
-    /// The samples that the filter left out.
-    pub left_out: u64,
+    /// The number of samples that the filter left out.
+    pub filtered_out: u64,
     pub warnings: Interner<String>,
     /// Debug data that was found, and could not be used.
     pub problems: Interner<String>,
@@ -141,30 +167,49 @@ pub struct About {
 
 #[derive(Default)]
 pub struct Profile {
-    pub about: About,
+    pub info: ProfileInfo,
     pub unit: Unit,
-    /// It also holds the stacks of a base to compare with.
+    /// Whether some stacks are on [`Side::Base`].
     pub has_base: bool,
-    /// The first is empty.
-    pub strings: Interner<String>,
-    pub origins: Interner<Origin>,
-    pub owners: Interner<Owner>,
+    pub strings: Interner<String, StringIndex>,
+    pub origins: Interner<Origin, OriginIndex>,
+    pub owners: Interner<Owner, OwnerIndex>,
     pub objects: Vec<Object>,
-    pub frames: Interner<Frame>,
+    pub frames: Interner<Frame, FrameIndex>,
     /// One for each frame.
     pub locations: Vec<Location>,
-    pub functions: Interner<Function>,
-    /// Distinct, and each with a sample.
+    pub functions: Interner<Function, FunctionIndex>,
+    /// No two are equal, and each has a sample.
     pub stacks: Vec<Stack>,
-    stack_frames: Vec<u32>,
-    /// Empty unless [`Keep::Timeline`] was asked for.
-    pub events: Vec<TimelineSample>,
+    stack_frames: Vec<FrameIndex>,
+    /// Empty unless [`Granularity::Timeline`] was asked for.
+    pub timeline: Vec<TimelineSample>,
 }
 
-impl About {
+impl ProfileInfo {
     /// The nanoseconds that one sample stands for.
     pub fn period(&self) -> u64 {
         1_000_000_000u64.checked_div(self.frequency).unwrap_or(0)
+    }
+}
+
+impl Weights {
+    /// How much the share of `totals` has grown since the base, in percentage points.
+    pub fn change(self, totals: Self) -> f64 {
+        text::percent(self.main, totals.main) - text::percent(self.base, totals.base)
+    }
+}
+
+impl Frame {
+    /// The offset to look up. For a return address, it lies in the call before it.
+    pub fn code_offset(&self) -> u64 {
+        self.offset.saturating_sub(self.is_return_address.into())
+    }
+}
+
+impl Stack {
+    fn frames_in<'a>(&self, stack_frames: &'a [FrameIndex]) -> &'a [FrameIndex] {
+        &stack_frames[self.frames.start as usize..self.frames.end as usize]
     }
 }
 
@@ -184,23 +229,28 @@ pub fn short_name(object: &Object) -> String {
     }
 }
 
-/// `None` also where the ID is only a hash of the content.
-pub fn build_id(object: &Object) -> Option<String> {
-    let id = object
-        .id
-        .as_ref()
-        .filter(|_| object.kind != ObjectKind::HashedFile);
-    id.map(ToString::to_string)
+/// Empty if the object has no ID, or if its ID is only a hash of its content.
+pub fn build_id(object: &Object) -> String {
+    match &object.id {
+        Some(id) if object.kind != ObjectKind::HashedFile => id.to_string(),
+        _ => String::new(),
+    }
 }
 
 impl Profile {
     /// Innermost first.
-    pub fn frames_of(&self, stack: &Stack) -> &[u32] {
-        &self.stack_frames[stack.frames.start as usize..stack.frames.end as usize]
+    pub fn frames_of(&self, stack: &Stack) -> &[FrameIndex] {
+        stack.frames_in(&self.stack_frames)
     }
 
-    pub fn lines(&self, frame: u32) -> &[Line] {
-        &self.locations[frame as usize].lines
+    /// The frames outside the kernel, innermost first.
+    pub fn user_frames(&self, stack: &Stack) -> &[FrameIndex] {
+        let frames = self.frames_of(stack);
+        &frames[frames.iter().take_while(|&&it| self.is_kernel(it)).count()..]
+    }
+
+    pub fn lines(&self, frame: FrameIndex) -> &[Line] {
+        &self.locations[frame].lines
     }
 
     /// Innermost first, with the inlined functions.
@@ -208,46 +258,42 @@ impl Profile {
         self.frames_of(stack).iter().flat_map(|&it| self.lines(it))
     }
 
-    pub fn object_of(&self, frame: u32) -> &Object {
-        &self.objects[self.frames[frame].object as usize]
+    pub fn object_of(&self, frame: FrameIndex) -> &Object {
+        &self.objects[self.frames[frame].object]
     }
 
-    pub fn is_kernel(&self, frame: u32) -> bool {
+    pub fn is_kernel(&self, frame: FrameIndex) -> bool {
         self.object_of(frame).kind == ObjectKind::Kernel
     }
 
-    /// Whether it is `[gap]`, which stands where callers may be missing.
-    pub fn is_gap(&self, frame: u32) -> bool {
+    /// Whether the frame is `[gap]`, which stands where callers may be missing.
+    pub fn is_gap(&self, frame: FrameIndex) -> bool {
         self.object_of(frame).kind == ObjectKind::Gap
     }
 
-    pub fn binary_of(&self, function: u32) -> String {
-        short_name(&self.objects[self.functions[function].object as usize])
+    pub fn binary_of(&self, function: FunctionIndex) -> String {
+        short_name(&self.objects[self.functions[function].object])
     }
 
-    /// For people, to whom a binary's name says more than its ID.
-    pub fn shown_name(&self, function: u32) -> String {
-        let Function {
-            name,
-            is_placeholder,
-            ..
-        } = &self.functions[function];
-        match name.rsplit_once('+') {
-            Some((_, offset)) if *is_placeholder => {
-                format!("{}+{offset}", self.binary_of(function))
+    /// A placeholder shows its binary's name, which tells a reader more than the ID does.
+    pub fn shown_name(&self, index: FunctionIndex) -> String {
+        let function = &self.functions[index];
+        match function.name.rsplit_once('+') {
+            Some((_, offset)) if function.is_placeholder => {
+                format!("{}+{offset}", self.binary_of(index))
             }
-            _ => name.clone(),
+            _ => function.name.clone(),
         }
     }
 
-    pub fn innermost_user_frame(&self, stack: &Stack) -> Option<u32> {
+    pub fn innermost_user_frame(&self, stack: &Stack) -> Option<FrameIndex> {
         let mut frames = self.frames_of(stack).iter().copied();
         frames.find(|&it| !self.is_kernel(it) && !self.is_gap(it))
     }
 
-    /// The frame whose *self* a stack counts in. All waits end in the scheduler, and all hits at
-    /// their probe, so for those it is the user code that led there.
-    pub fn self_frame(&self, stack: &Stack) -> Option<u32> {
+    /// The frame that gets the stack's weight in the column *self*. All waits end in the scheduler
+    /// and all hits at their probe, so for those it is the innermost user frame.
+    pub fn self_frame(&self, stack: &Stack) -> Option<FrameIndex> {
         let mut frames = self.frames_of(stack).iter().copied();
         let innermost = frames.find(|&it| !self.is_gap(it));
         match self.unit {
@@ -258,6 +304,14 @@ impl Profile {
 
     pub fn owner(&self, stack: &Stack) -> &Owner {
         &self.owners[stack.owner]
+    }
+
+    /// The name of the probe that was hit. Empty unless the profile counts hits.
+    pub fn probe(&self, owner: &Owner) -> &str {
+        match self.unit {
+            Unit::Hits => &self.strings[owner.source],
+            _ => "",
+        }
     }
 
     /// In the profile's unit.
@@ -277,38 +331,10 @@ impl Profile {
         total
     }
 
-    pub fn total_weight(&self, side: Side) -> u64 {
-        self.unit.weight(self.total(side))
-    }
-
-    /// Such as "12 samples in 1.0 s, by cycles at 999 Hz".
-    pub fn totals(&self) -> String {
-        let (about, total) = (&self.about, self.total(Side::Main));
-        let sources: Vec<_> = about
-            .sources
-            .iter()
-            .map(|&it| &self.strings[it][..])
-            .collect();
-        let how = match (self.unit, &sources[..]) {
-            (_, []) => String::new(),
-            (Unit::Hits, [probe]) => format!(", at {probe}"),
-            (Unit::Hits, probes) => format!(", at {} probes", probes.len()),
-            (Unit::Samples, clocks) => {
-                format!(", by {} at {} Hz", clocks.join(" and "), about.frequency)
-            }
-            (Unit::CpuTime, _) => format!(
-                ", at differing rates, for {} of CPU time",
-                self.unit.describe(total.nanoseconds)
-            ),
-            (Unit::WaitTime, _) => format!(
-                ", of {} spent waiting",
-                self.unit.describe(total.nanoseconds)
-            ),
-        };
-        let seconds = about.duration as f64 / 1e9;
-        format!(
-            "{} in {seconds:.1} s{how}",
-            text::count(total.samples, "sample")
-        )
+    pub fn total_weights(&self) -> Weights {
+        Weights {
+            main: self.unit.weight(self.total(Side::Main)),
+            base: self.unit.weight(self.total(Side::Base)),
+        }
     }
 }

@@ -1,16 +1,24 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Gives each frame of a profile its functions.
+//! Gives each frame of a profile its functions and source lines.
 
 use anyhow::Result;
-use bidprof_format::{Frame, Identity, Object, ObjectKind};
+use bidprof_format::{Identity, Object, ObjectKind};
 use foldhash::HashMap;
 
-use super::packed::Packed;
-use super::{Function, Line, Location, Profile, short_name};
+use super::{FrameIndex, Function, Line, Location, ObjectIndex, Profile, short_name};
 use crate::symbolize::{FrameName, Locator, MissingCause, Symbol, name_offsets};
 
-/// `offset` is that of the function, if it is known, so that its samples stay together.
+/// What a frame is called. With `missing`, its only symbol is a placeholder.
+pub struct NamedFrame {
+    pub symbols: Vec<Symbol>,
+    pub missing: Option<MissingCause>,
+}
+
+/// The names that `bidprof pack` put into the recordings.
+pub type PackedNames = HashMap<FrameIndex, NamedFrame>;
+
+/// `offset` is the function's start if that is known, so that its samples stay together.
 fn placeholder(object: &Object, offset: u64) -> String {
     match (&object.id, object.kind, offset) {
         (_, ObjectKind::Anonymous, 0) => "[unknown]".to_owned(),
@@ -20,7 +28,7 @@ fn placeholder(object: &Object, offset: u64) -> String {
     }
 }
 
-/// Of two objects with one ID.
+/// Whether two objects that have the same ID may be copies of one program.
 fn may_be_one_program(a: &Object, b: &Object) -> bool {
     match (a.identity, b.identity) {
         (Identity::Known(a), Identity::Known(b)) => a.code == b.code,
@@ -28,123 +36,91 @@ fn may_be_one_program(a: &Object, b: &Object) -> bool {
     }
 }
 
-/// For each object, the first that is the same program.
-fn programs(objects: &[Object]) -> Vec<u32> {
-    let mut with_id: HashMap<_, Vec<u32>> = HashMap::default();
-    let first = |(index, object): (u32, &'_ Object)| {
-        let Some(id) = object.id.clone() else {
-            return index;
-        };
-        let known = with_id.entry(id).or_default();
-        let same = known
-            .iter()
-            .copied()
-            .find(|&it| may_be_one_program(&objects[it as usize], object));
-        known.extend(same.is_none().then_some(index));
-        same.unwrap_or(index)
-    };
-    (0..).zip(objects).map(first).collect()
+/// For each object, the first object that is the same program.
+fn programs(objects: &[Object]) -> Vec<ObjectIndex> {
+    let mut by_id: HashMap<_, Vec<(ObjectIndex, &Object)>> = HashMap::default();
+    let mut programs = Vec::new();
+    for (index, object) in (0..).map(ObjectIndex).zip(objects) {
+        let known = by_id.entry(&object.id).or_default();
+        let same = known.iter().find(|(_, it)| may_be_one_program(it, object));
+        programs.push(same.map_or(index, |&(first, _)| first));
+        if same.is_none() && object.id.is_some() {
+            known.push((index, object));
+        }
+    }
+    programs
 }
 
 impl Profile {
-    /// Takes one object at a time, so that only one's debug data is in memory.
+    /// Takes one object at a time, so that only one object's debug data is in memory.
     pub(super) fn name_frames(
         &mut self,
         page_sizes: &[u64],
-        mut packed: HashMap<u32, Packed>,
+        mut packed: PackedNames,
         locator: &Locator,
     ) -> Result<()> {
         self.objects.iter_mut().for_each(|it| locator.identify(it));
         let programs = programs(&self.objects);
         let mut unnamed = vec![Vec::new(); self.objects.len()];
         self.locations = vec![Location::default(); self.frames.len()];
-        for index in 0..self.frames.len() as u32 {
-            let Frame { object, symbol, .. } = self.frames[index];
-            match symbol {
-                Some(name) => {
-                    let symbol = Symbol::named(self.strings[name].clone());
-                    self.set_lines(index, programs[object as usize], vec![symbol], None);
+        for index in self.frames.indices() {
+            let frame = self.frames[index];
+            let symbols = match (frame.recorded_name, packed.get(&index)) {
+                (Some(name), _) => vec![Symbol::named(self.strings[name].clone())],
+                (None, Some(it)) if it.symbols.iter().any(Symbol::has_source) => it.symbols.clone(),
+                _ => {
+                    unnamed[frame.object].push(index);
+                    continue;
                 }
-                None => match packed.get(&index) {
-                    Some(known) if known.symbols.iter().any(|it| !it.file.is_empty()) => {
-                        self.set_lines(
-                            index,
-                            programs[object as usize],
-                            known.symbols.clone(),
-                            None,
-                        );
-                    }
-                    _ => unnamed[object as usize].push(index),
-                },
-            }
+            };
+            self.set_location(index, programs[frame.object], NamedFrame::known(symbols));
         }
 
         for (index, frames) in unnamed.into_iter().enumerate() {
             let object = &self.objects[index];
-            let looked_up = |&frame: &u32| {
-                let frame = &self.frames[frame];
-                frame.offset.saturating_sub(frame.return_address.into())
-            };
-            let offsets: Vec<_> = frames.iter().map(looked_up).collect();
-            let is_file = matches!(object.kind, ObjectKind::File | ObjectKind::HashedFile);
-            let (names, problems) = if is_file && !frames.is_empty() {
-                name_offsets(object, &offsets, page_sizes[index], locator)?
-            } else {
-                (
-                    vec![FrameName::Missing(MissingCause::NoFile, None); frames.len()],
-                    Vec::new(),
-                )
-            };
-            let binary = short_name(object);
+            let offsets = frames.iter().map(|&it| self.frames[it].code_offset());
+            let offsets: Vec<_> = offsets.collect();
+            let (names, problems) = name_offsets(object, &offsets, page_sizes[index], locator)?;
             for problem in problems {
-                self.about
-                    .problems
-                    .add(format!("for {binary}, cannot use {problem}"));
+                let problem = format!("for {}, cannot use {problem}", short_name(object));
+                self.info.problems.add(problem);
             }
             for (frame, name) in frames.into_iter().zip(names) {
-                let (symbols, missing) =
-                    self.combine_with_packed(frame, name, packed.remove(&frame));
-                self.set_lines(frame, programs[index], symbols, missing);
+                let named = self.combine(frame, name, packed.remove(&frame));
+                self.set_location(frame, programs[index], named);
             }
         }
         Ok(())
     }
 
-    /// Files on this machine only add to what was packed.
-    fn combine_with_packed(
+    /// The files on this machine can add to a packed name, but cannot change its function.
+    fn combine(
         &self,
-        frame: u32,
+        frame: FrameIndex,
         found: FrameName,
-        packed: Option<Packed>,
-    ) -> (Vec<Symbol>, Option<MissingCause>) {
+        packed: Option<NamedFrame>,
+    ) -> NamedFrame {
         let function = |symbols: &[Symbol]| symbols.last().map(|it| it.name.clone());
         match (found, packed) {
-            (
-                FrameName::Known(found),
-                Some(Packed {
-                    symbols,
-                    missing: None,
-                }),
-            ) if function(&found) != function(&symbols) => (symbols, None),
-            (FrameName::Known(found), _) => (found, None),
-            (FrameName::Missing(..), Some(Packed { symbols, missing })) => (symbols, missing),
-            (FrameName::Missing(missing, start), None) => {
+            (FrameName::Known(found), Some(packed))
+                if packed.missing.is_none() && function(&found) != function(&packed.symbols) =>
+            {
+                packed
+            }
+            (FrameName::Known(found), _) => NamedFrame::known(found),
+            (FrameName::Missing(..), Some(packed)) => packed,
+            (FrameName::Missing(cause, start), None) => {
                 let offset = start.unwrap_or(self.frames[frame].offset);
-                (
-                    vec![Symbol::named(placeholder(self.object_of(frame), offset))],
-                    Some(missing),
-                )
+                NamedFrame {
+                    symbols: vec![Symbol::named(placeholder(self.object_of(frame), offset))],
+                    missing: Some(cause),
+                }
             }
         }
     }
 
-    fn set_lines(
-        &mut self,
-        frame: u32,
-        object: u32,
-        symbols: Vec<Symbol>,
-        missing: Option<MissingCause>,
-    ) {
+    fn set_location(&mut self, frame: FrameIndex, object: ObjectIndex, named: NamedFrame) {
+        let NamedFrame { symbols, missing } = named;
         let line = |Symbol { name, file, line }| Line {
             function: self.functions.add(Function {
                 name,
@@ -155,6 +131,13 @@ impl Profile {
             line,
         };
         let lines = symbols.into_iter().map(line).collect();
-        self.locations[frame as usize] = Location { lines, missing };
+        self.locations[frame] = Location { lines, missing };
+    }
+}
+
+impl NamedFrame {
+    fn known(symbols: Vec<Symbol>) -> Self {
+        let missing = None;
+        Self { symbols, missing }
     }
 }

@@ -10,7 +10,7 @@ use foldhash::HashSet;
 /// The files of one recorder can seem to overlap by this many nanoseconds of the wall clock.
 const WALL_CLOCK_SLACK: u64 = 50_000_000;
 
-/// What one recording has counted.
+/// The time, the processes and the probes that one recording covers.
 struct Coverage {
     name: String,
     boot: Option<Boot>,
@@ -39,9 +39,9 @@ impl Coverage {
         }
     }
 
-    /// Whether its recorder took this kind of sample, of this process.
+    /// Whether this recording's recorder took such samples too, and of the same process.
     fn includes(&self, recording: &Recording, sample: &Sample) -> bool {
-        let source = &recording.sources[recording.stacks[sample.stack as usize].source as usize];
+        let source = recording.source_of(sample);
         if source.kind == SourceKind::Probe && !self.probes.contains(&source.name) {
             return false;
         }
@@ -51,8 +51,8 @@ impl Coverage {
             || pid.is_some_and(|pid| self.pids.contains(&pid))
     }
 
-    /// For recordings that do not tell their boot. Two machines can have one name, and a wall clock
-    /// can be set back, so this is no reason to leave anything out.
+    /// A guess for recordings that have no boot ID. It is only good for a warning, since two
+    /// machines can have the same name, and a wall clock can be set back.
     fn seems_to_overlap(&self, other: &Self) -> bool {
         let end = |it: &Self| it.start_time.saturating_add(it.length);
         let shared = end(self).min(end(other));
@@ -68,6 +68,7 @@ impl Coverage {
 
 /// An earlier recording of the same boot.
 struct EarlierSpan {
+    /// In `Overlaps::earlier`.
     index: usize,
     /// In nanoseconds from the start of the present recording.
     span: Range<u64>,
@@ -77,10 +78,18 @@ struct EarlierSpan {
 #[derive(Default)]
 pub struct Overlaps {
     earlier: Vec<Coverage>,
-    /// For the present recording, from its first sample on. In the order of their starts.
+    /// Sorted by start. Computed at the present recording's first sample.
     earlier_spans: Option<Vec<EarlierSpan>>,
-    /// The end of its last sample.
+    /// The end of the present recording's latest sample.
     end: u64,
+}
+
+/// The parts of a sample's time that no earlier recording has counted, in nanoseconds.
+pub struct Uncounted {
+    /// The start of the first part.
+    pub start: u64,
+    /// The length of all parts together.
+    pub length: u64,
 }
 
 fn earlier_spans(earlier: &[Coverage], own: Option<Boot>) -> Vec<EarlierSpan> {
@@ -95,33 +104,24 @@ fn earlier_spans(earlier: &[Coverage], own: Option<Boot>) -> Vec<EarlierSpan> {
             is_overlapped: false,
         })
     };
-    let mut earlier_spans: Vec<_> = earlier
-        .iter()
-        .enumerate()
-        .filter_map(earlier_span)
-        .collect();
-    earlier_spans.sort_by_key(|it| it.span.start);
-    earlier_spans
+    let mut spans = Vec::from_iter(earlier.iter().enumerate().filter_map(earlier_span));
+    spans.sort_by_key(|it| it.span.start);
+    spans
 }
 
 impl Overlaps {
-    /// The parts of `span` that no earlier recording has counted, by their first nanosecond and
-    /// their total length. `span` is the sample's, from the start of its recording, and not empty.
+    /// `span` is the sample's time from the start of its recording, and is not empty.
     pub fn uncounted(
         &mut self,
         recording: &Recording,
         sample: &Sample,
         span: Range<u64>,
-    ) -> Option<(u64, u64)> {
+    ) -> Option<Uncounted> {
         self.end = self.end.max(span.end);
-        let earlier_spans = self
-            .earlier_spans
-            .get_or_insert_with(|| earlier_spans(&self.earlier, recording.info.boot));
+        let compute = || earlier_spans(&self.earlier, recording.info.boot);
+        let spans = self.earlier_spans.get_or_insert_with(compute);
         let (mut position, mut first, mut length) = (span.start, None, 0);
-        for it in earlier_spans
-            .iter_mut()
-            .take_while(|it| it.span.start < span.end)
-        {
+        for it in spans.iter_mut().take_while(|it| it.span.start < span.end) {
             if it.span.end <= position || !self.earlier[it.index].includes(recording, sample) {
                 continue;
             }
@@ -133,32 +133,37 @@ impl Overlaps {
             position = it.span.end;
         }
         length += span.end.saturating_sub(position);
-        (length > 0).then_some((first.unwrap_or(position), length))
+        let start = first.unwrap_or(position);
+        (length > 0).then_some(Uncounted { start, length })
     }
 
-    /// After a recording's last sample. Returns what to warn of.
+    /// Call it after a recording's last sample. Returns a warning if the recording overlaps
+    /// another.
     pub fn finish(&mut self, name: &str, recording: &Recording) -> Option<String> {
         let length = std::mem::take(&mut self.end).max(recording.progress.duration);
         let own = Coverage::new(name, recording, length);
-        let mut earlier_spans = self.earlier_spans.take().into_iter().flatten();
-        let warning = match earlier_spans.find(|it| it.is_overlapped) {
-            Some(it) => Some(format!(
-                "{name} overlaps {}; what both recorded counts once",
-                self.earlier[it.index].name
-            )),
-            None => self
-                .earlier
-                .iter()
-                .find(|it| it.seems_to_overlap(&own))
-                .map(|it| {
-                    format!(
-                        "{name} seems to overlap {}, and what both recorded counts twice; before \
-                     format version 3 that cannot be told for sure, so give only one of them",
-                        it.name
-                    )
-                }),
-        };
+        let warning = self.warning(&own);
+        self.earlier_spans = None;
         self.earlier.push(own);
         warning
+    }
+
+    fn warning(&self, own: &Coverage) -> Option<String> {
+        let (name, mut spans) = (&own.name, self.earlier_spans.iter().flatten());
+        if let Some(span) = spans.find(|it| it.is_overlapped) {
+            let other = &self.earlier[span.index].name;
+            return Some(format!(
+                "{name} overlaps {other}; what both recorded counts once"
+            ));
+        }
+        let other = &self
+            .earlier
+            .iter()
+            .find(|it| it.seems_to_overlap(own))?
+            .name;
+        Some(format!(
+            "{name} seems to overlap {other}, and what both recorded counts twice; before format \
+             version 3 that cannot be told for sure, so give only one of them"
+        ))
     }
 }

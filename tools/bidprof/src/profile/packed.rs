@@ -5,12 +5,13 @@
 use bidprof_format::MAX_TABLE_BYTES;
 use bidprof_format::wire::{Fields, put_bytes, put_number};
 
-use super::Profile;
 use super::interner::Interner;
+use super::naming::{NamedFrame, PackedNames};
+use super::{FrameIndex, Profile};
 use crate::symbolize::{MissingCause, Symbol};
 use crate::text;
 
-/// Their numbers in the file, from 1.
+/// In the file, a cause is its position in this list, counted from 1.
 const MISSING_CAUSES: [MissingCause; 7] = [
     MissingCause::NoSymbol,
     MissingCause::Stripped,
@@ -21,87 +22,68 @@ const MISSING_CAUSES: [MissingCause; 7] = [
     MissingCause::Unverified,
 ];
 
-/// What a frame was called where it was packed.
-pub struct Packed {
-    pub symbols: Vec<Symbol>,
-    pub missing: Option<MissingCause>,
-}
-
 impl Profile {
-    /// `frames` has, for each frame of a recording, the profile's frame.
-    pub fn pack_names(&self, frames: &[Option<u32>]) -> Vec<u8> {
-        let (mut strings, mut entries, mut count) = (Interner::default(), Vec::new(), 0);
+    /// `frames` has the profile's frame for each frame of the recording.
+    pub fn pack_names(&self, frames: &[Option<FrameIndex>]) -> Vec<u8> {
+        let mut strings = Interner::<&String>::default();
+        let (mut entries, mut count) = (Vec::new(), 0);
+        let mut put = |number: u32| put_number(&mut entries, number.into());
         for (index, frame) in (0..).zip(frames) {
-            let Some(frame) = frame.filter(|&it| self.frames[it].symbol.is_none()) else {
+            let Some(frame) = frame.filter(|&it| self.frames[it].recorded_name.is_none()) else {
                 continue;
             };
-            let location = &self.locations[frame as usize];
-            let missing = MISSING_CAUSES
-                .iter()
-                .position(|&it| Some(it) == location.missing)
-                .map_or(0, |it| it + 1);
-            let mut numbers = vec![index, missing as u32, location.lines.len() as u32];
+            let location = &self.locations[frame];
+            let mut causes = (1..).zip(MISSING_CAUSES);
+            let cause = causes.find(|&(_, it)| Some(it) == location.missing);
+            put(index);
+            put(cause.map_or(0, |(number, _)| number));
+            put(location.lines.len() as u32);
             for line in &location.lines {
-                let (name, file) = (
-                    &self.functions[line.function].name,
-                    &self.strings[line.file],
-                );
-                numbers.extend([strings.add(name), strings.add(file), line.line]);
+                put(strings.add(&self.functions[line.function].name));
+                put(strings.add(&self.strings[line.file]));
+                put(line.line);
             }
-            numbers
-                .into_iter()
-                .for_each(|it| put_number(&mut entries, it.into()));
             count += 1;
         }
         let mut out = Vec::new();
         put_number(&mut out, strings.len() as u64);
-        strings
-            .iter()
-            .for_each(|it| put_bytes(&mut out, it.as_bytes()));
+        for string in strings.iter() {
+            put_bytes(&mut out, string.as_bytes());
+        }
         put_number(&mut out, count);
         out.append(&mut entries);
         out
     }
 }
 
-/// Gives `visit` each of a recording's `frames` that has names. `None` if they are malformed.
-pub fn unpack(bytes: &[u8], frames: usize, mut visit: impl FnMut(u32, Packed)) -> Option<()> {
+/// Adds a recording's packed names to `names`, where a name replaces only a placeholder. `frames`
+/// has the profile's frame for each frame of the recording. Returns `None` if `bytes` is malformed.
+pub fn unpack(bytes: &[u8], frames: &[Option<FrameIndex>], names: &mut PackedNames) -> Option<()> {
     let fields = &mut Fields(bytes);
-    // A byte can stand for a long name.
-    let mut room = MAX_TABLE_BYTES;
-    let mut spend = |bytes: usize| {
-        room.checked_sub(bytes + size_of::<Symbol>())
-            .map(|left| room = left)
+    // One byte can refer to a long name, so the memory of the copies is limited.
+    let mut used = 0;
+    let mut charge = |bytes: usize| {
+        used += bytes + size_of::<Symbol>();
+        (used <= MAX_TABLE_BYTES).then_some(())
     };
-    let strings = (0..fields.number()?).map(|_| fields.bytes().filter(|_| spend(0).is_some()));
+    let strings = (0..fields.number()?).map(|_| charge(0).and(fields.bytes()));
     let strings: Vec<_> = strings.collect::<Option<_>>()?;
     for _ in 0..fields.number()? {
-        let (frame, missing) = (
-            fields.index(frames)?,
-            fields.optional_index(MISSING_CAUSES.len())?,
-        );
+        let frame = fields.one_of(frames)?;
+        let missing = fields.optional_index(MISSING_CAUSES.len())?;
+        let missing = missing.map(|it| MISSING_CAUSES[it as usize]);
         let mut symbols = Vec::new();
-        for _ in 0..Some(fields.number()?).filter(|&lines| lines > 0)? {
-            let mut string = || {
-                Some(text::printable(
-                    strings[fields.index(strings.len())? as usize],
-                ))
-            };
-            let (name, file) = (string()?, string()?);
-            spend(name.len() + file.len())?;
-            symbols.push(Symbol {
-                name,
-                file,
-                line: fields.number()?.try_into().ok()?,
-            });
+        for _ in 0..fields.number().filter(|&lines| lines > 0)? {
+            let name = text::printable(fields.one_of(&strings)?);
+            let file = text::printable(fields.one_of(&strings)?);
+            let line = fields.number()?.try_into().ok()?;
+            charge(name.len() + file.len())?;
+            symbols.push(Symbol { name, file, line });
         }
-        visit(
-            frame,
-            Packed {
-                symbols,
-                missing: missing.map(|it| MISSING_CAUSES[it as usize]),
-            },
-        );
+        let Some(frame) = frame else { continue };
+        if names.get(&frame).is_none_or(|it| it.missing.is_some()) {
+            names.insert(frame, NamedFrame { symbols, missing });
+        }
     }
     Some(())
 }

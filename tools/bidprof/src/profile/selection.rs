@@ -7,8 +7,8 @@ use std::ops::Range;
 use anyhow::{Result, ensure};
 use bidprof_format::{Recording, Sample};
 
-use super::filter::{Filter, Misses};
-use super::overlap::Overlaps;
+use super::filter::{Filter, FilterMatches};
+use super::overlap::{Overlaps, Uncounted};
 use super::{Amount, Unit};
 
 /// The part of a sample that counts.
@@ -18,30 +18,30 @@ pub struct Selected {
     pub amount: Amount,
 }
 
-/// For the recordings of one side.
+/// Selects the samples of one side of a comparison.
 pub struct Selection<'a> {
     pub filter: &'a Filter,
     pub overlaps: Overlaps,
-    /// What times in the filter count from.
+    /// The filter's relative times count from this time.
     start: Option<u64>,
     /// From the first recording's start to the last one's end.
     span: Option<Range<u64>>,
-    misses: Misses,
-    /// Numbers of samples.
-    selected: u64,
+    matches: FilterMatches,
+    has_selected: bool,
+    /// The number of samples that the filter left out.
     pub filtered_out: u64,
 }
 
 impl<'a> Selection<'a> {
-    /// Times in the filter count from `start`, or else from that of the first recording.
+    /// The filter's times count from `start`, or else from the start of the first recording.
     pub fn new(filter: &'a Filter, start: Option<u64>) -> Self {
         Self {
             filter,
             overlaps: Overlaps::default(),
             start,
             span: None,
-            misses: Misses::default(),
-            selected: 0,
+            matches: FilterMatches::default(),
+            has_selected: false,
             filtered_out: 0,
         }
     }
@@ -52,7 +52,7 @@ impl<'a> Selection<'a> {
     }
 
     pub fn select(&mut self, recording: &Recording, sample: &Sample) -> Result<Option<Selected>> {
-        let source = &recording.sources[recording.stacks[sample.stack as usize].source as usize];
+        let source = recording.source_of(sample);
         let is_wait = Unit::of(source) == Unit::WaitTime;
         let (origin, start) = (recording.info.start_time, sample.time.unwrap_or(0));
         let length = if is_wait { sample.weight.max(1) } else { 1 };
@@ -63,17 +63,16 @@ impl<'a> Selection<'a> {
             span.start = span.start.max(window.start.saturating_sub(origin));
             span.end = span.end.min(window.end.saturating_sub(origin));
         }
-        if !span.is_empty() {
-            self.misses.note_in_time();
-        }
-        if !self.filter.takes_owner(recording, sample, &mut self.misses) || span.is_empty() {
+        self.matches.has_sample_in_window |= !span.is_empty();
+        if !self.filter.accepts(recording, sample, &mut self.matches) || span.is_empty() {
             self.filtered_out = self.filtered_out.saturating_add(sample.count);
             return Ok(None);
         }
-        let Some((start, length)) = self.overlaps.uncounted(recording, sample, span) else {
+        let Some(Uncounted { start, length }) = self.overlaps.uncounted(recording, sample, span)
+        else {
             return Ok(None);
         };
-        self.selected = self.selected.saturating_add(sample.count);
+        self.has_selected = true;
         let nanoseconds = if is_wait {
             length.min(sample.weight)
         } else {
@@ -89,7 +88,8 @@ impl<'a> Selection<'a> {
         }))
     }
 
-    /// After a recording's last sample. Returns its nanoseconds within the filter's times.
+    /// Call it after a recording's last sample. Returns how many nanoseconds of the recording lie
+    /// within the filter's times.
     pub fn end_recording(&mut self, recording: &Recording) -> Result<u64> {
         let start = recording.info.start_time;
         let end = start.saturating_add(recording.progress.duration);
@@ -103,8 +103,8 @@ impl<'a> Selection<'a> {
     pub fn end(&self) -> Result<Range<u64>> {
         let span = self.span.clone().unwrap_or_default();
         ensure!(
-            self.selected > 0 || self.filtered_out == 0,
-            self.filter.explain(&self.misses, &span)
+            self.has_selected || self.filtered_out == 0,
+            self.filter.explain(&self.matches, &span)
         );
         let window = self.filter.window(self.start.unwrap_or(0))?;
         let start = span.start.max(window.start);

@@ -9,14 +9,14 @@ use crate::text;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Unit {
-    /// Of a clock with one rate.
+    /// Samples of a clock, all taken at the same rate.
     #[default]
     Samples,
-    /// Nanoseconds, since samples at different rates cannot be added up.
+    /// Nanoseconds on a CPU. Used when the rates differ, since such samples cannot be added up.
     CpuTime,
-    /// Passes of a probe.
+    /// The number of times that a probe was hit.
     Hits,
-    /// Nanoseconds.
+    /// Nanoseconds spent waiting.
     WaitTime,
 }
 
@@ -29,7 +29,7 @@ impl Unit {
         }
     }
 
-    /// For a message.
+    /// What the unit measures, in words. Recordings can be merged only if this is the same.
     pub fn meaning(self) -> &'static str {
         match self {
             Self::Samples | Self::CpuTime => "CPU samples",

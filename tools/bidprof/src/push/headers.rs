@@ -7,13 +7,13 @@ use std::env;
 use anyhow::{Context, Result};
 use percent_encoding::percent_decode_str;
 
-/// The first that is set and not empty counts.
+/// The first variable that is set and not empty is used.
 const VARIABLES: [&str; 2] = [
     "OTEL_EXPORTER_OTLP_PROFILES_HEADERS",
     "OTEL_EXPORTER_OTLP_HEADERS",
 ];
 
-/// From `KEY=VALUE` to what curl's `--header` takes.
+/// Converts `KEY=VALUE` to the form that curl's `--header` takes.
 fn parse(pair: &str) -> Option<String> {
     let (key, value) = pair.split_once('=')?;
     let key = key.trim();
@@ -38,19 +38,18 @@ pub fn from_environment() -> Result<Vec<String>> {
         if list.trim().is_empty() {
             continue;
         }
+        // The error gives the entry's number and not its text, which may be a secret.
+        let header = |(number, pair)| {
+            parse(pair).context(format!(
+                "{name} must be like KEY=VALUE,KEY=VALUE, on one line, with no quotes and with \
+                 %2C for a comma in a value; entry {number} is not"
+            ))
+        };
         let pairs = (1..).zip(list.split(','));
-        let headers = pairs
-            .filter(|(_, pair)| !pair.trim().is_empty())
-            .map(|(number, pair)| {
-                // The entry itself may be a secret.
-                parse(pair).with_context(|| {
-                    format!(
-                        "{name} must be like KEY=VALUE,KEY=VALUE, on one line, with no quotes and \
-                     with %2C for a comma in a value; entry {number} is not"
-                    )
-                })
-            });
-        return headers.collect();
+        return pairs
+            .filter(|(_, it)| !it.trim().is_empty())
+            .map(header)
+            .collect();
     }
     Ok(Vec::new())
 }

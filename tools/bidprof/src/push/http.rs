@@ -2,7 +2,8 @@
 
 //! Sends one OTLP/HTTP request.
 //!
-//! curl sends it. That brings TLS and proxies, whose Rust libraries bidprof's licence cannot link.
+//! It runs curl, which handles TLS and proxies. The licences of Rust's TLS libraries do not allow
+//! linking them with bidprof.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
@@ -15,9 +16,9 @@ use flate2::write::GzEncoder;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::headers;
-use super::response::{Response, ResultKind, SendResult, excerpt};
+use super::response::{Response, SendResult, excerpt};
 use crate::endpoint::Endpoint;
-use crate::{procfs, text};
+use crate::procfs;
 
 /// The limit that the specification recommends.
 const MAX_RESPONSE: u64 = 4 << 20;
@@ -27,8 +28,13 @@ const WRITE_OUT: &str =
 const CURL_TIMED_OUT: i32 = 28;
 
 pub struct Client {
-    /// curl's settings. On its command line, any user could read the secrets among them.
+    /// The settings are in a file, since any user could read secrets on curl's command line.
     settings: File,
+}
+
+/// Quotes a value for curl's settings. It must have no control characters.
+fn quoted(text: &str) -> String {
+    format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
 }
 
 fn compress(request: &[u8]) -> io::Result<File> {
@@ -48,18 +54,19 @@ impl Client {
             format!("User-Agent: bidprof/{}", env!("CARGO_PKG_VERSION")),
             "Expect:".to_owned(),
         ];
-        // curl inherits it.
+        // Without `CLOEXEC`, so that curl inherits the file.
         let mut settings = File::from(memfd_create("curl", MemfdFlags::empty())?);
         for header in own_headers.into_iter().chain(headers::from_environment()?) {
-            writeln!(settings, "header = {}", text::quoted(&header))?;
+            writeln!(settings, "header = {}", quoted(&header))?;
         }
-        writeln!(settings, "url = {}", text::quoted(endpoint.url()))?;
+        writeln!(settings, "url = {}", quoted(endpoint.url()))?;
         let version = Command::new("curl").arg("--version").output();
         version.context("pushing needs the program curl")?;
         Ok(Self { settings })
     }
 
-    pub fn send(&self, request: &[u8], timeout: Duration) -> io::Result<SendResult> {
+    /// Returns the result and a message: the cause of a failure, or the server's warning if any.
+    pub fn send(&self, request: &[u8], timeout: Duration) -> io::Result<(SendResult, String)> {
         let mut curl = Command::new("curl")
             .args(["--disable", "--silent", "--show-error", "--globoff"])
             .args(["--data-binary", "@-", "--write-out", WRITE_OUT])
@@ -77,10 +84,8 @@ impl Client {
         }
         let ended = curl.wait_with_output()?;
         if body.len() as u64 > MAX_RESPONSE {
-            return Ok(SendResult {
-                kind: ResultKind::Failed,
-                message: format!("the answer passes {} MiB", MAX_RESPONSE >> 20),
-            });
+            let message = format!("the answer passes {} MiB", MAX_RESPONSE >> 20);
+            return Ok((SendResult::Failed, message));
         }
 
         let report = String::from_utf8_lossy(&ended.stderr);
@@ -96,14 +101,10 @@ impl Client {
             };
             return Ok(response.classify());
         }
-        let kind = if ended.status.code() == Some(CURL_TIMED_OUT) && uploaded != "0" {
-            ResultKind::TimedOut
-        } else {
-            ResultKind::Retryable(None)
+        let result = match ended.status.code() {
+            Some(CURL_TIMED_OUT) if uploaded != "0" => SendResult::TimedOut,
+            _ => SendResult::Retryable(None),
         };
-        Ok(SendResult {
-            kind,
-            message: excerpt(error.as_bytes()),
-        })
+        Ok((result, excerpt(error.as_bytes())))
     }
 }

@@ -28,8 +28,8 @@ use crate::text::{self, say};
 use http::Client;
 use queue::{Queue, QueueLock};
 use requests::Requests;
-use response::{ResultKind, SendResult};
-use timing::{Mode, Retries};
+use response::SendResult;
+use timing::{PushMode, Retries};
 
 const SCAN_INTERVAL: Duration = Duration::from_secs(1);
 const LOCK_INTERVAL: Duration = Duration::from_millis(100);
@@ -40,8 +40,8 @@ const MISCONFIGURED_PAUSE: Duration = Duration::from_secs(300);
 const FIRST_RESPONSE_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_RESPONSE_TIMEOUT: Duration = Duration::from_secs(3600);
 
-/// What comes after one try at a recording.
-enum Step {
+/// What to do after one attempt to send a part of a recording.
+enum NextStep {
     NextRequest,
     /// With the delay that the server asks for, if any.
     Retry(Option<Duration>),
@@ -56,44 +56,47 @@ struct Pusher<'a> {
     client: Client,
     locator: Locator,
     queue: Queue,
-    mode: Mode,
+    mode: PushMode,
     response_timeout: Duration,
     /// Recordings that are waiting, but that this run must not send again.
     skipped: BTreeSet<PathBuf>,
     /// Set by the first warning about an outage, so that there is only one.
     is_unavailable: bool,
-    /// Since the last request that was accepted.
+    /// The server errors since the last request that was accepted.
     server_failures: u32,
+    /// Numbers of recordings.
     pushed: u64,
     refused: u64,
     deleted: u64,
 }
 
 impl Pusher<'_> {
-    fn refuse(&mut self, lock: &QueueLock, path: &Path, mut entry: PushEntry, cause: &str) -> Step {
-        say!(
-            "warning: {} is refused, and will not be tried again: {cause}",
-            text::path(path)
-        );
+    fn refuse(
+        &mut self,
+        lock: &QueueLock,
+        path: &Path,
+        mut entry: PushEntry,
+        cause: &str,
+    ) -> NextStep {
+        let name = text::path(path);
+        say!("warning: {name} is refused, and will not be tried again: {cause}");
         self.refused += 1;
         entry.state = PushState::Refused;
         self.queue.set(lock, path, entry);
-        Step::NextRecording
+        NextStep::NextRecording
     }
 
     fn skip(&mut self, path: &Path, cause: &str) {
-        say!(
-            "warning: {} waits for the next `bidprof push`: {cause}",
-            text::path(path)
-        );
+        let name = text::path(path);
+        say!("warning: {name} waits for the next `bidprof push`: {cause}");
         self.skipped.insert(path.to_owned());
     }
 
-    fn finish(&mut self, lock: &QueueLock, path: &Path, mut entry: PushEntry) -> Step {
+    fn finish(&mut self, lock: &QueueLock, path: &Path, mut entry: PushEntry) -> NextStep {
         self.pushed += 1;
         entry.state = PushState::Pushed;
         self.queue.set(lock, path, entry);
-        Step::NextRecording
+        NextStep::NextRecording
     }
 
     fn note_unavailable(&mut self, cause: &str) {
@@ -109,10 +112,8 @@ impl Pusher<'_> {
             say!("{} is back", self.options.url);
         }
         if !warning.is_empty() {
-            say!(
-                "warning: of {}, the server says: {warning}",
-                text::path(path)
-            );
+            let name = text::path(path);
+            say!("warning: of {name}, the server says: {warning}");
         }
     }
 
@@ -123,7 +124,7 @@ impl Pusher<'_> {
         path: &Path,
         mut entry: PushEntry,
         requests: &mut Requests,
-    ) -> Result<Step> {
+    ) -> Result<NextStep> {
         if requests.is_done(entry.accepted) {
             return Ok(self.finish(lock, path, entry));
         }
@@ -131,10 +132,9 @@ impl Pusher<'_> {
             Ok(request) => request,
             Err(error) => return Ok(self.refuse(lock, path, entry, &error.to_string())),
         };
-        let SendResult { kind, message } =
-            self.client.send(&request.bytes, self.response_timeout)?;
-        Ok(match kind {
-            ResultKind::Accepted => {
+        let (result, message) = self.client.send(&request.bytes, self.response_timeout)?;
+        Ok(match result {
+            SendResult::Accepted => {
                 self.note_accepted(path, &message);
                 entry.accepted.stacks += request.stacks;
                 entry.accepted.requests = entry.accepted.requests.saturating_add(1);
@@ -142,24 +142,24 @@ impl Pusher<'_> {
                     return Ok(self.finish(lock, path, entry));
                 }
                 self.queue.set(lock, path, entry);
-                Step::NextRequest
+                NextStep::NextRequest
             }
-            ResultKind::Retryable(asked) => {
+            SendResult::Retryable(asked) => {
                 self.note_unavailable(&message);
-                Step::Retry(asked)
+                NextStep::Retry(asked)
             }
-            ResultKind::TimedOut => {
+            SendResult::TimedOut => {
                 self.note_unavailable(&message);
                 self.response_timeout = (2 * self.response_timeout).min(MAX_RESPONSE_TIMEOUT);
-                Step::Retry(None)
+                NextStep::Retry(None)
             }
-            ResultKind::TooLarge if requests.shrink_below(&request) => Step::NextRequest,
-            ResultKind::TooLarge | ResultKind::Refused => self.refuse(lock, path, entry, &message),
-            ResultKind::Failed => {
+            SendResult::TooLarge if requests.shrink_below(&request) => NextStep::NextRequest,
+            SendResult::TooLarge | SendResult::Refused => self.refuse(lock, path, entry, &message),
+            SendResult::Failed => {
                 self.skip(path, &message);
-                Step::NextRecordingAfterDelay
+                NextStep::NextRecordingAfterDelay
             }
-            ResultKind::Misconfigured => {
+            SendResult::Misconfigured => {
                 self.is_unavailable = true;
                 self.skipped.insert(path.to_owned());
                 say!(
@@ -167,7 +167,7 @@ impl Pusher<'_> {
                      OTEL_EXPORTER_OTLP_HEADERS, then push again; recordings wait on disk",
                     self.options.url
                 );
-                Step::Stop
+                NextStep::Stop
             }
         })
     }
@@ -178,10 +178,10 @@ impl Pusher<'_> {
         lock: QueueLock,
         path: &Path,
         requests: &mut Option<Requests>,
-    ) -> Result<Step> {
+    ) -> Result<NextStep> {
         let entry = self.queue.get(&lock, path)?;
         if entry.state != PushState::Waiting {
-            return Ok(Step::NextRecording);
+            return Ok(NextStep::NextRecording);
         }
         if inputs::is_empty_recording(path) {
             return Ok(self.finish(&lock, path, entry));
@@ -189,24 +189,20 @@ impl Pusher<'_> {
         let file = match open_regular(path) {
             Ok(file) => file,
             Err(_) if !path.exists() => {
-                say!(
-                    "warning: {} was deleted before it could be pushed",
-                    text::path(path)
-                );
+                let name = text::path(path);
+                say!("warning: {name} was deleted before it could be pushed");
                 self.deleted += 1;
-                return Ok(Step::NextRecording);
+                return Ok(NextStep::NextRecording);
             }
             Err(error) => {
                 self.skip(path, &error.to_string());
-                return Ok(Step::NextRecording);
+                return Ok(NextStep::NextRecording);
             }
         };
         // The recorder removes no locked file, so one that is being sent is not counted as lost.
         let _ = flock(&file, FlockOperation::NonBlockingLockShared);
-        let read = requests
-            .take()
-            .map_or_else(|| Requests::read(&file, &self.locator), Ok);
-        match read {
+        let read = || Requests::read(&file, &self.locator);
+        match requests.take().map_or_else(read, Ok) {
             Ok(read) => self.send(&lock, path, entry, requests.insert(read)),
             Err(error) => {
                 let cause = format!("{error:#}");
@@ -214,7 +210,7 @@ impl Pusher<'_> {
                     return Ok(self.refuse(&lock, path, entry, &cause));
                 }
                 self.skip(path, &cause);
-                Ok(Step::NextRecording)
+                Ok(NextStep::NextRecording)
             }
         }
     }
@@ -228,14 +224,14 @@ impl Pusher<'_> {
                 continue;
             };
             match self.try_once(lock, path, &mut requests)? {
-                Step::NextRequest => retries = Retries::new(),
-                Step::Retry(asked) => {
+                NextStep::NextRequest => retries = Retries::new(),
+                NextStep::Retry(asked) => {
                     if !self.mode.wait_to_retry(&mut retries, asked) {
                         break;
                     }
                 }
-                Step::NextRecording => return Ok(true),
-                Step::NextRecordingAfterDelay => {
+                NextStep::NextRecording => return Ok(true),
+                NextStep::NextRecordingAfterDelay => {
                     // Otherwise a short outage would leave the whole backlog to the next run.
                     if self.mode.is_following() {
                         self.mode.sleep(timing::backoff(self.server_failures));
@@ -243,7 +239,7 @@ impl Pusher<'_> {
                     self.server_failures = self.server_failures.saturating_add(1);
                     return Ok(true);
                 }
-                Step::Stop => {
+                NextStep::Stop => {
                     if self.mode.is_following() {
                         self.mode.sleep(MISCONFIGURED_PAUSE);
                     }
@@ -257,11 +253,7 @@ impl Pusher<'_> {
     fn push_all(&mut self) -> Result<()> {
         loop {
             let is_last_scan = !self.mode.is_following();
-            if self.queue.has_unsaved() {
-                if let Some(lock) = self.queue.try_lock() {
-                    let _ = self.queue.save(&lock);
-                }
-            }
+            self.queue.save_pending();
             let waiting = self.queue.list(PushState::Waiting)?;
             self.skipped.retain(|it| waiting.binary_search(it).is_ok());
             for path in waiting {
@@ -279,12 +271,10 @@ impl Pusher<'_> {
     }
 
     fn summarize(&self) -> Result<ExitCode> {
-        let cli::Push {
-            folder, url, quiet, ..
-        } = self.options;
+        let (folder, url) = (&self.options.folder, &self.options.url);
         let waiting = self.queue.list(PushState::Waiting)?.len();
         let is_complete = waiting == 0 && self.refused == 0 && self.deleted == 0;
-        if !is_complete || !quiet {
+        if !is_complete || !self.options.quiet {
             say!(
                 "{}: {} pushed to {url}, {} refused, {waiting} waiting",
                 text::path(folder),
@@ -299,11 +289,7 @@ impl Pusher<'_> {
                 );
             }
         }
-        Ok(if is_complete {
-            ExitCode::SUCCESS
-        } else {
-            ExitCode::FAILURE
-        })
+        Ok(ExitCode::from(u8::from(!is_complete)))
     }
 }
 
@@ -314,22 +300,19 @@ pub fn check_setup(endpoint: &Endpoint) -> Result<()> {
 
 pub fn run(options: &cli::Push) -> Result<ExitCode> {
     let mut mode = if options.follow {
-        Mode::Following
+        PushMode::Following
     } else {
-        Mode::Once
+        PushMode::Once
     };
     // A recorder makes the folder only once it knows that it can record.
     while mode.is_following() && !options.folder.is_dir() {
         mode.sleep(SCAN_INTERVAL);
     }
-    if options.follow && !options.folder.is_dir() {
+    if !options.folder.is_dir() {
+        let name = text::path(&options.folder);
+        ensure!(options.follow, "{name} is not a folder of recordings");
         return Ok(ExitCode::FAILURE);
     }
-    ensure!(
-        options.folder.is_dir(),
-        "{} is not a folder of recordings",
-        text::path(&options.folder)
-    );
     let mut pusher = Pusher {
         options,
         client: Client::new(&options.url)?,

@@ -20,7 +20,7 @@ const LOCK: &str = ".push-lock";
 pub struct Queue {
     path: PathBuf,
     folder: Folder,
-    /// Entries that could not be written yet, as on a full disk. They override the lists.
+    /// Entries that could not be written yet, as on a full disk. They override the log on disk.
     unsaved: BTreeMap<String, PushEntry>,
 }
 
@@ -47,7 +47,7 @@ impl Queue {
         })
     }
 
-    /// `None` if another pusher has it.
+    /// `None` if another pusher holds the lock.
     pub fn try_lock(&self) -> Option<QueueLock> {
         let file = self.folder.open_or_create(LOCK).ok();
         if file.as_ref().is_some_and(is_locked_by_another) {
@@ -65,15 +65,13 @@ impl Queue {
     }
 
     fn unreadable(&self) -> String {
-        format!(
-            "cannot read what was pushed from {}",
-            text::path(&self.path)
-        )
+        let folder = text::path(&self.path);
+        format!("cannot read what was pushed from {folder}")
     }
 
-    /// The oldest first.
+    /// The recordings in this state, the oldest first.
     pub fn list(&self, state: PushState) -> Result<Vec<PathBuf>> {
-        // In this order, a file that is pushed and removed meanwhile does not seem to be waiting.
+        // The log is read first, so that a file that is pushed and removed meanwhile is not listed.
         let log = self.log().with_context(|| self.unreadable())?;
         let mut paths = recordings_in(&self.path).with_context(|| self.unreadable())?;
         paths.retain(|it| log.get(&key(it)).state == state);
@@ -86,7 +84,7 @@ impl Queue {
     }
 
     pub fn set(&mut self, lock: &QueueLock, recording: &Path, entry: PushEntry) {
-        let has_warned = self.has_unsaved();
+        let has_warned = !self.unsaved.is_empty();
         self.unsaved.insert(key(recording), entry);
         match self.save(lock) {
             Err(error) if !has_warned => say!(
@@ -97,11 +95,14 @@ impl Queue {
         }
     }
 
-    pub fn has_unsaved(&self) -> bool {
-        !self.unsaved.is_empty()
+    /// Tries again to write the entries that could not be written.
+    pub fn save_pending(&mut self) {
+        if !self.unsaved.is_empty() {
+            let _ = self.try_lock().map(|lock| self.save(&lock));
+        }
     }
 
-    pub fn save(&mut self, _: &QueueLock) -> io::Result<()> {
+    fn save(&mut self, _: &QueueLock) -> io::Result<()> {
         self.log()?.write(&self.folder)?;
         self.unsaved.clear();
         Ok(())

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Splits a recording into requests that servers take by default.
+//! Splits a recording into requests that fit the default limits of servers.
 
 use std::fs::File;
 use std::io::BufReader;
@@ -8,16 +8,16 @@ use std::io::BufReader;
 use anyhow::{Result, ensure};
 
 use crate::output::otlp;
-use crate::profile::{Filter, Keep, Merger, Profile};
+use crate::profile::{Granularity, Profile, read_one};
 use crate::push_log::PushProgress;
 use crate::symbolize::Locator;
 
-/// Pyroscope answers 400 to more samples, and each stack is at most one.
+/// Pyroscope answers 400 to a profile with more samples. Each stack makes at most one sample.
 const MAX_STACKS: usize = 16_000;
 /// Pyroscope always answers 429 to a profile that takes over 2 MiB as pprof. `pprof_size` is only
-/// an estimate, and nginx takes 1 MiB.
+/// an estimate, and nginx accepts only 1 MiB.
 const MAX_SIZE: usize = 1 << 20;
-/// Of the profiles with one time in milliseconds and one set of labels, Pyroscope keeps only one.
+/// Pyroscope keeps only one of the profiles that have the same labels and the same millisecond.
 const NANOSECONDS_BETWEEN_REQUESTS: u64 = 1_000_000;
 
 pub struct Request {
@@ -34,12 +34,9 @@ pub struct Requests {
 
 impl Requests {
     pub fn read(file: &File, locator: &Locator) -> Result<Self> {
-        let filter = Filter::default();
-        let mut merger = Merger::new(&filter, Keep::Origins);
-        merger.add("it", BufReader::new(file))?;
-        merger.end()?;
+        let (profile, _) = read_one("it", BufReader::new(file), Granularity::Origins, locator)?;
         Ok(Self {
-            profile: merger.finish(locator)?,
+            profile,
             max_stacks: MAX_STACKS,
         })
     }
@@ -51,9 +48,7 @@ impl Requests {
     /// The request that comes after `accepted`. `is_done` must be false.
     pub fn next(&mut self, accepted: PushProgress) -> Result<Request> {
         let left = &self.profile.stacks[accepted.stacks..];
-        let delay = accepted
-            .requests
-            .saturating_mul(NANOSECONDS_BETWEEN_REQUESTS);
+        let delay = NANOSECONDS_BETWEEN_REQUESTS.saturating_mul(accepted.requests);
         loop {
             let stacks = &left[..left.len().min(self.max_stacks)];
             let encoded = otlp::encode_part(&self.profile, stacks, delay);

@@ -17,8 +17,8 @@ const REJECTED_PROFILES: u64 = 1;
 /// A field of both `ExportProfilesPartialSuccess` and `Status`.
 const MESSAGE: u64 = 2;
 
-/// Only after `Retryable` and `TimedOut` does OTLP allow the same request again.
-pub enum ResultKind {
+/// OTLP allows sending the same request again only after `Retryable` and `TimedOut`.
+pub enum SendResult {
     Accepted,
     /// With the delay that the server asks for, if any.
     Retryable(Option<Duration>),
@@ -32,12 +32,6 @@ pub enum ResultKind {
     Failed,
 }
 
-pub struct SendResult {
-    pub kind: ResultKind,
-    /// With `Accepted`, the server's warning or nothing.
-    pub message: String,
-}
-
 pub struct Response<'a> {
     pub status: u16,
     pub content_type: &'a str,
@@ -45,35 +39,31 @@ pub struct Response<'a> {
     pub body: &'a [u8],
 }
 
-/// A protocol buffer that has only numbers and byte strings.
-#[derive(Default)]
-struct Decoded<'a> {
-    numbers: Vec<(u64, u64)>,
-    strings: Vec<(u64, &'a [u8])>,
+enum FieldValue<'a> {
+    Number(u64),
+    Bytes(&'a [u8]),
 }
 
-impl<'a> Decoded<'a> {
-    fn new(message: &'a [u8]) -> Option<Self> {
-        let (mut fields, mut decoded) = (Fields(message), Self::default());
-        while !fields.is_empty() {
-            let key = fields.number()?;
-            match key & 7 {
-                0 => decoded.numbers.push((key >> 3, fields.number()?)),
-                2 => decoded.strings.push((key >> 3, fields.bytes()?)),
-                _ => return None,
-            }
-        }
-        Some(decoded)
+/// The first field with this number. `None` also unless the whole message is a protocol buffer of
+/// numbers and byte strings.
+fn field(message: &[u8], number: u64) -> Option<FieldValue<'_>> {
+    let (mut fields, mut found) = (Fields(message), None);
+    while !fields.is_empty() {
+        let key = fields.number()?;
+        let value = match key & 7 {
+            0 => FieldValue::Number(fields.number()?),
+            2 => FieldValue::Bytes(fields.bytes()?),
+            _ => return None,
+        };
+        found = found.or((key >> 3 == number).then_some(value));
     }
+    found
+}
 
-    fn number(&self, field: u64) -> u64 {
-        let found = self.numbers.iter().find(|(it, _)| *it == field);
-        found.map_or(0, |&(_, number)| number)
-    }
-
-    fn bytes(&self, field: u64) -> Option<&'a [u8]> {
-        let found = self.strings.iter().find(|(it, _)| *it == field);
-        found.map(|&(_, bytes)| bytes)
+fn bytes_field(message: &[u8], number: u64) -> Option<&[u8]> {
+    match field(message, number)? {
+        FieldValue::Bytes(bytes) => Some(bytes),
+        FieldValue::Number(_) => None,
     }
 }
 
@@ -82,26 +72,23 @@ pub fn excerpt(bytes: &[u8]) -> String {
 }
 
 impl Response<'_> {
-    pub fn classify(&self) -> SendResult {
-        let kind = match self.status {
+    pub fn classify(&self) -> (SendResult, String) {
+        let result = match self.status {
             200..300 if self.is_otlp() => return self.success(),
-            429 | 502 | 503 | 504 => ResultKind::Retryable(self.delay()),
-            400 | 422 if !self.is_from_web_server() => ResultKind::Refused,
-            413 => ResultKind::TooLarge,
-            408 | 500 | 506.. => ResultKind::Failed,
-            _ => ResultKind::Misconfigured,
+            429 | 502 | 503 | 504 => SendResult::Retryable(self.delay()),
+            400 | 422 if !self.is_from_web_server() => SendResult::Refused,
+            413 => SendResult::TooLarge,
+            408 | 500 | 506.. => SendResult::Failed,
+            _ => SendResult::Misconfigured,
         };
         // Pyroscope answers in plain text.
-        let status = Decoded::new(self.body).and_then(|it| it.bytes(MESSAGE));
+        let status = bytes_field(self.body, MESSAGE);
         let detail = match self.status {
             200..300 => "with an answer that is not OTLP's".to_owned(),
             _ => excerpt(status.unwrap_or(self.body)),
         };
         let message = format!("HTTP {} {detail}", self.status);
-        SendResult {
-            kind,
-            message: message.trim_end().to_owned(),
-        }
+        (result, message.trim_end().to_owned())
     }
 
     /// A login page, a health check or a web interface answers 200 too.
@@ -109,10 +96,11 @@ impl Response<'_> {
         let body = self.body.trim_ascii();
         matches!(body, b"" | b"{}" | br#"{"partialSuccess":{}}"#)
             || self.content_type.contains("protobuf")
-            || Decoded::new(self.body).is_some_and(|it| it.bytes(PARTIAL_SUCCESS).is_some())
+            || bytes_field(self.body, PARTIAL_SUCCESS).is_some()
     }
 
-    /// Such a 400 is about the connection, as for `http://` to a TLS port, and not about the data.
+    /// A web server's own 400 is about the connection, such as `http://` to a TLS port, not the
+    /// data.
     fn is_from_web_server(&self) -> bool {
         self.content_type.starts_with("text/html")
             || self
@@ -120,33 +108,23 @@ impl Response<'_> {
                 .starts_with(b"Client sent an HTTP request to an HTTPS server")
     }
 
-    fn success(&self) -> SendResult {
-        let partial = Decoded::new(self.body)
-            .and_then(|it| Decoded::new(it.bytes(PARTIAL_SUCCESS)?))
-            .unwrap_or_default();
-        let message = excerpt(partial.bytes(MESSAGE).unwrap_or_default());
-        if partial.number(REJECTED_PROFILES) == 0 {
-            return SendResult {
-                kind: ResultKind::Accepted,
-                message,
-            };
+    fn success(&self) -> (SendResult, String) {
+        let partial = bytes_field(self.body, PARTIAL_SUCCESS).unwrap_or_default();
+        let message = excerpt(bytes_field(partial, MESSAGE).unwrap_or_default());
+        // A request has only one profile, so a rejection is of the whole request.
+        if let Some(FieldValue::Number(1..)) = field(partial, REJECTED_PROFILES) {
+            let cause = format!("it was rejected, and the server says: {message}");
+            return (SendResult::Refused, cause);
         }
-        // A request has only one profile.
-        SendResult {
-            kind: ResultKind::Refused,
-            message: format!("it was rejected, and the server says: {message}"),
-        }
+        (SendResult::Accepted, message)
     }
 
     fn delay(&self) -> Option<Duration> {
         if let Ok(seconds) = self.retry_after.parse() {
             return Some(Duration::from_secs(seconds));
         }
-        let time = DateTimeParser::new()
-            .parse_timestamp(self.retry_after)
-            .ok()?;
-        SystemTime::from(time)
-            .duration_since(SystemTime::now())
-            .ok()
+        let time = DateTimeParser::new().parse_timestamp(self.retry_after);
+        let time = SystemTime::from(time.ok()?);
+        time.duration_since(SystemTime::now()).ok()
     }
 }

@@ -17,7 +17,7 @@ const RETRY_TIMEOUT: Duration = Duration::from_secs(10);
 /// Once standard input is closed, no further request is begun after this long.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Grows with each failure. The jitter keeps a fleet from coming back all at once.
+/// Grows with each failure. The jitter keeps many machines from retrying at once.
 pub fn backoff(failures: u32) -> Duration {
     let chance = RandomState::new().hash_one(failures) as f64 / u64::MAX as f64;
     let delay = FIRST_DELAY.saturating_mul(2u32.saturating_pow(failures));
@@ -29,10 +29,8 @@ fn wait_for_close(length: Duration) -> bool {
     let (stdin, end) = (io::stdin(), Instant::now() + length);
     loop {
         let left = Timespec::try_from(end.saturating_duration_since(Instant::now()));
-        match poll(
-            &mut [PollFd::new(&stdin, PollFlags::IN)],
-            left.ok().as_ref(),
-        ) {
+        let mut input = [PollFd::new(&stdin, PollFlags::IN)];
+        match poll(&mut input, left.ok().as_ref()) {
             Ok(0) => return false,
             Ok(_) if rustix::io::read(&stdin, &mut [0; 256]).unwrap_or(0) == 0 => return true,
             _ if Instant::now() >= end => return false,
@@ -42,7 +40,7 @@ fn wait_for_close(length: Duration) -> bool {
 }
 
 #[derive(Clone, Copy)]
-pub enum Mode {
+pub enum PushMode {
     /// Without `--follow`.
     Once,
     Following,
@@ -65,7 +63,7 @@ impl Retries {
     }
 }
 
-impl Mode {
+impl PushMode {
     pub fn is_following(self) -> bool {
         matches!(self, Self::Following)
     }
@@ -94,7 +92,7 @@ impl Mode {
             Self::Once if retries.began.elapsed() + delay > RETRY_TIMEOUT => return false,
             _ => self.sleep(delay),
         }
-        // A last try must not come sooner than the server asked.
+        // If standard input was closed during the wait, the server's delay has not passed yet.
         asked.is_none() || !matches!(self, Self::Closed(_))
     }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! From the files on a command line to a profile.
+//! Finds the recordings that a command line names, and reads them.
 
 use std::fs::{self, File};
 use std::io::{self, BufReader};
@@ -15,7 +15,7 @@ use crate::cli::Symbols;
 use crate::files::open_regular;
 use crate::objects::fingerprint::file_digest;
 use crate::objects::store::Store;
-use crate::profile::{Merger, Side};
+use crate::profile::{Filter, Merger, Side};
 use crate::symbolize::Locator;
 use crate::text;
 
@@ -41,7 +41,7 @@ pub fn inode(path: &Path) -> io::Result<(u64, u64)> {
 
 /// Whether the file was cut off before its first block ended, as a full disk leaves one.
 pub fn is_empty_recording(path: &Path) -> bool {
-    // A disk takes at least this much of a file, or nothing. Longer ones need not be read twice.
+    // A full disk cuts a file off at a block boundary, so a longer file has some content.
     const DISK_BLOCK: u64 = 4096;
     let Ok(file) = open_regular(path) else {
         return false;
@@ -57,11 +57,12 @@ pub fn is_empty_recording(path: &Path) -> bool {
 
 struct Input {
     path: PathBuf,
-    /// Then it may be pruned at any moment, and must be no pipe.
+    /// A file in a folder may be deleted by a recorder at any moment, and must be a regular file.
     is_from_folder: bool,
 }
 
-/// The recordings of one side.
+/// The recordings of one side of a comparison.
+#[derive(Default)]
 pub struct Inputs {
     inputs: Vec<Input>,
     inodes: HashSet<(u64, u64)>,
@@ -70,12 +71,10 @@ pub struct Inputs {
 impl Inputs {
     /// A file that is named twice, or copied, counts once.
     pub fn find(paths: &[PathBuf]) -> Result<Self> {
-        let mut found = Self {
-            inputs: Vec::new(),
-            inodes: HashSet::default(),
-        };
+        let mut found = Self::default();
         for path in paths {
-            let unreadable = || format!("cannot read {}", text::path(path));
+            let name = text::path(path);
+            let unreadable = || format!("cannot read {name}");
             let is_from_folder = fs::metadata(path).with_context(unreadable)?.is_dir();
             let files = if is_from_folder {
                 recordings_in(path).with_context(unreadable)?
@@ -84,8 +83,7 @@ impl Inputs {
             };
             ensure!(
                 !files.is_empty(),
-                "the folder {} has no finished recording (*.bid)",
-                text::path(path)
+                "the folder {name} has no finished recording (*.bid)"
             );
             for path in files {
                 if inode(&path).is_ok_and(|it| found.inodes.insert(it)) {
@@ -101,18 +99,15 @@ impl Inputs {
         Ok(found)
     }
 
-    /// If all are empty, they stay, and reading them says what is wrong.
+    /// If all files are empty, they are kept, so that reading them gives the error.
     fn skip_empty(&mut self) {
         if self.inputs.iter().all(|it| is_empty_recording(&it.path)) {
             return;
         }
         self.inputs.retain(|input| {
-            let is_empty = is_empty_recording(&input.path);
+            let (name, is_empty) = (text::path(&input.path), is_empty_recording(&input.path));
             if is_empty {
-                text::say!(
-                    "warning: {} is empty, and left out",
-                    text::path(&input.path)
-                );
+                text::say!("warning: {name} is empty, and left out");
             }
             !is_empty
         });
@@ -147,7 +142,7 @@ impl Inputs {
         inode(path).is_ok_and(|it| self.inodes.contains(&it))
     }
 
-    /// For messages.
+    /// What messages call these recordings.
     pub fn name(&self) -> String {
         match &self.inputs[..] {
             [only] => text::path(&only.path),
@@ -155,34 +150,26 @@ impl Inputs {
         }
     }
 
-    /// When the earliest begins. `None` for a single one, which may be a pipe that reads only once.
-    pub fn start(&self) -> Option<u64> {
+    /// The start of the earliest recording. `None` if there is only one: it may be a pipe, which
+    /// cannot be read twice.
+    fn start(&self) -> Option<u64> {
+        if self.inputs.len() == 1 {
+            return None;
+        }
         let start = |input: &Input| {
             let mut reader = Reader::new(BufReader::new(open_regular(&input.path).ok()?)).ok()?;
             reader.next_sample().ok()?;
             Some(reader.recording().info.start_time).filter(|&start| start > 0)
         };
-        self.inputs
-            .iter()
-            .filter(|_| self.inputs.len() > 1)
-            .filter_map(start)
-            .min()
+        self.inputs.iter().filter_map(start).min()
     }
 
-    pub fn merge(&self, merger: &mut Merger<'_>, side: Side, start: Option<u64>) -> Result<()> {
-        merger.begin(side, start);
-        for Input {
-            path,
-            is_from_folder,
-        } in &self.inputs
-        {
-            let name = text::path(path);
-            match if *is_from_folder {
-                open_regular(path)
-            } else {
-                File::open(path)
-            } {
-                Err(error) if *is_from_folder && error.kind() == io::ErrorKind::NotFound => {
+    pub fn merge(&self, merger: &mut Merger<'_>, side: Side, filter: &Filter) -> Result<()> {
+        merger.begin_side(side, filter.needs_times().then(|| self.start()).flatten());
+        for input in &self.inputs {
+            let name = text::path(&input.path);
+            match input.open() {
+                Err(error) if input.is_from_folder && error.kind() == io::ErrorKind::NotFound => {
                     text::say!("warning: {name} was deleted before it could be read");
                 }
                 file => {
@@ -191,6 +178,15 @@ impl Inputs {
                 }
             }
         }
-        merger.end()
+        merger.end_side()
+    }
+}
+
+impl Input {
+    fn open(&self) -> io::Result<File> {
+        if self.is_from_folder {
+            return open_regular(&self.path);
+        }
+        File::open(&self.path)
     }
 }

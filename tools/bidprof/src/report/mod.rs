@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `bidprof report`.
+//! `bidprof report`: chooses the format, reads the recordings and writes the result.
 
 pub mod inputs;
 
@@ -8,21 +8,22 @@ use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::cli::{self, Format};
+use crate::output::rows::By;
 use crate::output::summary::Summary;
-use crate::output::top::{By, Relation, Sort};
+use crate::output::top::{Relation, Sort};
 use crate::output::{TextTable, diff, flame_graph, folded, otlp, pprof, speedscope, top};
 use crate::private::Output;
-use crate::profile::{Filter, Keep, Merger, Profile, Side};
+use crate::profile::{Granularity, Merger, Profile, Side};
 use crate::text::{self, say};
 use inputs::Inputs;
 
 const BUFFER_SIZE: usize = 64 << 10;
 const ROWS_ON_A_TERMINAL: usize = 40;
 
-/// Names that promise what no format is.
+/// Extensions of formats that bidprof cannot write. A table of text would be a surprise there.
 const FOREIGN_EXTENSIONS: [&str; 16] = [
     "bid", "csv", "gif", "gz", "jpeg", "jpg", "pb", "pdf", "png", "svgz", "tsv", "webp", "xhtml",
     "xlsx", "xml", "zip",
@@ -63,18 +64,15 @@ fn choose_format(options: &cli::Report) -> Result<Format> {
         ("--callees", table.callees.is_some()),
         ("--lines", table.lines.is_some()),
     ];
-    if let Some((flag, _)) = table_flags
-        .into_iter()
-        .find(|&(_, given)| given && format != Format::Top)
-    {
-        bail!("{flag} shapes the top table, but the format is {name}");
+    for (flag, is_given) in table_flags {
+        ensure!(
+            !is_given || format == Format::Top,
+            "{flag} shapes the top table, but the format is {name}"
+        );
     }
+    let can_compare = !matches!(format, Format::Pprof | Format::Speedscope | Format::Otlp);
     ensure!(
-        options.diff.is_none()
-            || matches!(
-                format,
-                Format::Top | Format::Folded | Format::Svg | Format::Html
-            ),
+        options.diff.is_none() || can_compare,
         "--diff works with the formats top, folded, svg and html, not with {name}"
     );
     Ok(format)
@@ -87,49 +85,29 @@ fn load(
     base: Option<&Inputs>,
 ) -> Result<Profile> {
     let locator = inputs::locator(&options.symbols)?;
-    let cli::Slice {
-        pid,
-        tid,
-        comm,
-        cgroup,
-        from,
-        to,
-    } = options.slice.clone();
-    let filter = Filter {
-        pids: pid,
-        tids: tid,
-        comms: comm,
-        cgroups: cgroup,
-        from,
-        to,
+    let granularity = match (format, options.table.by) {
+        (Format::Speedscope, _) => Granularity::Timeline,
+        (_, Some(By::Thread)) => Granularity::Threads,
+        (_, Some(By::Process | By::Cgroup)) => Granularity::Processes,
+        (Format::Pprof | Format::Otlp, _) => Granularity::Origins,
+        _ => Granularity::Stacks,
     };
-    let keep = match (format, options.table.by) {
-        (Format::Speedscope, _) => Keep::Timeline,
-        (_, Some(By::Thread)) => Keep::Threads,
-        (_, Some(By::Process | By::Cgroup)) => Keep::Processes,
-        (Format::Pprof | Format::Otlp, _) => Keep::Origins,
-        _ => Keep::Stacks,
-    };
-    let mut merger = Merger::new(&filter, keep);
-    let start = |inputs: &Inputs| filter.needs_times().then(|| inputs.start()).flatten();
-    main.merge(&mut merger, Side::Main, start(main))?;
+    let filter = &options.filter;
+    let mut merger = Merger::new(filter, granularity);
+    main.merge(&mut merger, Side::Main, filter)?;
     if let Some(base) = base {
-        base.merge(&mut merger, Side::Base, start(base))
+        base.merge(&mut merger, Side::Base, filter)
             .context("--diff")?;
     }
     let profile = merger.finish(&locator)?;
-    for (side, inputs) in base
-        .into_iter()
-        .flat_map(|base| [(Side::Main, main), (Side::Base, base)])
-    {
-        ensure!(
-            profile.total_weight(side) > 0,
-            "--diff: {} has no samples to compare",
-            inputs.name()
-        );
+    if let Some(base) = base {
+        let totals = profile.total_weights();
+        for (name, total) in [(main.name(), totals.main), (base.name(), totals.base)] {
+            ensure!(total > 0, "--diff: {name} has no samples to compare");
+        }
     }
     ensure!(
-        format != Format::Speedscope || !profile.events.is_empty(),
+        format != Format::Speedscope || !profile.timeline.is_empty(),
         "{} has no samples for a timeline; to see where a program waits, record with --off-cpu",
         main.name()
     );
@@ -160,14 +138,11 @@ pub fn write_to(
 
 pub fn run(options: &cli::Report) -> Result<()> {
     let main = Inputs::find(&options.files)?;
-    let base = options
-        .diff
-        .as_ref()
-        .map(|it| Inputs::find(std::slice::from_ref(it)))
-        .transpose()?;
+    let base = options.diff.clone().map(|it| Inputs::find(&[it]));
+    let base = base.transpose()?;
     let path = options.output.as_deref().unwrap_or(Path::new("-"));
     ensure!(
-        ![&main].into_iter().chain(&base).any(|it| it.contains(path)),
+        !main.contains(path) && !base.as_ref().is_some_and(|it| it.contains(path)),
         "-o names the recording itself, which the report would overwrite"
     );
     let format = choose_format(options)?;
@@ -184,21 +159,19 @@ pub fn run(options: &cli::Report) -> Result<()> {
 
     let profile = load(options, format, &main, base.as_ref())?;
     let summary = Summary::new(&profile);
-    let text_table = (format == Format::Top)
-        .then(|| table(&profile, &options.table))
-        .transpose()?;
-    let limit = options
-        .table
-        .limit
-        .or(is_terminal.then_some(ROWS_ON_A_TERMINAL));
-    let limit = limit.filter(|&rows| rows > 0).unwrap_or(usize::MAX);
-    let left_out = text_table
-        .as_ref()
-        .map_or(0, |it| it.len().saturating_sub(limit));
+    let limit = match options.table.limit {
+        None if is_terminal => ROWS_ON_A_TERMINAL,
+        None | Some(0) => usize::MAX,
+        Some(rows) => rows,
+    };
+    // The table is made before the output is replaced, since that can fail.
+    let mut text_table = TextTable::default();
+    if format == Format::Top {
+        text_table = table(&profile, &options.table)?;
+    }
+    let left_out = text_table.truncate(limit);
     let written = write_to(output, |out| match format {
-        Format::Top => text_table
-            .into_iter()
-            .try_for_each(|it| it.write(limit, out)),
+        Format::Top => text_table.write(out),
         Format::Folded => folded::write(&profile, out),
         Format::Svg => flame_graph::write_svg(&profile, &summary, out),
         Format::Html => flame_graph::write_html(&profile, &summary, out),
@@ -207,10 +180,8 @@ pub fn run(options: &cli::Report) -> Result<()> {
         Format::Otlp => out.write_all(&otlp::encode(&profile)),
     });
     if left_out > 0 {
-        say!(
-            "{} left out; --limit 0 prints all",
-            text::count(left_out as u64, "row")
-        );
+        let rows = text::count(left_out as u64, "row");
+        say!("{rows} left out; --limit 0 prints all");
     }
     summary.print(&main.name());
     written.with_context(unwritable)

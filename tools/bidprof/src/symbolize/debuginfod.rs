@@ -14,9 +14,9 @@ use anyhow::{Context, Result};
 use bidprof_format::BuildId;
 use libloading::Library;
 
-type Begin = unsafe extern "C" fn() -> *mut c_void;
-type End = unsafe extern "C" fn(*mut c_void);
-type Find = unsafe extern "C" fn(*mut c_void, *const u8, c_int, *mut *mut c_char) -> c_int;
+type BeginFn = unsafe extern "C" fn() -> *mut c_void;
+type EndFn = unsafe extern "C" fn(*mut c_void);
+type FindFn = unsafe extern "C" fn(*mut c_void, *const u8, c_int, *mut *mut c_char) -> c_int;
 
 #[derive(Clone, Copy)]
 pub enum Artifact {
@@ -29,19 +29,29 @@ pub enum Artifact {
 /// `client` came from `debuginfod_begin`, and the functions are those of `_library`.
 pub struct Debuginfod {
     client: NonNull<c_void>,
-    end: End,
-    find_debug_file: Find,
-    find_executable: Find,
+    end: EndFn,
+    find_debug_file: FindFn,
+    find_executable: FindFn,
     _library: Library,
 }
 
 impl Debuginfod {
-    pub fn connect() -> Result<Self> {
+    /// `None` if no server is set, or if the library cannot be loaded.
+    pub fn from_environment() -> Option<Self> {
+        if std::env::var("DEBUGINFOD_URLS").ok()?.trim().is_empty() {
+            return None;
+        }
+        let advice = "DEBUGINFOD_URLS is set, but to use it you must install libdebuginfod";
+        let warn = |error: &_| crate::text::say!("warning: {advice}: {error}");
+        Self::connect().inspect_err(warn).ok()
+    }
+
+    fn connect() -> Result<Self> {
         // SAFETY: The library's initializers have no preconditions, and the types are those in
         // <elfutils/debuginfod.h> for this soname.
         unsafe {
             let library = Library::new("libdebuginfod.so.1")?;
-            let begin = *library.get::<Begin>(b"debuginfod_begin")?;
+            let begin = *library.get::<BeginFn>(b"debuginfod_begin")?;
             Ok(Self {
                 end: *library.get(b"debuginfod_end")?,
                 find_debug_file: *library.get(b"debuginfod_find_debuginfo")?,
@@ -52,7 +62,7 @@ impl Debuginfod {
         }
     }
 
-    /// Returns its path in the cache.
+    /// Returns the file's path in the client's cache.
     pub fn fetch(&mut self, id: &BuildId, artifact: Artifact) -> io::Result<PathBuf> {
         let find = match artifact {
             Artifact::DebugFile => self.find_debug_file,

@@ -21,12 +21,12 @@ impl Write for BoundedString {
     }
 }
 
-/// Only these prefixes mark a mangled name. `f` is a valid C++ type, but means a C function.
+/// Only these prefixes mark a mangled name. Otherwise the C function `f` would become `float`.
 pub fn is_mangled(name: &[u8]) -> bool {
     name.starts_with(b"_Z") || name.starts_with(b"_R")
 }
 
-/// Without the version, as in `memcpy@GLIBC_2.2.5`, that a static symbol table adds.
+/// Removes the version from a name such as `memcpy@GLIBC_2.2.5`.
 fn unversioned(name: &[u8]) -> &[u8] {
     name.split(|&byte| byte == b'@').next().unwrap_or(name)
 }
@@ -43,7 +43,7 @@ fn expand(name: &[u8]) -> Option<String> {
     Some(out.0)
 }
 
-/// A name or a path, cut to the longest that is kept.
+/// Makes a name or a path printable, and cuts it to `MAX_NAME`.
 pub fn plain(name: &[u8]) -> String {
     text::printable(&name[..name.len().min(MAX_NAME)])
 }
@@ -58,7 +58,7 @@ pub fn symbol(name: &[u8]) -> String {
     demangle(unversioned(name))
 }
 
-/// Equal for the spellings of one function in a symbol table, in DWARF and in Go's table.
+/// A hash that is equal for one function's spellings in a symbol table, in DWARF and in Go's table.
 pub fn alias(name: &[u8]) -> u32 {
     let name = unversioned(name);
     let name = name.strip_suffix(b".abi0").unwrap_or(name);

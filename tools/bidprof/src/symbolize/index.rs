@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The files in the folders that `--symbols` names.
+//! An index of the files in the folders that `--symbols` names.
 
 use std::ffi::OsString;
 use std::fs;
@@ -14,7 +14,7 @@ use crate::files::open_regular;
 use crate::objects::elf::Elf;
 
 #[derive(Default)]
-pub struct Index {
+pub struct FolderIndex {
     /// The ELF files.
     by_id: HashMap<Option<BuildId>, Vec<PathBuf>>,
     pub by_name: HashMap<OsString, Vec<PathBuf>>,
@@ -37,7 +37,7 @@ pub fn is_package(path: &Path) -> bool {
     path.extension().is_some_and(|it| it == "dwp")
 }
 
-impl Index {
+impl FolderIndex {
     /// Follows links, and enters each folder once.
     pub fn new(folders: &[PathBuf]) -> Self {
         let (mut index, mut entered) = (Self::default(), HashSet::default());

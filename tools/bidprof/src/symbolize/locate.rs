@@ -1,9 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Finds the files that have a given ID. A name or a place is only a hint: each file is checked.
+//! Finds the files that have a given ID. A name or a path is only a hint: each file is checked.
 
 use std::cell::{OnceCell, RefCell};
-use std::env;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -17,7 +16,7 @@ use foldhash::HashSet;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::debuginfod::{Artifact, Debuginfod};
-use super::index::{Index, is_package};
+use super::index::{FolderIndex, is_package};
 use crate::files::open_regular;
 use crate::objects::elf::{self, Elf};
 use crate::objects::hash_cache;
@@ -28,6 +27,7 @@ const SYSTEM_DEBUG_DIRECTORY: &str = "/usr/lib/debug";
 /// Go derives this from the word "redacted", so every Go program that Bazel builds has it.
 const BAZEL_GO_ID: &str = "b78919aff001d8366249403a2544fba2d833084f";
 
+/// An ELF file that may be the one that was mapped, or its debug file.
 pub struct Candidate {
     pub path: PathBuf,
     pub file: File,
@@ -38,26 +38,21 @@ pub struct Candidate {
 
 impl Candidate {
     pub fn open(path: PathBuf) -> Result<Self> {
-        let file = open_regular(&path)?;
-        let elf = Elf::read(&file)?;
-        Ok(Self {
-            path,
-            file,
-            elf,
-            is_recorded_image: false,
-        })
+        Self::new(open_regular(&path)?, path, false)
     }
 
     fn in_memory(image: &[u8]) -> Result<Self> {
         let mut file = File::from(memfd_create("vdso", MemfdFlags::CLOEXEC)?);
         file.write_all(image)?;
-        let elf = Elf::read(&file)?;
-        let path = "[vdso]".into();
+        Self::new(file, "[vdso]".into(), true)
+    }
+
+    fn new(file: File, path: PathBuf, is_recorded_image: bool) -> Result<Self> {
         Ok(Self {
             path,
+            elf: Elf::read(&file)?,
             file,
-            elf,
-            is_recorded_image: true,
+            is_recorded_image,
         })
     }
 
@@ -84,6 +79,7 @@ pub fn recorded_folder(object: &Object) -> Option<&Path> {
     recorded_path(object)?.parent()
 }
 
+/// The files for this ID in the `.build-id` tree under `root`.
 fn in_tree(root: &Path, id: &BuildId) -> Vec<PathBuf> {
     let mut paths = store::entries(root, id);
     // This is where perf keeps them.
@@ -92,11 +88,12 @@ fn in_tree(root: &Path, id: &BuildId) -> Vec<PathBuf> {
     paths
 }
 
+#[derive(Default)]
 pub struct Locator {
     store: Option<PathBuf>,
     folders: Vec<PathBuf>,
-    index: OnceCell<Index>,
-    /// Unset until it is first needed; `None` if there is none or it has failed.
+    index: OnceCell<FolderIndex>,
+    /// `None` until it is first needed. `Some(None)` if there is no server, or it is down.
     debuginfod: RefCell<Option<Option<Debuginfod>>>,
 }
 
@@ -108,24 +105,21 @@ impl Locator {
         Ok(Self {
             store,
             folders: folders.to_vec(),
-            index: OnceCell::new(),
-            debuginfod: RefCell::new(None),
+            ..Self::default()
         })
     }
 
-    fn index(&self) -> &Index {
-        self.index.get_or_init(|| Index::new(&self.folders))
+    fn index(&self) -> &FolderIndex {
+        self.index.get_or_init(|| FolderIndex::new(&self.folders))
     }
 
     fn stored(&self, id: &BuildId) -> Vec<PathBuf> {
-        self.store
-            .iter()
-            .flat_map(|root| in_tree(root, id))
-            .collect()
+        let store = self.store.as_ref();
+        store.map_or(Vec::new(), |root| in_tree(root, id))
     }
 
-    /// Whether the recorder filed `candidate` under this fingerprint, having hashed this same copy.
-    /// A name in any other tree proves nothing.
+    /// Whether `candidate` is the store's copy with this fingerprint. The recorder has hashed that
+    /// copy, so its name can be trusted, unlike a name in any other tree.
     pub fn is_stored_as(&self, candidate: &Candidate, it: &Fingerprint) -> bool {
         let (Some(root), Some(id)) = (&self.store, &candidate.elf.id) else {
             return false;
@@ -162,31 +156,34 @@ impl Locator {
         trees.flat_map(|root| in_tree(root, id)).collect()
     }
 
-    fn paths_in_trees(&self, id: &BuildId) -> Vec<PathBuf> {
-        [self.stored(id), self.in_other_trees(id)].concat()
+    fn paths_in_trees(&self, id: Option<&BuildId>) -> Vec<PathBuf> {
+        id.map_or(Vec::new(), |id| {
+            [self.stored(id), self.in_other_trees(id)].concat()
+        })
     }
 
     pub fn paths_with_id(&self, id: &BuildId) -> Vec<PathBuf> {
-        [&self.paths_in_trees(id), self.index().with_id(Some(id))].concat()
+        [
+            &self.paths_in_trees(Some(id)),
+            self.index().with_id(Some(id)),
+        ]
+        .concat()
     }
 
     /// Whether the store has a file with this ID that must not be used. Anybody can run a program
-    /// with any ID, so a stored file stands only for one that the recorder has read. Version 1 does
-    /// not say which file that was, and is trusted unless the ID is known to be shared.
+    /// with any ID, so the store is trusted only if the recorder has read the mapped file.
+    /// Version 1 does not record that, and is trusted unless the ID is known to be shared.
     pub fn distrusts_store(&self, object: &Object) -> bool {
-        let is_doubtful = |id: &&BuildId| match object.identity {
+        let Some(id) = &object.id else { return false };
+        let is_doubtful = match object.identity {
             Identity::Unread => true,
             Identity::Unstated => id.to_string() == BAZEL_GO_ID,
             Identity::Known(_) | Identity::Ambiguous => false,
         };
-        object
-            .id
-            .as_ref()
-            .filter(is_doubtful)
-            .is_some_and(|id| !self.stored(id).is_empty())
+        is_doubtful && !self.stored(id).is_empty()
     }
 
-    /// The files in the `--symbols` folders that are named as `path` ends.
+    /// The files in the `--symbols` folders that have the same file name as `path`.
     pub fn paths_named(&self, path: &Path) -> Vec<PathBuf> {
         let paths = path.file_name().and_then(|it| self.index().by_name.get(it));
         paths.cloned().unwrap_or_default()
@@ -201,17 +198,13 @@ impl Locator {
             paths.extend([folder, &folder.join(".debug"), &system].map(|it| it.join(name)));
         }
         paths.retain(|path| path.exists());
-        paths.extend(object.id.iter().flat_map(|id| self.paths_in_trees(id)));
+        paths.extend(self.paths_in_trees(object.id.as_ref()));
         paths
     }
 
     /// The `.dwp` files that may be the object's.
     pub fn packages(&self, object: &Object) -> Vec<PathBuf> {
-        let mut paths: Vec<_> = object
-            .id
-            .iter()
-            .flat_map(|id| self.paths_in_trees(id))
-            .collect();
+        let mut paths = self.paths_in_trees(object.id.as_ref());
         paths.retain(|path| is_package(path));
         paths.extend_from_slice(&self.index().packages);
         let beside =
@@ -247,54 +240,37 @@ impl Locator {
                 Ok(it) => seen.insert(it.inode()) && it.has_id_of(object),
                 Err(_) => true,
             });
-        let image = (!object.image.is_empty())
-            .then(|| Candidate::in_memory(&object.image).context("[vdso]"));
+        let image = || Candidate::in_memory(&object.image).context("[vdso]");
+        let image = (!object.image.is_empty()).then(image);
         image.into_iter().chain(files)
     }
 
     pub fn download(&self, object: &Object, artifact: Artifact) -> Option<Candidate> {
-        let id = object
-            .id
-            .as_ref()
-            .filter(|_| object.kind == ObjectKind::File)?;
+        let (ObjectKind::File, Some(id)) = (object.kind, &object.id) else {
+            return None;
+        };
         let candidate = Candidate::open(self.fetch(id, artifact)?).ok();
         candidate.filter(|it| it.has_id_of(object))
     }
 
     /// For the sandbox, which must neither use nor close its parent's connections.
     pub fn download_debug_file(&self, id: &BuildId) -> Option<PathBuf> {
-        std::mem::forget(
-            self.debuginfod
-                .borrow_mut()
-                .take_if(|client| client.is_some()),
-        );
+        let inherited = self.debuginfod.borrow_mut().take_if(|it| it.is_some());
+        std::mem::forget(inherited);
         self.fetch(id, Artifact::DebugFile)
     }
 
     fn fetch(&self, id: &BuildId, artifact: Artifact) -> Option<PathBuf> {
         let mut client = self.debuginfod.borrow_mut();
-        let client = client.get_or_insert_with(|| {
-            env::var("DEBUGINFOD_URLS")
-                .ok()
-                .filter(|urls| !urls.trim().is_empty())?;
-            let client = Debuginfod::connect();
-            let advice = "DEBUGINFOD_URLS is set, but to use it you must install libdebuginfod";
-            client
-                .inspect_err(|error| say!("warning: {advice}: {error}"))
-                .ok()
-        });
+        let client = client.get_or_insert_with(Debuginfod::from_environment);
         let error = match client.as_mut()?.fetch(id, artifact) {
             Ok(path) => return Some(path),
             Err(error) if error.kind() == io::ErrorKind::NotFound => return None,
             Err(error) => error,
         };
         say!("warning: debuginfod failed for {id}: {error}");
-        // A server that is down would make every further ID wait as long.
-        let down = [libc::ECONNREFUSED, libc::EHOSTUNREACH, libc::ETIME];
-        if error
-            .raw_os_error()
-            .is_some_and(|code| down.contains(&code))
-        {
+        // Stop asking a server that is down, or every further ID would wait for it too.
+        if let Some(libc::ECONNREFUSED | libc::EHOSTUNREACH | libc::ETIME) = error.raw_os_error() {
             *client = None;
         }
         None

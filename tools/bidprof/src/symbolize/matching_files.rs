@@ -11,6 +11,7 @@ use bidprof_format::{Fingerprint, Identity, Object, Segment};
 
 use super::debuginfod::Artifact;
 use super::locate::{Candidate, Locator};
+use super::names::MissingCause;
 use super::read::read;
 use super::resolver::SymbolSource;
 use super::similarity::{self, Similarity};
@@ -18,9 +19,10 @@ use crate::objects::elf::{Detail, Elf};
 use crate::objects::fingerprint::{file_digest, fingerprint};
 use crate::text;
 
-pub struct MatchingFile {
+/// A file that has the object's ID, and is not known to be another program.
+struct MatchingFile {
     similarity: Similarity,
-    pub candidate: Candidate,
+    candidate: Candidate,
     fingerprint: Option<Fingerprint>,
 }
 
@@ -28,21 +30,29 @@ pub struct MatchingFile {
 pub struct MatchingFiles<'a> {
     object: &'a Object,
     page_size: u64,
-    pub matches: Vec<MatchingFile>,
+    locator: &'a Locator,
+    matches: Vec<MatchingFile>,
     /// The files that have the ID, but are other programs.
-    pub mismatches: Vec<Elf>,
-    /// Some debug file fits both the mapped file and a mismatch.
-    pub has_ambiguous_debug_file: bool,
+    mismatches: Vec<Elf>,
+    /// Whether some debug file fits both the mapped file and one of `mismatches`.
+    has_ambiguous_debug_file: bool,
     pub problems: Vec<String>,
-    /// Why files with the ID were not used. Of interest only if a name is missing.
+    /// Why files with the ID were not used. These are reported only if a name is missing.
     pub rejections: Vec<String>,
 }
 
+impl MatchingFile {
+    fn elf(&self) -> &Elf {
+        &self.candidate.elf
+    }
+}
+
 impl<'a> MatchingFiles<'a> {
-    pub fn find(object: &'a Object, page_size: u64, locator: &Locator) -> Self {
+    pub fn find(object: &'a Object, page_size: u64, locator: &'a Locator) -> Self {
         let mut files = Self {
             object,
             page_size,
+            locator,
             matches: Vec::new(),
             mismatches: Vec::new(),
             has_ambiguous_debug_file: false,
@@ -54,63 +64,47 @@ impl<'a> MatchingFiles<'a> {
         for found in locator.find(object) {
             match found {
                 Ok(it) if it.elf.is_debug_file => debug_files.push(it),
-                Ok(binary) => files.add(binary, locator),
+                Ok(binary) => files.add(binary),
                 Err(error) => files.problems.push(format!("{error:#}")),
             }
         }
-        files.follow_link(locator);
-        debug_files
-            .into_iter()
-            .for_each(|it| files.add(it, locator));
+        files.follow_debug_link();
+        debug_files.into_iter().for_each(|it| files.add(it));
 
         if !files.has_dwarf() {
-            locator
-                .download(object, Artifact::DebugFile)
-                .into_iter()
-                .for_each(|it| files.add(it, locator));
+            files.download(Artifact::DebugFile);
         }
-        let has_code = files
-            .matches
-            .iter()
-            .any(|it| !it.candidate.elf.is_debug_file);
+        let has_code = files.binary(Similarity::SameLayout).is_some();
         if !has_code && (object.segments.is_empty() || !files.has_dwarf()) {
-            locator
-                .download(object, Artifact::Executable)
-                .into_iter()
-                .for_each(|it| files.add(it, locator));
+            files.download(Artifact::Executable);
         }
         files.matches.sort_by_key(|it| it.similarity);
         files
     }
 
+    fn download(&mut self, artifact: Artifact) {
+        if let Some(candidate) = self.locator.download(self.object, artifact) {
+            self.add(candidate);
+        }
+    }
+
     fn has_dwarf(&self) -> bool {
         self.matches
             .iter()
-            .any(|it| it.candidate.elf.detail == Detail::Dwarf)
+            .any(|it| it.elf().detail == Detail::Dwarf)
     }
 
     /// The binary that is closest to the mapped one, if it is at least this close.
     fn binary(&self, least: Similarity) -> Option<&MatchingFile> {
-        let binaries = self
-            .matches
-            .iter()
-            .filter(|it| !it.candidate.elf.is_debug_file);
-        binaries
-            .filter(|it| it.similarity <= least)
-            .min_by_key(|it| it.similarity)
+        let binaries = self.matches.iter().filter(|it| !it.elf().is_debug_file);
+        let closest = binaries.min_by_key(|it| it.similarity);
+        closest.filter(|it| it.similarity <= least)
     }
 
-    /// Hashing is slow, so it is left out where a look at the headers is enough.
-    fn classify(
-        &self,
-        candidate: &Candidate,
-        locator: &Locator,
-    ) -> (Similarity, Option<Fingerprint>) {
-        let (elf, known) = (
-            &candidate.elf,
-            self.binary(Similarity::SameCode)
-                .map(|it| &it.candidate.elf),
-        );
+    /// Hashing is slow, so a file gets no fingerprint if a look at its headers is enough.
+    fn classify(&self, candidate: &Candidate) -> (Similarity, Option<Fingerprint>) {
+        let elf = &candidate.elf;
+        let known = self.binary(Similarity::SameCode).map(MatchingFile::elf);
         if elf.is_debug_file {
             return (similarity::of_debug_file(self.object, elf, known), None);
         }
@@ -118,21 +112,19 @@ impl<'a> MatchingFiles<'a> {
             return (Similarity::Mismatch, None);
         }
         let is_file = |mapped: &Fingerprint| {
-            locator.is_stored_as(candidate, mapped)
+            self.locator.is_stored_as(candidate, mapped)
                 || file_digest(&candidate.file).ok() == Some(mapped.file)
         };
         let own = match self.object.identity {
             Identity::Known(mapped) if is_file(&mapped) => Some(mapped),
             _ => fingerprint(&candidate.file, elf).ok(),
         };
-        (
-            similarity::of_binary(self.object, candidate, own.as_ref()),
-            own,
-        )
+        let similarity = similarity::of_binary(self.object, candidate, own.as_ref());
+        (similarity, own)
     }
 
-    fn add(&mut self, candidate: Candidate, locator: &Locator) {
-        let (similarity, fingerprint) = self.classify(&candidate, locator);
+    fn add(&mut self, candidate: Candidate) {
+        let (similarity, fingerprint) = self.classify(&candidate);
         let is_known = |it: &MatchingFile| {
             it.candidate.inode() == candidate.inode()
                 || fingerprint.is_some() && it.fingerprint == fingerprint
@@ -142,15 +134,12 @@ impl<'a> MatchingFiles<'a> {
         }
         let (elf, path) = (&candidate.elf, text::path(&candidate.path));
         let suits = |other: &Elf| !other.is_debug_file && similarity::same_sections(other, elf);
+        let mut reject = |cause| self.rejections.push(format!("{path}: {cause}"));
         if similarity == Similarity::Mismatch {
-            self.rejections.push(format!(
-                "{path}: it has this ID, but is not the program that ran"
-            ));
+            reject("it has this ID, but is not the program that ran");
             self.mismatches.push(candidate.elf);
         } else if elf.is_debug_file && self.mismatches.iter().any(suits) {
-            self.rejections.push(format!(
-                "{path}: it may belong to another program with this ID"
-            ));
+            reject("it may belong to another program with this ID");
             self.has_ambiguous_debug_file = true;
         } else {
             self.matches.push(MatchingFile {
@@ -161,36 +150,25 @@ impl<'a> MatchingFiles<'a> {
         }
     }
 
-    /// The name and the CRC in the binary's `.gnu_debuglink`.
-    fn link(&self) -> Option<(&Path, u32)> {
-        let link = self
-            .binary(Similarity::SameLayout)?
-            .candidate
-            .elf
-            .debug_link
-            .as_ref()?;
-        Some((Path::new(OsStr::from_bytes(&link.name)), link.crc))
-    }
-
-    fn follow_link(&mut self, locator: &Locator) {
-        let (Some((name, crc)), Some(binary)) = (self.link(), self.binary(Similarity::SameLayout))
+    /// Adds the file that the binary's `.gnu_debuglink` names, if its CRC is the one in the link.
+    fn follow_debug_link(&mut self) {
+        let binary = self.binary(Similarity::SameLayout);
+        let Some((binary, link)) = binary.and_then(|it| Some((it, it.elf().debug_link.as_ref()?)))
         else {
             return;
         };
+        let name = Path::new(OsStr::from_bytes(&link.name));
         // A debug file is no more certain than the binary that links to it.
         let similarity = binary.similarity.max(Similarity::Linked);
         let mut problems = Vec::new();
-        for path in locator.linked_paths(self.object, name) {
+        for path in self.locator.linked_paths(self.object, name) {
             let (shown, has_name) = (text::path(&path), path.file_name() == name.file_name());
             let opened = Candidate::open(path);
             // The store has the binary under the same ID, and no file holds its own CRC.
-            if opened
-                .as_ref()
-                .is_ok_and(|it| it.inode() == binary.candidate.inode())
-            {
+            if matches!(&opened, Ok(it) if it.inode() == binary.candidate.inode()) {
                 continue;
             }
-            let checked = opened.and_then(|it| Ok((similarity::crc(&it.file)? == crc, it)));
+            let checked = opened.and_then(|it| Ok((similarity::crc(&it.file)? == link.crc, it)));
             match checked {
                 Ok((true, candidate)) => {
                     return self.matches.push(MatchingFile {
@@ -211,8 +189,8 @@ impl<'a> MatchingFiles<'a> {
         self.problems.append(&mut problems);
     }
 
-    /// How the mapped file's offsets turn into `elf`'s addresses. Empty if that is not known.
-    pub fn segments(&self, elf: &Elf) -> Vec<Segment> {
+    /// The segments that turn the mapped file's offsets into `elf`'s addresses. Empty if unknown.
+    fn segments(&self, elf: &Elf) -> Vec<Segment> {
         if !self.object.segments.is_empty() {
             return self.object.segments.clone();
         }
@@ -222,7 +200,7 @@ impl<'a> MatchingFiles<'a> {
             let mut starts = elf.segments.iter().map(|it| page(it.offset));
             !elf.is_debug_file && (mapped.is_none() || starts.any(|start| start == mapped))
         };
-        let binaries = self.matches.iter().map(|it| &it.candidate.elf);
+        let binaries = self.matches.iter().map(MatchingFile::elf);
         if let Some(binary) = [elf].into_iter().chain(binaries).find(has_offsets) {
             return binary.segments.clone();
         }
@@ -238,76 +216,66 @@ impl<'a> MatchingFiles<'a> {
         Vec::from_iter(from_mapping())
     }
 
-    fn read_source(
-        &self,
-        matching: &MatchingFile,
-        offsets: &[u64],
-        locator: &Locator,
-    ) -> Result<Option<SymbolSource>> {
-        let segments = self.segments(&matching.candidate.elf);
-        if segments.is_empty() {
-            return Ok(None);
-        }
-        let address = |&offset| segments.iter().find_map(|it| it.address_of(offset));
-        let addresses: Vec<_> = offsets.iter().map(address).collect();
-        Ok(Some(SymbolSource {
-            similarity: matching.similarity,
-            path: text::path(&matching.candidate.path),
-            code: matching
-                .fingerprint
-                .as_ref()
-                .and_then(similarity::code_digest),
-            has_symbol_table: matching.candidate.elf.detail > Detail::Exports,
-            findings: read(&matching.candidate, &addresses, locator, self.object)?,
-        }))
+    /// The segments of the closest match.
+    pub fn best_segments(&self) -> Vec<Segment> {
+        let best = self.matches.first();
+        best.map_or(Vec::new(), |it| self.segments(it.elf()))
     }
 
-    /// Whether this debug file lacks the CRC in the mapped file's debug link. Repacking DWARF also
-    /// changes the CRC, so a repacked file is trusted by its ID.
-    fn fails_debug_link_crc(&self, matching: &MatchingFile, source: &SymbolSource) -> bool {
-        let crc = self
-            .binary(Similarity::Mapped)
-            .and(self.link())
-            .map(|(_, crc)| crc);
-        matching.candidate.elf.is_debug_file
-            && matching.similarity > Similarity::Linked
-            && !source.findings.is_repacked
-            && crc.is_some_and(|crc| similarity::crc(&matching.candidate.file).ok() != Some(crc))
+    /// Whether this debug file lacks the CRC in the mapped file's debug link.
+    fn fails_debug_link_crc(&self, file: &MatchingFile) -> bool {
+        let mapped = self.binary(Similarity::Mapped);
+        let link = mapped.and_then(|it| it.elf().debug_link.as_ref());
+        file.elf().is_debug_file
+            && file.similarity > Similarity::Linked
+            && link.is_some_and(|link| similarity::crc(&file.candidate.file).ok() != Some(link.crc))
     }
 
-    pub fn read_symbols(
-        &mut self,
-        offsets: &[u64],
-        locator: &Locator,
-    ) -> Result<Vec<SymbolSource>> {
-        let (mut sources, mut problems) = (Vec::new(), Vec::new());
-        for matching in &self.matches {
-            let Some(mut source) = self.read_source(matching, offsets, locator)? else {
-                continue;
-            };
-            let path = &source.path;
-            if self.fails_debug_link_crc(matching, &source) {
-                problems.push(format!(
-                    "{path}: it has this ID, but not the CRC in the debug link"
-                ));
+    pub fn read_symbols(&mut self, offsets: &[u64]) -> Result<Vec<SymbolSource>> {
+        let mut sources = Vec::new();
+        for file in &self.matches {
+            let segments = self.segments(file.elf());
+            if segments.is_empty() {
                 continue;
             }
-            let is_sound = source.findings.problems.is_empty();
-            problems.extend(
-                source
-                    .findings
-                    .problems
-                    .drain(..)
-                    .map(|it| format!("{path}: {it}")),
-            );
-            sources.push(source);
-            let has_dwarf = matching.candidate.elf.detail == Detail::Dwarf;
-            if matching.similarity <= Similarity::Linked && has_dwarf && is_sound {
+            let address = |&offset| segments.iter().find_map(|it| it.address_of(offset));
+            let addresses: Vec<_> = offsets.iter().map(address).collect();
+            let findings = read(&file.candidate, &addresses, self.locator, self.object)?;
+            let path = text::path(&file.candidate.path);
+            // Repacking DWARF changes the CRC, so a repacked file is trusted by its ID.
+            if !findings.is_repacked && self.fails_debug_link_crc(file) {
+                let cause = "it has this ID, but not the CRC in the debug link";
+                self.problems.push(format!("{path}: {cause}"));
+                continue;
+            }
+            let problems = findings.problems.iter().map(|it| format!("{path}: {it}"));
+            self.problems.extend(problems);
+            let has_all = file.elf().detail == Detail::Dwarf && findings.problems.is_empty();
+            sources.push(SymbolSource {
+                similarity: file.similarity,
+                path,
+                code: file.fingerprint.as_ref().and_then(similarity::code_digest),
+                has_symbol_table: file.elf().detail > Detail::Exports,
+                findings,
+            });
+            if has_all && file.similarity <= Similarity::Linked {
                 // No other file can add anything.
                 break;
             }
         }
-        self.problems.append(&mut problems);
         Ok(sources)
+    }
+
+    /// Why a frame has no name if none of `sources` names it.
+    pub fn missing_cause(&self, sources: &[SymbolSource]) -> MissingCause {
+        match (sources, &self.matches[..], &self.mismatches[..]) {
+            _ if self.has_ambiguous_debug_file => MissingCause::Disputed,
+            _ if sources.iter().any(|it| it.has_symbol_table) => MissingCause::NoSymbol,
+            ([_, ..], _, _) => MissingCause::Stripped,
+            ([], [_, ..], _) => MissingCause::OnlyDebugFile,
+            ([], [], [_, ..]) => MissingCause::OtherFile,
+            _ if self.locator.distrusts_store(self.object) => MissingCause::Unverified,
+            _ => MissingCause::NoFile,
+        }
     }
 }

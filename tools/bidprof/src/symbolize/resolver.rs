@@ -2,9 +2,11 @@
 
 //! Picks a name for each address from the symbols of several files.
 
+use std::iter::zip;
+
 use bidprof_format::Digest;
 
-use super::findings::{Finding, Findings};
+use super::findings::{Finding, Findings, Symbol};
 use super::similarity::Similarity;
 
 /// A file that may name the object's frames, and its symbols at their addresses.
@@ -20,23 +22,15 @@ pub struct SymbolSource {
 
 impl SymbolSource {
     fn contradicts(&self, other: &Self) -> bool {
-        let mut pairs = self
-            .findings
-            .by_address
-            .iter()
-            .zip(&other.findings.by_address);
+        let mut pairs = zip(&self.findings.by_address, &other.findings.by_address);
         matches!((&self.code, &other.code), (Some(a), Some(b)) if a != b)
             || pairs.any(|(a, b)| a.contradicts(b) || b.contradicts(a))
-    }
-
-    fn is_certain(&self) -> bool {
-        self.similarity <= Similarity::Linked
     }
 }
 
 pub enum Choice {
-    Named(Finding),
-    /// With the start of the function, if that is known.
+    Named(Vec<Symbol>),
+    /// With the start address of the function, if that is known.
     Unnamed(Option<u64>),
     /// The files that may be the right one give different names.
     Disputed,
@@ -54,14 +48,15 @@ impl Resolver {
     /// Drops each source that contradicts one that is known to belong to the mapped file.
     pub fn new(mut sources: Vec<SymbolSource>, problems: &mut Vec<String>) -> Self {
         sources.sort_by_key(|it| it.similarity);
-        let (certain, mut others): (Vec<_>, Vec<_>) =
-            sources.into_iter().partition(SymbolSource::is_certain);
+        let (certain, mut others): (Vec<_>, Vec<_>) = sources
+            .into_iter()
+            .partition(|it| it.similarity <= Similarity::Linked);
         others.retain(|other| {
             let is_mismatch = certain.iter().any(|it| it.contradicts(other));
-            let path = &other.path;
-            problems.extend(
-                is_mismatch.then(|| format!("{path}: it has this ID, but other functions")),
-            );
+            if is_mismatch {
+                let path = &other.path;
+                problems.push(format!("{path}: it has this ID, but other functions"));
+            }
             !is_mismatch
         });
         let mut pairs = others.iter().enumerate();
@@ -74,51 +69,54 @@ impl Resolver {
         }
     }
 
+    /// Names the address that has this index in each source's findings.
     pub fn choose(&self, index: usize) -> Choice {
-        let (certain, others) = (
-            findings(&self.certain, index),
-            findings(&self.others, index),
-        );
+        let certain = findings(&self.certain, index);
+        let others = findings(&self.others, index);
         let known = best(certain.clone());
+        let named = |it: &Finding| Choice::Named(it.symbols.clone());
         if self.others_disagree {
-            let mut all = others.clone();
-            let agreed = all
-                .next()
-                .filter(|first| all.all(|it| it.agrees_with(first)));
-            return match (known, agreed) {
-                (Some(known), _) => Choice::Named(known.clone()),
-                (None, Some(agreed)) if others.clone().all(|it| it.symbols == agreed.symbols) => {
-                    Choice::Named(agreed.clone())
-                }
-                (None, Some(agreed)) => Choice::Named(agreed.name_only()),
-                (None, None) if others.clone().any(Finding::is_named) => Choice::Disputed,
-                (None, None) => Choice::Unnamed(start(certain)),
-            };
+            let chosen = known.map(named).or_else(|| consensus(others));
+            return chosen.unwrap_or_else(|| Choice::Unnamed(start(certain)));
         }
         // Another file only adds what the certain ones lack: a name, or the lines under a name.
-        let adding = others
-            .clone()
-            .filter(|it| known.is_none_or(|known| known.agrees_with(it)));
-        match best(known.into_iter().chain(adding)) {
-            Some(finding) => Choice::Named(finding.clone()),
+        let agrees = |it: &&Finding| known.is_none_or(|known| known.agrees_with(it));
+        match best(known.into_iter().chain(others.clone().filter(agrees))) {
+            Some(finding) => named(finding),
             None => Choice::Unnamed(start(certain.chain(others))),
         }
     }
+}
+
+/// What the files of different programs agree on: the lines, or only the function, or nothing.
+/// `None` if none of them has a name.
+fn consensus<'a>(all: impl Iterator<Item = &'a Finding> + Clone) -> Option<Choice> {
+    let first = all.clone().next()?;
+    if !all.clone().skip(1).all(|it| it.agrees_with(first)) {
+        return all
+            .clone()
+            .any(Finding::is_named)
+            .then_some(Choice::Disputed);
+    }
+    if all.clone().all(|it| it.symbols == first.symbols) {
+        return Some(Choice::Named(first.symbols.clone()));
+    }
+    let function = first.symbols.last()?.name.clone();
+    Some(Choice::Named(vec![Symbol::named(function)]))
 }
 
 fn findings(sources: &[SymbolSource], index: usize) -> impl Iterator<Item = &Finding> + Clone {
     sources.iter().map(move |it| &it.findings.by_address[index])
 }
 
-/// The first with a source line, else the first with a name.
+/// The first finding with a source line, or else the first with a name.
 fn best<'a>(findings: impl Iterator<Item = &'a Finding>) -> Option<&'a Finding> {
-    findings
-        .filter(|it| it.is_named())
-        .min_by_key(|it| !it.has_source())
+    let named = findings.filter(|it| it.is_named());
+    named.min_by_key(|it| !it.symbols.iter().any(Symbol::has_source))
 }
 
+/// The function's start address by `.eh_frame`.
 fn start<'a>(mut findings: impl Iterator<Item = &'a Finding>) -> Option<u64> {
-    findings
-        .find(|it| !it.unwind_bounds.is_empty())
-        .map(|it| it.unwind_bounds.start)
+    let finding = findings.find(|it| !it.unwind_bounds.is_empty())?;
+    Some(finding.unwind_bounds.start)
 }

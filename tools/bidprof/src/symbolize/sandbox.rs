@@ -14,12 +14,14 @@ use anyhow::{Context, Result, anyhow};
 use bidprof_format::wire::{Fields, put_bytes};
 use rustix::process::{self, DumpableBehavior, Pid, Resource, Rlimit, Signal, WaitOptions};
 
+use super::findings::Findings;
+
 const BASE_SECONDS: u64 = 20;
 const SECONDS_PER_MIB: u64 = 2;
 const BASE_MEMORY: u64 = 256 << 20;
 const MEMORY_PER_BYTE: u64 = 128;
 
-/// The child's side.
+/// The job's handle on its limits and on the pipe to the parent.
 pub struct Sandbox {
     pipe: File,
     inherited_memory: u64,
@@ -28,8 +30,8 @@ pub struct Sandbox {
 }
 
 pub struct Outcome {
-    /// The last that the job sent.
-    pub message: Option<Vec<u8>>,
+    /// The last findings that the job sent.
+    pub findings: Option<Findings>,
     /// Why the job did not run to its end.
     pub failure: Option<&'static str>,
 }
@@ -40,29 +42,25 @@ impl Sandbox {
         let input = self.input.get().saturating_add(bytes);
         self.input.set(input);
         let memory = input.saturating_mul(MEMORY_PER_BYTE);
-        limit(
-            Resource::Data,
-            memory.saturating_add(self.inherited_memory + BASE_MEMORY),
-        )?;
-        limit(
-            Resource::Cpu,
-            BASE_SECONDS + (input >> 20) * SECONDS_PER_MIB,
-        )
+        let memory = memory.saturating_add(self.inherited_memory + BASE_MEMORY);
+        let seconds = BASE_SECONDS + (input >> 20) * SECONDS_PER_MIB;
+        limit(Resource::Data, memory)?;
+        limit(Resource::Cpu, seconds)
     }
 
-    /// Replaces the message that the parent gets.
-    pub fn send(&self, message: &[u8]) -> io::Result<()> {
+    /// Replaces the findings that the parent gets.
+    pub fn send(&self, findings: &Findings) -> Result<()> {
         let mut framed = Vec::new();
-        put_bytes(&mut framed, message);
-        (&self.pipe).write_all(&framed)
+        put_bytes(&mut framed, &postcard::to_allocvec(findings)?);
+        Ok((&self.pipe).write_all(&framed)?)
     }
 
     fn enter(pipe: File) -> Result<Self> {
         process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
         process::set_parent_process_death_signal(Some(Signal::KILL))?;
         // The parent reports a failure, so the child prints nothing.
-        crate::allocator::explain_exhaustion(false);
         rustix::stdio::dup2_stderr(File::create("/dev/null")?)?;
+        // The sixth field counts the pages of data and stack.
         let pages = fs::read_to_string("/proc/self/statm")?;
         let pages: u64 = pages.split(' ').nth(5).unwrap_or_default().parse()?;
         let sandbox = Self {
@@ -89,8 +87,8 @@ pub fn catch_panic<T>(step: impl FnOnce() -> Result<T>) -> Result<T> {
 /// The calling process must have no other thread, whose locks would stay held in the child.
 pub fn run(job: impl FnOnce(&Sandbox) -> Result<()>) -> Result<Outcome> {
     let (reader, writer) = rustix::pipe::pipe_with(rustix::pipe::PipeFlags::CLOEXEC)?;
-    // SAFETY: The commands that name frames start no thread, and libdebuginfod's are for one
-    // request, so the child may run any code.
+    // SAFETY: The commands that name frames start no thread, and libdebuginfod's threads end with
+    // their request, so the child may run any code.
     let child = match unsafe { libc::fork() } {
         -1 => return Err(io::Error::last_os_error()).context("cannot start a process"),
         child => Pid::from_raw(child),
@@ -116,8 +114,6 @@ pub fn run(job: impl FnOnce(&Sandbox) -> Result<()>) -> Result<Outcome> {
         Some(libc::SIGBUS) => Some("it shrank while it was read"),
         Some(_) => Some("reading it passed the limit on memory or on nesting"),
     });
-    Ok(Outcome {
-        message: message.map(<[u8]>::to_vec),
-        failure,
-    })
+    let findings = message.and_then(|it| postcard::from_bytes(it).ok());
+    Ok(Outcome { findings, failure })
 }

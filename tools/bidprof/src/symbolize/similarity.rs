@@ -2,8 +2,8 @@
 
 //! How closely a file with the right ID matches the one that was mapped.
 //!
-//! An ID does not name one file. Two programs can share it, a copy can be stripped or laid out
-//! anew, and renaming a function can leave it as it was.
+//! An ID does not name one file. Two programs can share an ID, and it stays the same when a file
+//! is stripped or rewritten, and sometimes when a function is renamed.
 
 use std::fs::File;
 use std::io::{self, Read, Seek};
@@ -41,25 +41,22 @@ pub fn crc(mut file: &File) -> io::Result<u32> {
     files::crc(file.take(file.metadata()?.len()))
 }
 
-fn end(segment: &Segment) -> u64 {
-    segment.address.saturating_add(segment.size)
-}
-
-/// Tools that rewrite a file move its offsets and the start of its first segment, but neither the
-/// addresses of its code nor a segment's end.
+/// Whether `elf` has its code where the recorded segments are. Tools that rewrite a file change its
+/// offsets and the start of its first segment, but not its code's addresses or a segment's end.
 fn fits(elf: &Elf, recorded: &[Segment]) -> bool {
     let holds = |code: &Range<u64>| {
         let mut segments = recorded.iter();
-        code.is_empty() || segments.any(|it| it.address <= code.start && code.end <= end(it))
+        code.is_empty() || segments.any(|it| it.address <= code.start && code.end <= it.end())
     };
-    let ends = elf.segments.iter().map(end);
+    let ends = elf.segments.iter().map(Segment::end);
     let mut ends = ends.chain(elf.code_sections.iter().map(|it| it.end));
     recorded.is_empty()
         || elf.code_sections.iter().all(holds)
-            && ends.any(|at| recorded.iter().any(|it| end(it) == at))
+            && ends.any(|at| recorded.iter().any(|it| it.end() == at))
 }
 
-/// Also true if either file has no section headers.
+/// Whether the code sections have the same addresses. Also true if either file has no section
+/// headers.
 pub fn same_sections(a: &Elf, b: &Elf) -> bool {
     let sorted = |elf: &Elf| {
         let mut sections = elf.code_sections.clone();
@@ -69,7 +66,7 @@ pub fn same_sections(a: &Elf, b: &Elf) -> bool {
     a.code_sections.is_empty() || b.code_sections.is_empty() || sorted(a) == sorted(b)
 }
 
-/// A file without section headers has only the digest of the whole.
+/// `None` for a file without section headers, which has only the digest of the whole file.
 pub fn code_digest(fingerprint: &Fingerprint) -> Option<Digest> {
     Some(fingerprint.code).filter(|&code| code != fingerprint.file)
 }
@@ -89,22 +86,20 @@ pub fn of_binary(object: &Object, candidate: &Candidate, own: Option<&Fingerprin
             _ => {}
         }
     }
-    if fits(&candidate.elf, &object.segments) {
-        Similarity::SameLayout
-    } else {
-        Similarity::Mismatch
-    }
+    by_layout(fits(&candidate.elf, &object.segments))
 }
 
 /// Classifies a debug file, which has no code to compare. `binary` has the mapped code.
 pub fn of_debug_file(object: &Object, debug: &Elf, binary: Option<&Elf>) -> Similarity {
-    let matches = match binary.filter(|it| !it.code_sections.is_empty()) {
+    by_layout(match binary.filter(|it| !it.code_sections.is_empty()) {
         Some(binary) => same_sections(binary, debug),
         None => fits(debug, &object.segments),
-    };
-    if matches {
-        Similarity::SameLayout
-    } else {
-        Similarity::Mismatch
+    })
+}
+
+fn by_layout(is_same: bool) -> Similarity {
+    if is_same {
+        return Similarity::SameLayout;
     }
+    Similarity::Mismatch
 }

@@ -15,7 +15,7 @@ fn bounds_of(function: FrameDescriptionEntry<Reader>) -> Range<u64> {
     function.initial_address()..function.end_address()
 }
 
-/// Every function, by address.
+/// The bounds of every function, sorted by address.
 fn sorted(table: &EhFrame<Reader>, bases: &BaseAddresses) -> Result<Vec<Range<u64>>> {
     let (mut entries, mut bounds) = (table.entries(bases), Vec::new());
     while let Some(entry) = entries.next()? {

@@ -20,7 +20,7 @@ const MAGIC_1_20: u32 = 0xffff_fff1;
 const TABLE_SECTIONS: [&str; 3] = [".gopclntab", ".data.rel.ro.gopclntab", ".data.rel.ro"];
 const MODULE_SECTIONS: [&str; 3] = [".go.module", ".noptrdata", ".data"];
 
-/// In words, after the first eight bytes.
+/// The fields of `pcHeader`, in words after its first eight bytes.
 mod header {
     pub const FUNCTION_COUNT: usize = 0;
     pub const NAMES: usize = 3;
@@ -30,14 +30,14 @@ mod header {
     pub const FUNCTIONS: usize = 7;
 }
 
-/// In words.
+/// The fields of `moduledata`, in words.
 mod module {
     pub const NAMES: u64 = 1;
     pub const TEXT: u64 = 22;
     pub const FUNCTION_DATA: u64 = 40;
 }
 
-/// In bytes.
+/// The fields of `_func`, in bytes.
 mod function {
     pub const NAME: usize = 4;
     pub const FILES: usize = 20;
@@ -46,12 +46,13 @@ mod function {
     pub const UNIT: usize = 32;
     pub const DATA_COUNT: usize = 43;
     pub const SIZE: usize = 44;
-    /// Among the value tables, and then among the data, that follow.
+    /// An index into the offsets of value tables, which follow `_func`.
     pub const INLINE_INDEX: usize = 2;
+    /// An index into the offsets of function data, which follow those of the value tables.
     pub const INLINE_TREE: usize = 3;
 }
 
-/// In bytes.
+/// The fields of `inlinedCall`, in bytes.
 mod inlined {
     pub const NAME: usize = 4;
     pub const CALL_SITE: usize = 8;
@@ -64,7 +65,7 @@ fn number(bytes: Bytes, at: usize, size: usize) -> Option<u64> {
     Some(u64::from_le_bytes(word))
 }
 
-fn half(bytes: Bytes, at: usize) -> Option<usize> {
+fn u32_at(bytes: Bytes, at: usize) -> Option<usize> {
     Some(number(bytes, at, 4)? as usize)
 }
 
@@ -95,7 +96,7 @@ impl<'a> LoadedSegments<'a> {
         }
     }
 
-    fn from(&self, address: u64) -> Option<Bytes> {
+    fn bytes_at(&self, address: u64) -> Option<Bytes> {
         self.image.elf.segments().find_map(|segment| {
             let distance = usize::try_from(address.checked_sub(segment.address())?).ok()?;
             let rest = segment.data().ok()?.get(distance..)?;
@@ -105,7 +106,7 @@ impl<'a> LoadedSegments<'a> {
 
     fn word(&self, base: u64, index: u64) -> Option<u64> {
         let address = base.checked_add(index * self.word_size)?;
-        let stored = || number(self.from(address)?, 0, self.word_size as usize);
+        let stored = || number(self.bytes_at(address)?, 0, self.word_size as usize);
         self.relocated.get(&address).copied().or_else(stored)
     }
 
@@ -120,12 +121,19 @@ impl<'a> LoadedSegments<'a> {
     }
 }
 
+struct GoFunction {
+    /// Counted from `GoTable::text`.
+    start: usize,
+    /// The offset of its `_func` in `GoTable::functions`.
+    description: usize,
+}
+
 pub struct GoTable {
     text: u64,
     /// The size of the smallest instruction.
     quantum: u64,
-    /// For each function and then for their end: where it starts, and where it is described.
-    index: Vec<(usize, usize)>,
+    /// Sorted by start. One more entry marks the end of the last function.
+    index: Vec<GoFunction>,
     functions: Bytes,
     names: Bytes,
     units: Bytes,
@@ -145,7 +153,7 @@ impl GoTable {
             return Ok(None);
         }
         let memory = LoadedSegments::new(image);
-        let is_header = |&address: &u64| match memory.from(address) {
+        let is_header = |&address: &u64| match memory.bytes_at(address) {
             Some(&[first, 0xff, 0xff, 0xff, 0, 0, 1 | 2 | 4, size, ..]) => {
                 first >= 0xf0 && u64::from(size) == memory.word_size
             }
@@ -153,7 +161,10 @@ impl GoTable {
         };
         let header = memory.words_in(TABLE_SECTIONS).find(is_header);
         let header = header.context("it has no header")?;
-        match memory.from(header).and_then(|table| number(table, 0, 4)) {
+        match memory
+            .bytes_at(header)
+            .and_then(|table| number(table, 0, 4))
+        {
             Some(magic) if [MAGIC_1_18, MAGIC_1_20].contains(&(magic as u32)) => {
                 let table = Self::parse(&memory, header, magic as u32);
                 table.context("it is damaged").map(Some)
@@ -163,7 +174,7 @@ impl GoTable {
     }
 
     fn parse(memory: &LoadedSegments<'_>, address: u64, magic: u32) -> Option<Self> {
-        let (table, size) = (memory.from(address)?, memory.word_size as usize);
+        let (table, size) = (memory.bytes_at(address)?, memory.word_size as usize);
         let field = |index| usize::try_from(number(table, 8 + index * size, size)?).ok();
         let part = |index| table.get(field(index)?..);
         let names = address.checked_add(field(header::NAMES)? as u64)?;
@@ -171,28 +182,28 @@ impl GoTable {
             memory.word(at, 0) == Some(address) && memory.word(at, module::NAMES) == Some(names)
         })?;
         let functions = part(header::FUNCTIONS)?;
-        let entry = |at| Some((half(functions, 8 * at)?, half(functions, 8 * at + 4)?));
-        let function_data = memory.word(module, module::FUNCTION_DATA);
+        let entry = |at| {
+            let (start, description) = (u32_at(functions, 8 * at)?, u32_at(functions, 8 * at + 4)?);
+            Some(GoFunction { start, description })
+        };
+        let index = (0..=field(header::FUNCTION_COUNT)?).map(entry);
+        let function_data = || memory.bytes_at(memory.word(module, module::FUNCTION_DATA)?);
         Some(Self {
             text: memory.word(module, module::TEXT)?,
             quantum: table[6].into(),
-            index: (0..=field(header::FUNCTION_COUNT)?)
-                .map(entry)
-                .collect::<Option<_>>()?,
+            index: index.collect::<Option<_>>()?,
             functions,
             names: part(header::NAMES)?,
             units: part(header::UNITS)?,
             files: part(header::FILES)?,
             values: part(header::VALUES)?,
-            function_data: function_data
-                .filter(|_| magic == MAGIC_1_20)
-                .and_then(|at| memory.from(at)),
+            function_data: (magic == MAGIC_1_20).then(function_data).flatten(),
         })
     }
 
     /// What the table at `field` of a function gives for the code at `distance` from its start.
     fn value(&self, function: Bytes, field: usize, distance: u64) -> Option<usize> {
-        let start = half(function, field).filter(|&at| at > 0)?;
+        let start = u32_at(function, field).filter(|&at| at > 0)?;
         let mut steps = Fields(self.values.get(start..)?);
         let (mut value, mut end) = (-1i64, 0u64);
         while end <= distance {
@@ -204,12 +215,9 @@ impl GoTable {
     }
 
     fn symbol(&self, name: Bytes, function: Bytes, distance: u64) -> Option<Symbol> {
-        let file = half(function, function::UNIT)?.checked_add(self.value(
-            function,
-            function::FILES,
-            distance,
-        )?)?;
-        let file = string(self.files, half(self.units, file.checked_mul(4)?)?)?;
+        let in_unit = self.value(function, function::FILES, distance)?;
+        let file = u32_at(function, function::UNIT)?.checked_add(in_unit)?;
+        let file = string(self.files, u32_at(self.units, file.checked_mul(4)?)?)?;
         Some(Symbol {
             name: demangle::plain(name),
             file: demangle::plain(file),
@@ -219,23 +227,21 @@ impl GoTable {
 
     fn with_inlined(&self, name: Bytes, function: Bytes, mut distance: u64) -> Option<Vec<Symbol>> {
         let data = self.function_data?;
-        let tables = half(function, function::VALUE_TABLE_COUNT)?;
+        let tables = u32_at(function, function::VALUE_TABLE_COUNT)?;
         let has_tree = tables > function::INLINE_INDEX
             && usize::from(*function.get(function::DATA_COUNT)?) > function::INLINE_TREE;
         let inlined_at = |distance| {
             let field = function::SIZE + 4 * function::INLINE_INDEX;
-            self.value(function, field, distance).filter(|_| has_tree)
+            has_tree.then(|| self.value(function, field, distance))?
         };
         let (mut symbols, mut inner) = (Vec::new(), usize::MAX);
         while let Some(index) = inlined_at(distance) {
-            // A caller comes before what was inlined in it, so this ends.
+            // A caller comes before what was inlined in it, so this loop ends.
             inner = Some(index).filter(|&index| index < inner)?;
-            let tree = half(
-                function,
-                function::SIZE + 4 * (tables + function::INLINE_TREE),
-            )?;
+            let field = function::SIZE + 4 * (tables + function::INLINE_TREE);
+            let tree = u32_at(function, field)?;
             let call = data.get(tree..)?.get(index.checked_mul(inlined::SIZE)?..)?;
-            let name = string(self.names, half(call, inlined::NAME)?)?;
+            let name = string(self.names, u32_at(call, inlined::NAME)?)?;
             symbols.push(self.symbol(name, function, distance)?);
             distance = number(call, inlined::CALL_SITE, 4)?;
         }
@@ -245,17 +251,16 @@ impl GoTable {
 
     pub fn name(&self, address: u64, finding: &mut Finding) -> Option<()> {
         let offset = usize::try_from(address.checked_sub(self.text)?).ok()?;
-        let next = self.index.partition_point(|&(start, _)| start <= offset);
-        let (&(start, at), &(end, _)) = (self.index[..next].last()?, self.index.get(next)?);
-        let function = self.functions.get(at..)?;
-        let name = string(self.names, half(function, function::NAME)?)?;
-        let distance = offset.checked_sub(start)? as u64;
-        // The last function before foreign code seems to cover it, but has no lines for it.
+        let next = self.index.partition_point(|it| it.start <= offset);
+        let (entry, end) = (self.index[..next].last()?, self.index.get(next)?.start);
+        let function = self.functions.get(entry.description..)?;
+        let name = string(self.names, u32_at(function, function::NAME)?)?;
+        let distance = offset.checked_sub(entry.start)? as u64;
+        // C code that follows a Go function seems to be part of it, but has no lines.
         self.value(function, function::LINES, distance)?;
         let alone = || vec![Symbol::named(demangle::plain(name))];
-        finding.symbols = self
-            .with_inlined(name, function, distance)
-            .unwrap_or_else(alone);
+        let symbols = self.with_inlined(name, function, distance);
+        finding.symbols = symbols.unwrap_or_else(alone);
         finding.aliases.push(demangle::alias(name));
         if finding.symbol_bounds.is_empty() {
             finding.symbol_bounds = address - distance..self.text.saturating_add(end as u64);

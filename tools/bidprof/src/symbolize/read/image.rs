@@ -54,7 +54,8 @@ impl Image {
             elf: object::File::parse(data)?,
             read_limit: Cell::new(read_limit),
         };
-        // The tables of symbols and of relocations are read by the library, not through `content`.
+        // The tables of symbols and of relocations are read by the `object` crate, not through
+        // `content`.
         for section in image.elf.sections() {
             if section.kind() == SectionKind::Metadata {
                 image.charge(section.size())?;
@@ -71,23 +72,29 @@ impl Image {
         Ok(())
     }
 
-    /// Decompressed.
+    /// The section's content, decompressed.
     pub fn content(&self, section: &Section<'_>) -> Result<Bytes> {
         let stored = section.compressed_data()?;
-        self.charge(stored.uncompressed_size)?;
-        let decoder: Box<dyn Read> = match stored.format {
-            CompressionFormat::None => return Ok(stored.data),
-            CompressionFormat::Zlib => Box::new(flate2::bufread::ZlibDecoder::new(stored.data)),
-            CompressionFormat::Zstandard => Box::new(Zstd::new(stored.data)?),
+        let size = stored.uncompressed_size;
+        self.charge(size)?;
+        if stored.format == CompressionFormat::None {
+            return Ok(stored.data);
+        }
+        let mut content = Vec::new();
+        content.try_reserve_exact(size.try_into()?)?;
+        let is_sound = match stored.format {
+            CompressionFormat::Zlib => {
+                let decoder = flate2::bufread::ZlibDecoder::new(stored.data);
+                decoder.take(size).read_to_end(&mut content).is_ok()
+            }
+            CompressionFormat::Zstandard => {
+                let mut decoder = ruzstd::decoding::FrameDecoder::new();
+                decoder.decode_all_to_vec(stored.data, &mut content).is_ok()
+            }
             _ => bail!("a section is compressed in an unknown way"),
         };
-        let mut content = Vec::new();
-        content.try_reserve_exact(stored.uncompressed_size.try_into()?)?;
-        let read = decoder
-            .take(stored.uncompressed_size)
-            .read_to_end(&mut content);
         ensure!(
-            read.is_ok_and(|length| length as u64 == stored.uncompressed_size),
+            is_sound && content.len() as u64 == size,
             "a compressed section is damaged"
         );
         Ok(content.leak())
@@ -95,11 +102,8 @@ impl Image {
 
     /// Empty if there is no such section.
     pub fn section(&self, name: &str) -> Result<Bytes> {
-        let old_style = || {
-            self.elf
-                .section_by_name(&name.replace(".debug_", ".zdebug_"))
-        };
-        let section = self.elf.section_by_name(name).or_else(old_style);
+        let find = |name: &str| self.elf.section_by_name(name);
+        let section = find(name).or_else(|| find(&name.replace(".debug_", ".zdebug_")));
         section.map_or(Ok(&[]), |it| self.content(&it))
     }
 
@@ -123,28 +127,6 @@ impl Image {
         match self.elf.endianness() {
             Endianness::Little => gimli::RunTimeEndian::Little,
             Endianness::Big => gimli::RunTimeEndian::Big,
-        }
-    }
-}
-
-/// Reads one frame after another: a linker that compresses in parallel writes several.
-struct Zstd(ruzstd::decoding::StreamingDecoder<Bytes, ruzstd::decoding::FrameDecoder>);
-
-impl Zstd {
-    fn new(data: Bytes) -> std::io::Result<Self> {
-        let frame = ruzstd::decoding::StreamingDecoder::new(data);
-        frame.map(Self).map_err(std::io::Error::other)
-    }
-}
-
-impl Read for Zstd {
-    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
-        loop {
-            let length = self.0.read(buffer)?;
-            if length > 0 || buffer.is_empty() || self.0.get_ref().is_empty() {
-                return Ok(length);
-            }
-            *self = Self::new(self.0.get_ref())?;
         }
     }
 }

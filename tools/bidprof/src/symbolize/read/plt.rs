@@ -14,9 +14,14 @@ use super::image::{Bytes, Image};
 const INDIRECT_JUMP: [u8; 2] = [0xff, 0x25];
 const JUMP_LENGTH: usize = 6;
 
-/// By address: each stub's end and name.
+struct Stub {
+    end: u64,
+    target: Bytes,
+}
+
+/// The stubs, by their start.
 #[derive(Default)]
-pub struct Plt(BTreeMap<u64, (u64, Bytes)>);
+pub struct Plt(BTreeMap<u64, Stub>);
 
 impl Plt {
     pub fn read(image: &Image) -> Option<Self> {
@@ -26,10 +31,8 @@ impl Plt {
         if elf.architecture() != Architecture::X86_64 {
             return None;
         }
-        let targets: HashMap<_, _> = elf
-            .dynamic_relocations()?
-            .map(|(slot, it)| (slot, it.target()))
-            .collect();
+        let relocations = elf.dynamic_relocations()?;
+        let targets = HashMap::from_iter(relocations.map(|(slot, it)| (slot, it.target())));
         let symbols = elf.dynamic_symbol_table()?;
         let name_in = |slot| {
             let &RelocationTarget::Symbol(index) = targets.get(&slot)? else {
@@ -47,9 +50,9 @@ impl Plt {
             let size = if is_short { 8 } else { 16 };
             for (number, stub) in image.section(name).ok()?.chunks(size).enumerate() {
                 let start = section.address().wrapping_add((number * size) as u64);
-                if let Some(name) = slot_of(stub, start).and_then(name_in) {
+                if let Some(target) = slot_of(stub, start).and_then(name_in) {
                     let end = start.saturating_add(size as u64);
-                    plt.0.insert(start, (end, name));
+                    plt.0.insert(start, Stub { end, target });
                 }
             }
         }
@@ -58,8 +61,8 @@ impl Plt {
 
     /// The function that the stub at `address` leads to.
     pub fn target(&self, address: u64) -> Option<Bytes> {
-        let (_, (end, name)) = self.0.range(..=address).next_back()?;
-        (address < *end).then_some(*name)
+        let (_, stub) = self.0.range(..=address).next_back()?;
+        (address < stub.end).then_some(stub.target)
     }
 }
 

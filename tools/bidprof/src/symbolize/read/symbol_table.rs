@@ -20,9 +20,10 @@ struct SymbolEntry {
 
 #[derive(Default)]
 pub struct SymbolTable {
+    /// Sorted by start, as `labels` is.
     sized: Vec<SymbolEntry>,
-    /// For each of `sized`, the furthest end up to there.
-    reach: Vec<u64>,
+    /// For each entry of `sized`, the highest end address of it and all entries before it.
+    highest_ends: Vec<u64>,
     /// Symbols with no size, as assembly leaves them. Their bounds end with their section.
     labels: Vec<SymbolEntry>,
 }
@@ -32,14 +33,14 @@ impl SymbolTable {
         let mut table = Self::default();
         for Image { elf, .. } in images {
             elf.symbols().for_each(|it| table.add(elf, &it, true));
-            // Exports are too few for a label to say where its code ends.
+            // Most functions are not exported, so an exported label would seem to cover them too.
             elf.dynamic_symbols()
                 .for_each(|it| table.add(elf, &it, false));
         }
         table.sized.sort_by_key(|entry| entry.bounds.start);
         table.labels.sort_by_key(|entry| entry.bounds.start);
         let mut furthest = 0;
-        table.reach.extend(table.sized.iter().map(|entry| {
+        table.highest_ends.extend(table.sized.iter().map(|entry| {
             furthest = entry.bounds.end.max(furthest);
             furthest
         }));
@@ -58,12 +59,10 @@ impl SymbolTable {
         if !is_code || !is_function || matches!(name, [] | [b'$', _] | [b'$', _, b'.', ..]) {
             return;
         }
+        let section_end = section.address().saturating_add(section.size());
         let (list, end) = match it.size() {
             0 if !labels => return,
-            0 => (
-                &mut self.labels,
-                section.address().saturating_add(section.size()),
-            ),
+            0 => (&mut self.labels, section_end),
             size => (&mut self.sized, it.address().saturating_add(size)),
         };
         list.push(SymbolEntry {
@@ -77,15 +76,16 @@ impl SymbolTable {
     fn covering(&self, address: u64, unwind_bounds: &Range<u64>) -> Vec<&SymbolEntry> {
         let before = |list: &[SymbolEntry]| list.partition_point(|it| it.bounds.start <= address);
         let sized = &self.sized[..before(&self.sized)];
-        let first = self.reach[..sized.len()].partition_point(|&end| end <= address);
+        let first = self.highest_ends[..sized.len()].partition_point(|&end| end <= address);
         if first < sized.len() {
             let near = sized[first..].iter();
             return near.filter(|it| it.bounds.contains(&address)).collect();
         }
         // A label's code ends where the next function starts, whether or not that has a symbol.
         let labels = &self.labels[..before(&self.labels)];
-        let starts = [sized.last(), labels.last()].map(|it| it.map_or(0, |it| it.bounds.start));
-        let start = starts[0].max(starts[1]).max(unwind_bounds.start);
+        let last_start = |list: &[SymbolEntry]| list.last().map_or(0, |it| it.bounds.start);
+        let start = last_start(sized).max(last_start(labels));
+        let start = start.max(unwind_bounds.start);
         let nearest = labels.iter().rev();
         nearest
             .take_while(|it| it.bounds.start == start)
@@ -96,7 +96,7 @@ impl SymbolTable {
     /// Fills in `finding`, whose unwind bounds are known. Returns the name as the file has it.
     pub fn name(&self, address: u64, finding: &mut Finding) -> Option<Bytes> {
         let entries = self.covering(address, &finding.unwind_bounds);
-        // The innermost, and of its aliases the public one: `malloc`, not `__libc_malloc`.
+        // Takes the innermost symbol, and prefers a public alias: `malloc`, not `__libc_malloc`.
         let best = entries.iter().min_by_key(|it| {
             let underscores = it.name.iter().take_while(|&&byte| byte == b'_').count();
             let distance = address - it.bounds.start;

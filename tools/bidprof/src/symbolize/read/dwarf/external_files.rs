@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The further files that DWARF refers to: dwz's shared file, and the `.dwo` and `.dwp` files of
+//! The other files that DWARF refers to: dwz's shared file, and the `.dwo` and `.dwp` files of
 //! split DWARF. Each is checked by the ID in the reference.
 
 use std::collections::BTreeSet;
@@ -24,11 +24,12 @@ use crate::symbolize::sandbox::Sandbox;
 use crate::text;
 
 pub struct ExternalFiles<'a> {
-    sandbox: &'a Sandbox,
+    pub sandbox: &'a Sandbox,
     locator: &'a Locator,
     object: &'a Recorded,
     /// The folder of the file that refers to them.
     folder: PathBuf,
+    /// The `.dwp` files, once they have been needed.
     packages: Option<Vec<DwarfPackage<Reader>>>,
     pub problems: BTreeSet<String>,
 }
@@ -37,7 +38,8 @@ fn as_path(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
 }
 
-/// DWARF 5's form of the reference: a path and a checksum. In the shared file the path is empty.
+/// DWARF 5's reference to the shared file: a path and a checksum. The shared file itself has the
+/// checksum and an empty path.
 fn supplement(image: &Image) -> Option<(Bytes, Bytes)> {
     let content = image.section(".debug_sup").ok()?.get(3..)?;
     let (path, rest) = content.split_at(content.iter().position(|&byte| byte == 0)?);
@@ -132,6 +134,7 @@ impl<'a> ExternalFiles<'a> {
         packaged.or_else(|| self.loose_unit(unit)).map(Arc::new)
     }
 
+    /// Looks for the unit in a `.dwo` file.
     fn loose_unit(&mut self, unit: &SplitDwarfLoad<Reader>) -> Option<Dwarf<Reader>> {
         let path = as_path(unit.path?.slice());
         let built_in = as_path(unit.comp_dir.map_or(&[], |it| it.slice()));
@@ -153,7 +156,7 @@ impl<'a> ExternalFiles<'a> {
                 while let Some(header) = headers.next()? {
                     let start = header.offset().as_debug_info_offset().map_or(0, |it| it.0);
                     if dwarf.unit(header)?.dwo_id == Some(unit.dwo_id) {
-                        // The library takes the first unit.
+                        // addr2line uses the first unit of the section.
                         dwarf.debug_info = gimli::DebugInfo::new(&info[start..], image.endian());
                         return Ok(dwarf);
                     }

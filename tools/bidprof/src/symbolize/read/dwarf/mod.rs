@@ -54,6 +54,7 @@ fn without_suffix(mangled: Bytes) -> Bytes {
     mangled.split(|&it| it == b'.').next().unwrap_or(mangled)
 }
 
+/// Loads the split DWARF that a lookup asks for, until it has a result.
 fn finish<L: LookupContinuation<Buf = Reader>>(
     mut lookup: LookupResult<L>,
     external_files: &mut ExternalFiles<'_>,
@@ -72,13 +73,12 @@ impl<'a> Dwarf<'a> {
     pub fn read(image: &Image, mut external_files: ExternalFiles<'a>) -> Result<Self> {
         let mut dwarf = load(image)?;
         external_files.attach_shared(image, &mut dwarf)?;
-        // The library passes over a unit that it cannot parse.
+        // addr2line silently skips a unit that it cannot parse.
         let mut headers = dwarf.units();
         while let Some(header) = headers.next()? {
             if let Err(error) = dwarf.unit(header) {
-                external_files
-                    .problems
-                    .insert(format!("a unit of its DWARF: {error}"));
+                let problem = format!("a unit of its DWARF: {error}");
+                external_files.problems.insert(problem);
             }
         }
         Ok(Self {
@@ -92,7 +92,7 @@ impl<'a> Dwarf<'a> {
         self.external_files.problems
     }
 
-    /// Improves on `finding`, whose function the symbol table spells `symbol`.
+    /// Adds lines and inlined functions to `finding`. `symbol` is its name in the symbol table.
     pub fn name(
         &mut self,
         address: u64,
@@ -102,16 +102,14 @@ impl<'a> Dwarf<'a> {
         let mut lookup = finish(self.context.find_frames(address), &mut self.external_files)?;
         let frames: Vec<_> =
             std::iter::from_fn(|| lookup.next().transpose()).collect::<gimli::Result<_>>()?;
-        let unit = finish(
-            self.context.find_dwarf_and_unit(address),
-            &mut self.external_files,
-        );
+        let unit = self.context.find_dwarf_and_unit(address);
+        let unit = finish(unit, &mut self.external_files);
         let (Some((outer, inlined)), Some(unit)) = (frames.split_last(), unit) else {
             return Ok(());
         };
         match outer.dw_die_offset {
             Some(function) if was_dropped(unit, function, address)? => return Ok(()),
-            // With no functions to go by, a line may be that of an inlined one, in another file.
+            // The split unit is missing, so the line may belong to an unknown inlined function.
             None if unit.dwo_id.is_some() => return Ok(()),
             _ => {}
         }
@@ -123,8 +121,10 @@ impl<'a> Dwarf<'a> {
         let scopes = &mut self.scopes;
         let mut name_of = |frame: &Frame<'_, Reader>| {
             let name = raw(frame)?;
-            let entry = frame.dw_die_offset.filter(|_| !is_mangled(name));
-            let scope = entry.and_then(|entry| scopes.of(unit, entry));
+            let scope = match frame.dw_die_offset {
+                Some(entry) if !is_mangled(name) => scopes.of(unit, entry),
+                _ => None,
+            };
             Some(scope.unwrap_or_default() + &demangle::demangle(name))
         };
         let outer_name = match (raw(outer), symbol) {
@@ -132,7 +132,8 @@ impl<'a> Dwarf<'a> {
             (name, Some(symbol)) if is_mangled(symbol) && !name.is_some_and(is_mangled) => {
                 Some(demangle::symbol(without_suffix(symbol)))
             }
-            // glibc's DWARF has `__GI___libc_malloc`, and `extern "C"` takes a name out of its scope.
+            // glibc's DWARF has `__GI___libc_malloc`, and `extern "C"` takes a name out of its
+            // scope.
             (Some(name), Some(symbol))
                 if name == symbol
                     || name.starts_with(b"__")
@@ -154,9 +155,8 @@ impl<'a> Dwarf<'a> {
                 line: location.and_then(|it| it.line).unwrap_or(0),
             }
         };
-        let named = inlined
-            .iter()
-            .filter_map(|it| Some(place(name_of(it)?, it)));
+        let inlined = inlined.iter();
+        let named = inlined.filter_map(|it| Some(place(name_of(it)?, it)));
         finding.symbols = named.chain([place(outer_name, outer)]).collect();
         finding.aliases.extend(raw(outer).map(demangle::alias));
         Ok(())

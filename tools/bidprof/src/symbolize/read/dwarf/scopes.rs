@@ -12,24 +12,28 @@ use gimli::{
 use super::{Reader, UnitRef};
 use crate::symbolize::demangle;
 
-/// An inlined call refers to a definition, and that to a declaration. More is a loop.
+/// An inlined call refers to a definition, and that to a declaration. A long chain is a loop.
 const MAX_REFERENCES: usize = 8;
 const MAX_NESTING: usize = 64;
 
+/// The address of a unit in memory, which also tells the units of different files apart.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct UnitKey(u64);
+
 #[derive(Default)]
 pub struct Scopes {
-    /// By unit, the parent of each function, class and namespace.
-    parents: HashMap<u64, HashMap<UnitOffset, UnitOffset>>,
-    /// By file, for references from one unit to another.
-    headers: HashMap<u64, Vec<UnitHeader<Reader>>>,
-    units: HashMap<u64, Option<Rc<gimli::Unit<Reader>>>>,
-    known: HashMap<(u64, UnitOffset), Option<String>>,
+    /// For each unit, the parent of each function, class and namespace.
+    parents: HashMap<UnitKey, HashMap<UnitOffset, UnitOffset>>,
+    /// The units of each file, under the key of its first unit. Used for references between units.
+    headers: HashMap<UnitKey, Vec<UnitHeader<Reader>>>,
+    units: HashMap<UnitKey, Option<Rc<gimli::Unit<Reader>>>>,
+    /// The results of `of`.
+    known: HashMap<(UnitKey, UnitOffset), Option<String>>,
 }
 
-/// Where the unit lies in memory, which also tells those of different files apart.
-fn identity(header: &UnitHeader<Reader>) -> Option<u64> {
+fn key_of(header: &UnitHeader<Reader>) -> Option<UnitKey> {
     let start = UnitOffset(header.header_size());
-    Some(header.range_from(start..).ok()?.offset_id().0)
+    Some(UnitKey(header.range_from(start..).ok()?.offset_id().0))
 }
 
 fn is_scope(tag: gimli::DwTag) -> bool {
@@ -68,19 +72,21 @@ fn parents(unit: UnitRef<'_>) -> HashMap<UnitOffset, UnitOffset> {
 impl Scopes {
     /// Such as `(anonymous namespace)::Parser::`.
     pub fn of(&mut self, unit: UnitRef<'_>, function: UnitOffset) -> Option<String> {
-        is_cxx(unit).filter(|&it| it)?;
-        let key = (identity(&unit.header)?, function);
+        if !is_cxx(unit)? {
+            return None;
+        }
+        let key = (key_of(&unit.header)?, function);
         if let Some(known) = self.known.get(&key) {
             return known.clone();
         }
-        let scope = self
-            .declared(unit, function, MAX_REFERENCES, MAX_NESTING)
-            .map(|(scope, _)| scope);
+        let declared = self.declared(unit, function, MAX_REFERENCES, MAX_NESTING);
+        let scope = declared.map(|(scope, _)| scope);
         self.known.insert(key, scope.clone());
         scope
     }
 
-    /// The scope and the own name of the declaration that `offset` leads to.
+    /// The scope and the unqualified name of the declaration that `offset` leads to. `references`
+    /// and `nesting` limit how many more steps of each kind are taken.
     fn declared(
         &mut self,
         unit: UnitRef<'_>,
@@ -110,7 +116,7 @@ impl Scopes {
             (None, dw::DW_TAG_namespace) => "(anonymous namespace)".to_owned(),
             (None, _) => "{unnamed type}".to_owned(),
         };
-        let of_unit = self.parents.entry(identity(&unit.header)?);
+        let of_unit = self.parents.entry(key_of(&unit.header)?);
         let Some(&parent) = of_unit.or_insert_with(|| parents(unit)).get(&offset) else {
             return Some((String::new(), name));
         };
@@ -125,15 +131,13 @@ impl Scopes {
         offset: DebugInfoOffset,
     ) -> Option<Rc<gimli::Unit<Reader>>> {
         let mut all = dwarf.units();
-        let file = identity(&dwarf.units().next().ok()??)?;
+        let file = key_of(&dwarf.units().next().ok()??)?;
         let list = || std::iter::from_fn(|| all.next().ok()?).collect();
         let headers = self.headers.entry(file).or_insert_with(list);
         let after = headers.partition_point(|it| it.offset() <= offset.into());
         let header = *headers[..after].last()?;
         let load = || dwarf.unit(header).ok().map(Rc::new);
-        self.units
-            .entry(identity(&header)?)
-            .or_insert_with(load)
-            .clone()
+        let unit = self.units.entry(key_of(&header)?).or_insert_with(load);
+        unit.clone()
     }
 }

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Walks a path one name at a time, and follows no link that another user placed.
+//! Resolves a path one name at a time, and follows no link that another user placed.
 
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
@@ -18,12 +19,12 @@ use crate::text;
 const MAX_LINKS: usize = 40;
 
 /// Where a path leads. Nobody can redirect it, since the folder is open and `name` is no link.
-pub struct Place {
+pub struct ResolvedPath {
     pub folder: OwnedFd,
     pub name: OsString,
-    /// What is there now.
+    /// The file that has this name now, if any.
     pub found: Option<OwnedFd>,
-    /// It was reached through /proc, as /dev/stdout is, and so is not really in `folder`.
+    /// The file was reached through /proc, as /dev/stdout is, and so is not really in `folder`.
     pub is_open_file: bool,
 }
 
@@ -31,6 +32,7 @@ pub fn kind(status: &Stat) -> FileType {
     FileType::from_raw_mode(status.st_mode)
 }
 
+/// Whether the file belongs to root or to this user.
 pub fn is_trusted(status: &Stat) -> bool {
     [0, geteuid().as_raw()].contains(&status.st_uid)
 }
@@ -44,44 +46,44 @@ pub fn refusal(name: &OsStr, what: &str, status: &Stat) -> io::Error {
     io::Error::new(io::ErrorKind::PermissionDenied, message)
 }
 
-/// The last name first.
+/// The path's components, the last one first.
 fn names(path: &Path) -> impl Iterator<Item = OsString> {
-    path.components()
-        .rev()
-        .map(|name| name.as_os_str().to_owned())
+    path.iter().rev().map(OsStr::to_owned)
 }
 
 fn entry(folder: impl AsFd, name: &OsStr) -> Result<OwnedFd, Errno> {
     fs::openat(folder, name, HANDLE | OFlags::NOFOLLOW, Mode::empty())
 }
 
-impl Place {
+/// Makes a private folder, unless the name exists.
+pub fn make_folder(parent: impl AsFd, name: &OsStr) -> io::Result<()> {
+    match fs::mkdirat(parent, name, Mode::RWXU) {
+        Err(Errno::EXIST) => Ok(()),
+        made => Ok(made?),
+    }
+}
+
+/// Makes a private file for writing. Fails if the name exists, even as a link.
+pub fn make_file(parent: impl AsFd, name: &OsStr) -> io::Result<File> {
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    Ok(fs::openat(parent, name, flags, super::PRIVATE)?.into())
+}
+
+impl ResolvedPath {
     /// With `make_folders`, each name that is missing becomes a private folder, the last one too.
     pub fn find(path: &Path, make_folders: bool) -> io::Result<Self> {
         let mut left: Vec<_> = names(path).collect();
-        let mut folder = fs::open(
-            if path.is_absolute() { "/" } else { "." },
-            HANDLE,
-            Mode::empty(),
-        )?;
+        let start = if path.is_absolute() { "/" } else { "." };
+        let mut folder = fs::open(start, HANDLE, Mode::empty())?;
         let mut links = 0;
-        loop {
+        let (name, found, is_open_file) = loop {
             let name = left.pop().ok_or(Errno::NOENT)?;
             let mut found = match entry(&folder, &name) {
                 Err(Errno::NOENT) if make_folders => {
-                    match fs::mkdirat(&folder, &name, Mode::RWXU) {
-                        Ok(()) | Err(Errno::EXIST) => entry(&folder, &name)?,
-                        Err(error) => return Err(error.into()),
-                    }
+                    make_folder(&folder, &name)?;
+                    entry(&folder, &name)?
                 }
-                Err(Errno::NOENT) if left.is_empty() => {
-                    return Ok(Self {
-                        folder,
-                        name,
-                        found: None,
-                        is_open_file: false,
-                    });
-                }
+                Err(Errno::NOENT) if left.is_empty() => break (name, None, false),
                 found => found?,
             };
 
@@ -103,14 +105,15 @@ impl Place {
                 found = fs::openat(&folder, &name, HANDLE, Mode::empty())?;
             }
             if left.is_empty() {
-                return Ok(Self {
-                    folder,
-                    name,
-                    found: Some(found),
-                    is_open_file: is_link,
-                });
+                break (name, Some(found), is_link);
             }
             folder = found;
-        }
+        };
+        Ok(Self {
+            folder,
+            name,
+            found,
+            is_open_file,
+        })
     }
 }
