@@ -2,16 +2,16 @@
 
 //! The search tables that were built for files that have none.
 //!
-//! Context: [`get`] runs in any, and [`build`] in the background reader.
+//! Context: any for [`get`]. [`build`] runs in the background reader.
 
 use super::{
+    arch::native::Native,
     cfi::index::{
         self,
-        FrameSection,
+        EhFrameSection,
         Index,
         IndexEntry, //
     },
-    Native,
 };
 use crate::content::{
     held_file::HeldFile,
@@ -50,16 +50,16 @@ const ALL_ENTRIES_MAX: usize = 8 << 20;
 /// With 16 entries in a bucket, that is room for thousands of static programs.
 const BUCKETS: u32 = 1024;
 
-/// By [`FileKey`].
+/// The index of each file, with its [`FileKey`] as the key.
 static INDEXES: SetOnce<Pin<KBox<RcuTable<BuiltIndex>>>> = SetOnce::new();
 static ALL_ENTRIES: Atomic<usize> = Atomic::new(0);
 
 struct BuiltIndex {
-    /// Also shows the changes that do not remove the index: by a server, or to a memfd.
+    /// Detects the changes that do not call [`remove`]: those by a file server, or to a memfd.
     stamp: ReadStamp,
     base: u64,
     entries: KVVec<IndexEntry>,
-    /// What it has added to [`ALL_ENTRIES`].
+    /// The number that this index has added to [`ALL_ENTRIES`].
     reserved: usize,
 }
 
@@ -96,38 +96,31 @@ pub(super) fn get<'a>(inode: &Inode, rcu: &'a rcu::Guard) -> Option<Index<'a>> {
 /// Indexes a section that was found after `stamp` was taken.
 ///
 /// A file without `.eh_frame` gets an empty index, which ends the requests for one.
-pub(super) fn build(
-    mut file: &HeldFile,
-    section: Option<&FrameSection>,
-    stamp: ReadStamp,
-) -> Result {
-    // It is charged to the profiled task's cgroup, and is not worth an OOM kill there.
+pub(super) fn build(mut file: &HeldFile, section: &EhFrameSection, stamp: ReadStamp) -> Result {
+    // The memory is charged to the profiled task's cgroup, and is not worth an OOM kill there.
     let flags = GFP_KERNEL_ACCOUNT | __GFP_NORETRY | __GFP_NOWARN;
     let indexes = INDEXES.as_ref().ok_or(ENOMEM)?;
     indexes.remove(file.key().0);
-    let base = section.map_or(0, FrameSection::address);
+    let mut count = 0usize;
+    section.scan::<Native, _>(&mut file, RECORDS_MAX, |_| count = count.wrapping_add(1))?;
     let mut built = BuiltIndex {
         stamp,
-        base,
+        base: section.address(),
         entries: KVVec::new(),
-        reserved: 0,
+        reserved: count,
     };
-    if let Some(section) = section {
-        let mut count = 0usize;
-        section.scan::<Native, _>(&mut file, RECORDS_MAX, |_| count = count.wrapping_add(1))?;
-        built.reserved = count;
-        if ALL_ENTRIES.fetch_add(count, Relaxed).saturating_add(count) > ALL_ENTRIES_MAX {
-            // Otherwise one user could keep all the room. Samples ask again for those in use.
-            indexes.clear();
-            return Err(ENOMEM);
-        }
-        built.entries = KVVec::with_capacity(count, flags)?;
-        section.scan::<Native, _>(&mut file, RECORDS_MAX, |entry| {
-            // The file may have gained records since they were counted.
-            let _ = built.entries.push_within_capacity(entry);
-        })?;
-        index::sort(&mut built.entries, might_sleep);
+    let total = ALL_ENTRIES.fetch_add(count, Relaxed).saturating_add(count);
+    if total > ALL_ENTRIES_MAX {
+        // Otherwise one user could keep all the room. Samples ask again for those in use.
+        indexes.clear();
+        return Err(ENOMEM);
     }
+    built.entries = KVVec::with_capacity(count, flags)?;
+    section.scan::<Native, _>(&mut file, RECORDS_MAX, |entry| {
+        // The file may have gained records since they were counted.
+        let _ = built.entries.push_within_capacity(entry);
+    })?;
+    index::sort(&mut built.entries, might_sleep);
     // The ticket is taken late, since writers of other files revoke it too. `stamp` shows a write.
     let inserted = indexes.insert(indexes.ticket(file.key().0), built, flags);
     // Rules may have been cached from an earlier index.

@@ -4,20 +4,20 @@
 
 use kernel::prelude::*;
 
-/// Each key selects one set of `WAYS` entries.
+/// Each key selects one set of `WAYS` entries. An unused entry holds `T::default()`.
 pub(super) struct CacheSets<T, const WAYS: usize>(KVVec<[T; WAYS]>);
 
-impl<T: Copy, const WAYS: usize> CacheSets<T, WAYS> {
-    /// Fills `bytes` with unused entries. May sleep.
-    pub(super) fn new(bytes: usize, unused: T) -> Result<Self> {
+impl<T: Copy + Default, const WAYS: usize> CacheSets<T, WAYS> {
+    /// Allocates as many sets as fit in `bytes`. May sleep.
+    pub(super) fn new(bytes: usize) -> Result<Self> {
         let count = bytes.checked_div(size_of::<[T; WAYS]>()).unwrap_or(0);
         let mut sets = KVVec::with_capacity(count, GFP_KERNEL)?;
-        while sets.len() < count && sets.push_within_capacity([unused; WAYS]).is_ok() {}
+        while sets.len() < count && sets.push_within_capacity([T::default(); WAYS]).is_ok() {}
         Ok(Self(sets))
     }
 
-    pub(super) fn fill(&mut self, unused: T) {
-        self.0.as_flattened_mut().fill(unused);
+    pub(super) fn clear(&mut self) {
+        self.0.as_flattened_mut().fill(T::default());
     }
 
     #[inline]

@@ -6,14 +6,8 @@
 
 use super::{
     output::Output,
-    stats::{
-        End,
-        UnwindEvent, //
-    },
-    walk::{
-        self,
-        Missing, //
-    },
+    stats::UnwindEvent,
+    walk, //
 };
 use crate::stats;
 use kernel::{
@@ -36,14 +30,10 @@ pub(super) unsafe extern "C" fn unwind_eh_frame_walk(
     let (start, trace) = unsafe { (&*start, &mut *trace) };
     // SAFETY: By the safety requirement. `output` does not outlive this call.
     let mut output = unsafe { Output::new(trace) };
-    let mut missing = Missing::default();
-    let end = walk::unwind(start, &mut output, &mut missing);
+    let reason = walk::unwind(start, trace, &mut output);
     stats::add(UnwindEvent::Stacks, 1);
     stats::add(UnwindEvent::Frames, output.len());
-    stats::add(end, 1);
-    let is_cause = matches!(end, End::Unreadable | End::NoFramePointer);
-    trace.unreadable_address = if is_cause { missing.address } else { 0 };
-    trace.tables_pending = missing.tables_due;
-    trace.end = end.for_bpf();
+    stats::add(reason, 1);
+    trace.end = reason.for_bpf();
     output.len() as u32
 }

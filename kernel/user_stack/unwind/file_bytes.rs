@@ -22,8 +22,9 @@ use kernel::{
     },
 };
 
-/// Returns whether the file's version changes before what is read after this call can change.
-pub(super) fn is_watched(backing: Backing<'_>) -> bool {
+/// Whether any change to the bytes that are read after this call will first raise the file's
+/// [`version`].
+pub(super) fn reports_changes(backing: Backing<'_>) -> bool {
     match backing {
         // SAFETY: The inode is valid.
         Backing::File(file) => unsafe {
@@ -33,7 +34,7 @@ pub(super) fn is_watched(backing: Backing<'_>) -> bool {
     }
 }
 
-/// One type for a file and a vDSO, so that the interpreter is compiled once.
+/// One type for a file and a vDSO, so that the parser of the tables is compiled once.
 pub(super) enum FileBytes<'a, 'p> {
     Pages(&'a mut PageCacheReader<'p>),
     Image(&'static [u8]),
@@ -49,7 +50,7 @@ impl Source for FileBytes<'_, '_> {
         }
     }
 
-    // The interpreter reads in one place, with a constant length.
+    // The parser calls this in one place, with a constant length.
     #[inline(always)]
     fn read(&mut self, offset: u64, buf: &mut [u8]) -> Result<(), RawReason> {
         match self {
@@ -68,45 +69,33 @@ impl Source for FileBytes<'_, '_> {
     }
 }
 
-/// What was worked out from one state of a file's content.
-pub(super) struct ReadResult<T> {
-    pub(super) result: T,
-    /// False if a device may still store into the pages.
-    pub(super) may_cache: bool,
-}
-
-/// Lets `read` see what is in memory, and fails if that has changed meanwhile.
+/// Lets `read` see the bytes that are in memory, and fails if they have changed meanwhile.
 ///
-/// `watched` is the version at which the file was found to be watched, if it was.
+/// Also returns whether the result may be cached. It may not if a device can still write to the
+/// pages. `known_version` is the file's version, if [`reports_changes`] was true at that version.
 #[inline]
 pub(super) fn read<T>(
     backing: Backing<'_>,
-    watched: Option<u64>,
+    known_version: Option<u64>,
     read: impl FnOnce(&mut FileBytes<'_, '_>) -> T,
-) -> Result<ReadResult<T>, RawReason> {
+) -> Result<(T, bool), RawReason> {
     let inode = match backing {
         Backing::File(file) => file.inode(),
-        Backing::Vdso(image) => {
-            return Ok(ReadResult {
-                result: read(&mut FileBytes::Image(image.bytes)),
-                may_cache: true,
-            })
-        }
+        Backing::Vdso(image) => return Ok((read(&mut FileBytes::Image(image.bytes)), true)),
         Backing::Anonymous | Backing::Device => return Err(RawReason::SpecialFile),
     };
-    let stamp = match watched {
+    let stamp = match known_version {
         Some(_) => None,
         None => Some(inode.begin_read().ok_or(RawReason::Changed)?),
     };
-    let read_result = resident::with_pages(inode, |pages| ReadResult {
-        result: read(&mut FileBytes::Pages(pages)),
-        may_cache: !pages.saw_dma_pin(),
+    let outcome = resident::with_pages(inode, |pages| {
+        (read(&mut FileBytes::Pages(pages)), !pages.saw_dma_pin())
     })?;
     // Pairs with `version::invalidate`.
     smp_mb(Read);
     let unchanged = match stamp {
         Some(stamp) => inode.unchanged_since(stamp),
-        None => watched == Some(version::of(backing.key())),
+        None => known_version == Some(version::of(backing.key())),
     };
-    unchanged.then_some(read_result).ok_or(RawReason::Changed)
+    unchanged.then_some(outcome).ok_or(RawReason::Changed)
 }

@@ -12,7 +12,7 @@ mod built_index;
 mod cache_sets;
 mod cfi;
 mod code;
-mod code_cache;
+mod error;
 mod ffi;
 mod file_bytes;
 mod lookup;
@@ -22,7 +22,6 @@ mod readahead;
 mod rule_cache;
 mod stats;
 mod step;
-mod stop;
 mod walk;
 
 use crate::content::FileKey;
@@ -30,15 +29,10 @@ use kernel::prelude::*;
 pub(crate) use {
     readahead::prefetch,
     stats::{
-        End,
+        StopReason as End,
         UnwindEvent, //
     },
 };
-
-#[cfg(CONFIG_ARM64)]
-type Native = arch::Arm64;
-#[cfg(CONFIG_X86_64)]
-type Native = arch::X86_64;
 
 pub(crate) fn init() -> Result {
     built_index::init()?;
@@ -46,7 +40,7 @@ pub(crate) fn init() -> Result {
     walk::init()
 }
 
-/// For a file that gets a writer, or whose inode ends. Task context only.
+/// Drops what is kept for a file that gets a writer, or whose inode is freed. Task context only.
 pub(crate) fn forget_file(file: FileKey) {
     built_index::remove(file);
     readahead::BACKOFF.forget(file);

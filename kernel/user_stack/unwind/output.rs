@@ -3,11 +3,11 @@
 //! The caller's buffer for the frames of a stack.
 
 use super::{
+    arch::native::Native,
     step::{
-        Method,
-        Registers, //
+        registers::Registers,
+        Method, //
     },
-    Native,
 };
 use crate::{
     build_id::frames::write_words,
@@ -38,7 +38,7 @@ pub(super) struct Output<'a> {
     stride: usize,
     capacity: usize,
     len: usize,
-    /// A copy of the last record, since the buffer is shared with BPF programs.
+    /// A copy of the last record. The buffer is never read, since BPF programs can write it.
     last: Option<bpf_user_frame>,
     _buffer: PhantomData<&'a ()>,
 }
@@ -68,12 +68,12 @@ impl Output<'_> {
         self.len = 0;
     }
 
-    /// Whether a frame is more than its address.
+    /// Whether frames are stored as `bpf_user_frame`, and not as bare addresses.
     pub(super) fn has_records(&self) -> bool {
         self.last.is_some()
     }
 
-    fn frame(&self, index: usize) -> *mut u64 {
+    fn frame_address(&self, index: usize) -> *mut u64 {
         self.first
             .wrapping_byte_add(index.wrapping_mul(self.stride))
     }
@@ -95,17 +95,17 @@ impl Output<'_> {
             self.push_record(registers, resolution);
         } else {
             // SAFETY: By the type invariants, since `index` is less than `capacity`.
-            unsafe { write_words(self.frame(index), [registers.pc()]) };
+            unsafe { write_words(self.frame_address(index), [registers.pc]) };
         }
         Some(())
     }
 
     #[inline(never)]
     fn push_record(&mut self, registers: &Registers<Native>, resolution: &Resolution) {
-        self.set_last(record(registers, resolution, self.len == 1));
+        self.set_last(make_record(registers, resolution, self.len == 1));
     }
 
-    /// Adds what only the step from the last frame has shown.
+    /// Adds flags to the last frame. Some are known only after the step from that frame.
     pub(super) fn add_flags(&mut self, flags: u16) {
         if let Some(mut last) = self.last {
             last.flags |= flags;
@@ -120,13 +120,13 @@ impl Output<'_> {
             // are records, and `index` is less than `capacity`.
             unsafe {
                 let words = core::mem::transmute::<bpf_user_frame, RecordWords>(record);
-                write_words(self.frame(index), words);
+                write_words(self.frame_address(index), words);
             }
         }
     }
 }
 
-fn record(
+fn make_record(
     registers: &Registers<Native>,
     resolution: &Resolution,
     is_first: bool,
@@ -141,9 +141,9 @@ fn record(
         Method::Guess => bindings::bpf_unwind_method_BPF_UNWIND_BY_GUESS,
     };
     bpf_user_frame {
-        ip: registers.pc(),
+        ip: registers.pc,
         sp: registers.sp(),
-        offset: id.map_or(0, |_| registers.pc().wrapping_add(resolution.bias)),
+        offset: id.map_or(0, |_| registers.pc.wrapping_add(resolution.bias)),
         build_id: id.unwrap_or_default(),
         method: method as u16,
         flags: flag(id.is_some(), HAS_BUILD_ID)

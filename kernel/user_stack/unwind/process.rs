@@ -12,15 +12,15 @@ use crate::{
 };
 use kernel::uaccess::nofault::NoFaultReader;
 
-/// The memory alone, for steps that need not ask what is mapped.
+/// The memory without the mappings, for the steps that do not ask what is mapped.
 pub(super) struct UserMemory<'a> {
     pub(super) reader: NoFaultReader<'a>,
     /// The last address that could not be read, or 0.
-    pub(super) unreadable: u64,
+    pub(super) unreadable_address: u64,
 }
 
 impl UserMemory<'_> {
-    /// Reads code. A failure does not count as `unreadable`, since nobody waits for code.
+    /// Does not set `unreadable_address`, since no caller waits for code to be paged in.
     pub(super) fn read_code(&self, address: u64) -> Option<u64> {
         self.reader.read_u64(address as usize)
     }
@@ -31,7 +31,7 @@ impl Memory for UserMemory<'_> {
     fn read(&mut self, address: u64) -> Option<u64> {
         let word = self.reader.read_u64(address as usize);
         if word.is_none() {
-            self.unreadable = address;
+            self.unreadable_address = address;
         }
         word
     }
@@ -45,8 +45,8 @@ impl Memory for UserMemory<'_> {
 pub(super) struct Process<'a> {
     pub(super) locator: Locator<'a>,
     pub(super) memory: UserMemory<'a>,
-    /// Tells this address space from others.
-    pub(super) serial: u64,
+    /// A number that no other address space has.
+    pub(super) mm_serial: u64,
     /// `u64::MAX` if there is none.
     pub(super) uretprobe_trampoline: u64,
 }

@@ -2,17 +2,17 @@
 
 //! Has the background reader bring a file's unwind tables into memory.
 //!
-//! Context: the requests run in any, and never wait. The job runs in a workqueue.
+//! Context: any for the requests, which never wait. The reading runs in a workqueue.
 
 use super::{
+    arch::native::Native,
     budget::Budget,
     built_index,
     cfi::{
-        index::FrameSection,
-        Tables, //
+        index::EhFrameSection,
+        tables::Tables, //
     },
     stats::UnwindEvent,
-    Native,
 };
 use crate::{
     content::{
@@ -42,7 +42,7 @@ static READ_TABLES: Job = Job {
     backoff: &BACKOFF,
 };
 
-/// Asks for the tables of a file, and for the file to be watched.
+/// Asks for the tables of a file to be read, and for changes to the file to be reported.
 pub(super) fn request(file: &LocalFile) {
     reader::submit(&READ_TABLES, file.inode(), Some(file));
 }
@@ -55,7 +55,7 @@ pub(crate) fn prefetch(file: &LocalFile) {
     }
 }
 
-/// Returns whether the reader has ever started on the file.
+/// Returns whether the background reader has ever started on the file.
 pub(super) fn was_requested(file: &LocalFile) -> bool {
     // SAFETY: The inode is valid.
     unsafe { bindings::unwind_eh_frame_was_requested(file.inode().as_ptr()) }
@@ -93,12 +93,10 @@ fn read_tables(mut file: &HeldFile) {
 
 fn read_and_index(mut file: &HeldFile) -> Result {
     let stamp = file.inode().begin_read().ok_or(EAGAIN)?;
-    let section = FrameSection::find::<Native, _>(&mut file, BYTES_MAX)?;
-    if let Some(section) = &section {
-        file.load(section.file_offsets());
-    }
+    let section = EhFrameSection::find::<Native, _>(&mut file, BYTES_MAX)?;
+    file.load(section.file_offsets());
     if built_index::get(file.inode(), &rcu::read_lock()).is_some() {
         return Ok(());
     }
-    built_index::build(file, section.as_ref(), stamp)
+    built_index::build(file, &section, stamp)
 }

@@ -2,7 +2,7 @@
 
 //! What the unwinder counts, which includes why each stack ends.
 
-use super::stop::Stop;
+use super::error::StepError;
 use crate::{
     counter::{
         counters,
@@ -31,7 +31,7 @@ counters! {
 
 counters! {
     /// Why a stack ends. `Documentation/bpf/build_id/unwinding.rst` explains each.
-    enum End from UnwindEvent::END;
+    enum StopReason from UnwindEvent::END;
     Whole = "unwind_whole",
     Gap = "unwind_gap",
     NoRoom = "unwind_stop_no_room",
@@ -50,9 +50,9 @@ counters! {
     Uprobe = "unwind_stop_uprobe",
 }
 
-static_assert!(End::END <= COUNTERS_MAX);
+static_assert!(StopReason::END <= COUNTERS_MAX);
 
-impl End {
+impl StopReason {
     pub(super) fn for_bpf(self) -> bindings::bpf_unwind_end {
         match self {
             Self::Whole => bindings::bpf_unwind_end_BPF_UNWIND_WHOLE,
@@ -71,20 +71,20 @@ impl End {
     }
 }
 
-impl From<Stop> for End {
-    fn from(stop: Stop) -> Self {
-        match stop {
-            Stop::BadTables => Self::BadTables,
-            Stop::OverBudget => Self::OverBudget,
-            Stop::Unreadable => Self::Unreadable,
-            Stop::UnknownRegister => Self::UnknownRegister,
-            Stop::NoProgress => Self::NoProgress,
-            Stop::NoFramePointer => Self::NoFramePointer,
+impl From<StepError> for StopReason {
+    fn from(error: StepError) -> Self {
+        match error {
+            StepError::BadTables => Self::BadTables,
+            StepError::OverBudget => Self::OverBudget,
+            StepError::Unreadable => Self::Unreadable,
+            StepError::UnknownRegister => Self::UnknownRegister,
+            StepError::NoProgress => Self::NoProgress,
+            StepError::NoFramePointer => Self::NoFramePointer,
         }
     }
 }
 
-impl From<RawReason> for End {
+impl From<RawReason> for StopReason {
     fn from(reason: RawReason) -> Self {
         match reason {
             RawReason::NoMm | RawReason::Exec => Self::NoRegisters,
@@ -92,7 +92,7 @@ impl From<RawReason> for End {
             RawReason::SpecialFile => Self::SpecialFile,
             RawReason::NotResident => Self::NotResident,
             RawReason::Changed => Self::Changed,
-            // No ID is parsed here, which leaves the locks and the slots.
+            // The unwinder parses no build ID, so the other reasons are busy locks and slots.
             _ => Self::Busy,
         }
     }

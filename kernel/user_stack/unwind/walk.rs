@@ -2,14 +2,19 @@
 
 //! Walks one user stack, which is `current`'s.
 //!
-//! Context: any. Takes what a [`Locator`] takes, and one of this CPU's rule caches.
+//! Context: any. Tries the locks that a [`Locator`] tries, and takes one of this CPU's rule caches.
 
 use super::{
-    arch::Arch,
-    cfi::Rule,
+    arch::{
+        native::Native,
+        Arch, //
+    },
+    cfi::rule::Rule,
+    code::rule::Fallback,
+    error::StepError,
     lookup::{
         CodeLocation,
-        Failure,
+        FileFailure,
         RuleLookup, //
     },
     output::{
@@ -21,14 +26,14 @@ use super::{
         UserMemory, //
     },
     rule_cache,
-    stats::End,
+    stats::StopReason,
     step::{
+        registers::Registers,
         Memory,
         Method,
-        Registers,
-        Step, //
+        Step,
+        StepResult, //
     },
-    Native,
 };
 use crate::{
     build_id::{
@@ -49,17 +54,15 @@ use crate::{
     },
 };
 use kernel::{
-    bindings::{
-        self,
-        unwind_eh_frame_start, //
-    },
+    bindings,
     context::preempt_disable,
     prelude::*,
     sync::SetOnce,
-    uaccess::nofault::NoFaultReader,
+    uaccess::nofault::NoFaultReader, //
 };
 
-/// Not the lookup's, so that a deferred unlock does not leave the same stack without build IDs.
+/// The build ID lookup has its own slots. If they were shared, an unlock that the walk defers
+/// would leave the same stack without build IDs.
 static UNLOCKS: SetOnce<UnlockSlots> = SetOnce::new();
 
 pub(super) fn init() -> Result {
@@ -71,70 +74,65 @@ pub(super) fn busy_slots() -> usize {
     UNLOCKS.as_ref().map_or(0, UnlockSlots::busy)
 }
 
-/// What a caller that may sleep could wait for, to get further.
-#[derive(Default)]
-pub(super) struct Missing {
-    /// The last user address that could not be read, or 0.
-    pub(super) address: u64,
-    pub(super) tables_due: bool,
-}
-
 /// Stores each frame, and returns why there are no more.
+///
+/// Also tells `trace` what a caller that may sleep can wait for, to get further.
 pub(super) fn unwind(
-    start: &unwind_eh_frame_start,
+    start: &bindings::unwind_eh_frame_start,
+    trace: &mut bindings::unwind_eh_frame_trace,
     output: &mut Output<'_>,
-    missing: &mut Missing,
-) -> End {
+) -> StopReason {
+    (trace.unreadable_address, trace.tables_pending) = (0, false);
     let task = current!();
     let (Ok(mm), Some(values), true) = (vma::own_mm(task), start.regs.first_chunk(), start.saved)
     else {
-        return End::NoRegisters;
+        return StopReason::NoRegisters;
     };
     let mut registers = Registers::new(*values, start.pc);
     let mut walk_all = || {
         if start.in_uprobe_code {
-            return Err(End::Uprobe);
+            return Err(StopReason::Uprobe);
         }
         let preempt = preempt_disable();
-        let mut cache = rule_cache::try_lock(&preempt).ok_or(End::Busy)?;
+        let mut cache = rule_cache::try_lock(&preempt).ok_or(StopReason::Busy)?;
         let mut walk = Walk {
             start,
             process: Process {
                 locator: Locator::new(&UNLOCKS, mm)?,
                 memory: UserMemory {
-                    reader: NoFaultReader::new(task, &preempt).ok_or(End::Unreadable)?,
-                    unreadable: 0,
+                    reader: NoFaultReader::new(task, &preempt).ok_or(StopReason::Unreadable)?,
+                    unreadable_address: 0,
                 },
-                serial: mm.serial(),
+                mm_serial: mm.serial(),
                 uretprobe_trampoline: start.uretprobe_trampoline,
             },
-            lookup: RuleLookup::new(cache.as_mut().ok_or(End::Busy)?),
+            lookup: RuleLookup::new(cache.as_mut().ok_or(StopReason::Busy)?),
             ids: output.has_records().then(|| IdLookup {
                 budget: ReadBudget::for_stack(),
                 tally: StackTally::new(),
             }),
             uses_fast_path: true,
-            has_gap: false,
+            reason_at_outermost: StopReason::Whole,
         };
-        let mut end = walk.run(&mut registers, output);
+        let mut result = walk.run(&mut registers, output);
         // Fast steps lose registers that a few frames need, such as the dynamic loader's.
-        if end == Err(End::UnknownRegister) {
+        if result == Err(StopReason::UnknownRegister) {
             (registers, walk.uses_fast_path) = (Registers::new(*values, start.pc), false);
             output.clear();
-            end = walk.run(&mut registers, output);
+            result = walk.run(&mut registers, output);
         }
-        *missing = Missing {
-            address: walk.process.memory.unreadable,
-            tables_due: walk.lookup.tables_due,
-        };
-        end
+        if let Err(StopReason::Unreadable | StopReason::NoFramePointer) = result {
+            trace.unreadable_address = walk.process.memory.unreadable_address;
+        }
+        trace.tables_pending = walk.lookup.tables_pending;
+        result.map(|()| walk.reason_at_outermost)
     };
-    let end = walk_all().unwrap_or_else(|end| end);
+    let (Ok(reason) | Err(reason)) = walk_all();
     // The first frame is real, whatever is mapped there.
     if output.len() == 0 && output.push(&registers, &Resolution::PENDING).is_none() {
-        return End::NoRoom;
+        return StopReason::NoRoom;
     }
-    end
+    reason
 }
 
 /// For a walk that gives each frame its build ID.
@@ -144,28 +142,29 @@ struct IdLookup {
 }
 
 struct Walk<'a> {
-    start: &'a unwind_eh_frame_start,
+    start: &'a bindings::unwind_eh_frame_start,
     process: Process<'a>,
     lookup: RuleLookup<'a>,
     ids: Option<IdLookup>,
     uses_fast_path: bool,
-    /// A step was a [`Method::Guess`].
-    has_gap: bool,
+    /// `Whole`, or `Gap` once a step was a [`Method::Guess`].
+    reason_at_outermost: StopReason,
 }
 
 impl Walk<'_> {
+    /// Returns `Ok` if the walk reaches the outermost frame.
     #[inline(never)]
     fn run(
         &mut self,
         registers: &mut Registers<Native>,
         output: &mut Output<'_>,
-    ) -> Result<End, End> {
+    ) -> Result<(), StopReason> {
         loop {
             let code = self.push_frame(registers, output)?;
             if self.step_fast(code, registers).is_none()
                 && self.step(code, registers, output)? == Step::Outermost
             {
-                return Ok(if self.has_gap { End::Gap } else { End::Whole });
+                return Ok(());
             }
             self.correct_pc(registers)?;
         }
@@ -177,7 +176,7 @@ impl Walk<'_> {
         &mut self,
         registers: &Registers<Native>,
         output: &mut Output<'_>,
-    ) -> Result<CodeLocation, End> {
+    ) -> Result<CodeLocation, StopReason> {
         let (address, locator) = (registers.lookup_address(), &mut self.process.locator);
         let mapping = match &mut self.ids {
             Some(ids) => identify(locator, address, &mut ids.budget),
@@ -186,17 +185,20 @@ impl Walk<'_> {
         let raw;
         let (code, resolution) = match mapping {
             Ok(mapping) if mapping.executable => {
-                (CodeLocation::at(address, mapping), &mapping.resolution)
+                let (file, offset) = (mapping.file, address.wrapping_add(mapping.bias));
+                (CodeLocation { file, offset }, &mapping.resolution)
             }
-            Ok(_) | Err(RawReason::Unmapped) => return Err(End::NotCode),
-            // A lock is taken, as all are in `fork()`. The instructions may still show the way.
+            Ok(_) | Err(RawReason::Unmapped) => return Err(StopReason::NotCode),
+            // The VMA is locked, as all are during `fork()`. The code can still be analyzed.
             Err(reason) if self.process.memory.is_code(address) => {
                 raw = Resolution::raw(reason);
                 (CodeLocation::LOCKED, &raw)
             }
             Err(reason) => return Err(reason.into()),
         };
-        output.push(registers, resolution).ok_or(End::NoRoom)?;
+        output
+            .push(registers, resolution)
+            .ok_or(StopReason::NoRoom)?;
         if let Some(ids) = &mut self.ids {
             ids.tally.add(resolution.counters);
         }
@@ -205,12 +207,12 @@ impl Walk<'_> {
 
     /// Removes a return address's signature, and undoes a uretprobe.
     #[inline(always)]
-    fn correct_pc(&self, registers: &mut Registers<Native>) -> Result<(), End> {
+    fn correct_pc(&self, registers: &mut Registers<Native>) -> Result<(), StopReason> {
         if Native::HAS_LINK_REGISTER {
-            registers.set_pc(registers.pc() & self.start.address_mask);
+            registers.pc &= self.start.address_mask;
         }
-        if registers.pc() == self.start.uretprobe_trampoline {
-            registers.set_pc(uretprobe_return(registers)? & self.start.address_mask);
+        if registers.pc == self.start.uretprobe_trampoline {
+            registers.pc = uretprobe_return(registers)? & self.start.address_mask;
         }
         Ok(())
     }
@@ -230,24 +232,25 @@ impl Walk<'_> {
         code: CodeLocation,
         registers: &mut Registers<Native>,
         output: &mut Output<'_>,
-    ) -> Result<Step, End> {
+    ) -> Result<Step, StopReason> {
         let step = match self.step_by_file(code, registers, output) {
             Ok(step) => step,
-            Err(Failure::End(end)) => return Err(end),
-            Err(Failure::NoTables(cause)) => {
-                if cause == Some(End::NotResident) {
+            Err(FileFailure::Stop(reason)) => return Err(reason),
+            Err(FileFailure::NoTables(cause)) => {
+                if cause == Some(StopReason::NotResident) {
                     output.add_flags(output::TABLES_UNREAD);
                 }
-                let step = self
-                    .step_from_special_code(code, registers)
-                    .unwrap_or_else(|| {
-                        let rule = self.lookup.process_code_rule(&self.process, registers);
-                        Ok(registers.step(&Rule::Code(rule), &mut self.process)?)
-                    });
-                step.map_err(|end| cause.unwrap_or(end))?
+                let known = self.step_from_known_code(code, registers);
+                let step = known.unwrap_or_else(|| {
+                    let rule = self.lookup.process_code_rule(&self.process, registers);
+                    registers.step_by_code(&rule, &mut self.process)
+                });
+                step.map_err(|error| cause.unwrap_or(error.into()))?
             }
         };
-        self.has_gap |= registers.method() == Method::Guess;
+        if registers.method() == Method::Guess {
+            self.reason_at_outermost = StopReason::Gap;
+        }
         // Only a signal trampoline leads to an interrupted frame.
         if step == Step::Caller && registers.is_interrupted() {
             output.add_flags(output::EXACT_IP);
@@ -261,52 +264,53 @@ impl Walk<'_> {
         code: CodeLocation,
         registers: &mut Registers<Native>,
         output: &mut Output<'_>,
-    ) -> Result<Step, Failure> {
-        let mut rule = self.lookup.rule(&mut self.process, code, registers)?;
+    ) -> Result<Step, FileFailure> {
+        let locator = &mut self.process.locator;
+        let rule = self.lookup.rule(locator, code, registers)?;
         match rule {
-            Rule::NoFde | Rule::Startup => {
-                if let Some(step) = self.step_from_special_code(code, registers) {
-                    return step.map_err(Failure::End);
-                }
-                let found = self
-                    .lookup
-                    .file_code_rule(&mut self.process, code, registers)?;
-                let is_startup = matches!(rule, Rule::Startup);
-                rule = Rule::Code(if is_startup {
-                    found.at_startup()
-                } else {
-                    found
-                });
+            Rule::Compact(rule) => Ok(registers.step_by_rule(&rule, &mut self.process)?),
+            Rule::Complex => self.lookup.step_by_row(&mut self.process, code, registers),
+            Rule::Outermost => Ok(Step::Outermost),
+            Rule::FiberStart => {
+                output.add_flags(output::EXACT_IP);
+                Ok(Step::Outermost)
             }
-            Rule::FiberStart => output.add_flags(output::EXACT_IP),
-            _ => {}
-        }
-        match registers.step(&rule, &mut self.process) {
-            Ok(Step::NeedsTables) => self.lookup.step_by_row(&mut self.process, code, registers),
-            step => step.map_err(|stop| Failure::End(stop.into())),
+            Rule::NoFde | Rule::Startup => {
+                if let Some(step) = self.step_from_known_code(code, registers) {
+                    return Ok(step?);
+                }
+                let locator = &mut self.process.locator;
+                let mut code_rule = self.lookup.file_code_rule(locator, code, registers)?;
+                if matches!(rule, Rule::Startup) {
+                    code_rule.fallback = Some(Fallback::Startup);
+                }
+                Ok(registers.step_by_code(&code_rule, &mut self.process)?)
+            }
+            Rule::Invalid(error) => Err(StepError::from(error).into()),
         }
     }
 
-    /// Steps from code without an FDE about which the kernel knows more than the code shows.
-    fn step_from_special_code(
+    /// Steps from code without an FDE, if the kernel knows more about it than the code shows.
+    fn step_from_known_code(
         &mut self,
         code: CodeLocation,
         registers: &mut Registers<Native>,
-    ) -> Option<Result<Step, End>> {
-        let step = if registers.pc() == self.start.signal_trampoline {
+    ) -> Option<StepResult> {
+        let step = if registers.pc == self.start.signal_trampoline {
             registers.step_through_signal(&mut self.process)
         } else if self.start.at_function_entry && registers.lookup_address() == self.start.pc {
-            // The breakpoint hides the prologue. No return address minus one is a function's start.
+            // A uprobe's breakpoint hides the prologue. No return address can match: the byte
+            // before it is part of a call, and not the start of a function.
             registers.step_at_entry(&mut self.process)
         } else {
             let link = self.vdso_caller(code, registers)?;
             registers.step_by_link(link, &mut self.process)
         };
-        Some(step.map_err(End::from))
+        Some(step)
     }
 
-    /// arm64's vDSO has no tables, and leaves without frame records. But it calls nothing outside
-    /// itself, so a link register that points elsewhere is the return address.
+    /// arm64's vDSO has no tables, and its leaf functions have no frame records. But it calls
+    /// nothing outside itself, so a link register that points elsewhere is the return address.
     fn vdso_caller(&mut self, code: CodeLocation, registers: &Registers<Native>) -> Option<u64> {
         let link = registers.link(&mut self.process)?;
         vdso::with_key(code.file)?;
@@ -317,15 +321,15 @@ impl Walk<'_> {
 
 /// Returns the address that a uretprobe took from the frame that was just left.
 #[cold]
-fn uretprobe_return(registers: &Registers<Native>) -> Result<u64, End> {
-    // `u64::MAX` means that there is no trampoline. Checked here, it costs other frames nothing.
-    if registers.pc() == u64::MAX {
-        return Err(End::NotCode);
+fn uretprobe_return(registers: &Registers<Native>) -> Result<u64, StopReason> {
+    // `u64::MAX` means that there is no trampoline. Checking that here keeps the loop short.
+    if registers.pc == u64::MAX {
+        return Err(StopReason::NotCode);
     }
     let (sp, exact) = (registers.sp(), registers.knows_sp());
     // SAFETY: An FFI call with no requirements.
     match unsafe { bindings::unwind_eh_frame_uretprobe_return(sp, exact) } {
-        0 => Err(End::Uprobe),
+        0 => Err(StopReason::Uprobe),
         address => Ok(address),
     }
 }

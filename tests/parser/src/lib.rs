@@ -29,16 +29,16 @@ mod unwinder {
     pub(crate) mod budget;
     pub(crate) mod cfi;
     pub(crate) mod code;
+    pub(crate) mod error;
     pub(crate) mod step;
-    pub(crate) mod stop;
 }
 
+mod checked_source;
 mod files;
 pub mod generate;
 pub mod promises;
 pub mod readelf;
 pub mod unwind;
-mod watched;
 
 pub use files::visit_elf_files;
 

@@ -2,9 +2,9 @@
 
 //! What must hold for any bytes at all. The property tests and the fuzzer share these.
 
-use crate::content::elf::{Source};
-use crate::notes::{NoteError, FoundId};
-use crate::watched::{parse, parse_with};
+use crate::checked_source::{parse, parse_with};
+use crate::content::elf::Source;
+use crate::notes::{FoundId, NoteError};
 
 /// Whether the ID is the whole descriptor of a GNU build ID note, at the offset claimed.
 pub(crate) fn is_in(file: &[u8], found: &FoundId) -> bool {
@@ -29,7 +29,7 @@ pub fn check_all(mut file: &[u8]) {
         return;
     }
 
-    // Flaws are cached for good, so a failed read must never look like one.
+    // The reason for having no ID is cached, so a failed read must never look like one.
     let failing = 1 + file.len() as u32 % reads;
     let (outcome, reads) = parse_with(file.size(), |number, offset, buf| {
         if number == failing {

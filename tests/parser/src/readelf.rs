@@ -2,9 +2,9 @@
 
 //! Compares the parser with `readelf -n` on one real file.
 
-use crate::content::elf::{ID_SIZE_MAX};
-use crate::notes::{NoteError, NoteFlaw};
-use crate::watched::{parse_with, Outcome};
+use crate::checked_source::{parse_with, Outcome};
+use crate::content::elf::ID_SIZE_MAX;
+use crate::notes::{NoIdReason, NoteError};
 use std::{fs::File, io, os::unix::fs::FileExt, path::Path, process::Command};
 
 /// The parser's budget, for reports.
@@ -54,17 +54,19 @@ fn explain(ours: Outcome, theirs: &Listing) -> Option<&'static str> {
                 .collect();
             (is_supported && hex.concat() == id).then_some("agree: the same ID")
         }
-        (Err(NoteError::Flaw(NoteFlaw::NoId)), None) if is_supported => Some("agree: no ID"),
-        (Err(NoteError::Flaw(NoteFlaw::NotElf)), None) if !is_supported => {
+        (Err(NoteError::Content(NoIdReason::NoId)), None) if is_supported => Some("agree: no ID"),
+        (Err(NoteError::Content(NoIdReason::NotElf)), None) if !is_supported => {
             Some("agree: no ID, and not a native executable or shared object")
         }
-        (Err(NoteError::Flaw(NoteFlaw::NotElf)), Some(_)) if !theirs.is_loadable() => {
+        (Err(NoteError::Content(NoIdReason::NotElf)), Some(_)) if !theirs.is_loadable() => {
             Some("differ: an ID in a file that is neither ET_EXEC nor ET_DYN")
         }
-        (Err(NoteError::Flaw(NoteFlaw::NotElf)), Some(_)) if !theirs.is_native_endian() => {
+        (Err(NoteError::Content(NoIdReason::NotElf)), Some(_)) if !theirs.is_native_endian() => {
             Some("differ: an ID in the other byte order")
         }
-        (Err(NoteError::Flaw(NoteFlaw::IdTooLong)), Some(id)) if id.len() > 2 * ID_SIZE_MAX => {
+        (Err(NoteError::Content(NoIdReason::IdTooLong)), Some(id))
+            if id.len() > 2 * ID_SIZE_MAX =>
+        {
             Some("differ: an ID of more than 20 bytes")
         }
         _ => None,

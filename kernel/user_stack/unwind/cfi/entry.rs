@@ -3,29 +3,29 @@
 //! Parses the entries of `.eh_frame`: an FDE for each function, and the CIEs that FDEs share.
 
 use super::{
-    super::arch::Arch,
+    super::{
+        arch::Arch,
+        error::CfiError, //
+    },
     cursor::{
         encoding,
         narrow,
         Cursor, //
     },
-    headers::Segment,
     program::{
-        Alignments,
-        Program,
-        RowRange, //
+        self,
+        Alignments, //
     },
     row::Row,
-    search::FdeLocation,
-    Flaw,
 };
 use crate::content::elf::Source;
+use core::ops::Range;
 
 /// The length that announces 64-bit DWARF, which no linker puts in `.eh_frame`.
 const LENGTH_64: u32 = u32::MAX;
 
 /// The longest augmentation string without its `z`: each known letter once.
-const LETTERS_MAX: usize = "PLRSBG".len();
+const AUGMENTATION_MAX: usize = "PLRSBG".len();
 
 /// What a CIE says about its FDEs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -35,14 +35,14 @@ pub(crate) struct Cie {
     pub(crate) address_encoding: u8,
     has_augmentation_data: bool,
     has_personality: bool,
-    /// The caller was interrupted, and made no call.
+    /// The next frame was interrupted by a signal, so its pc is not a return address.
     pub(crate) is_signal_frame: bool,
 }
 
-/// The last CIEs that start with [`Row::at_entry`], and their file offsets.
+/// The last CIE without a personality routine and the last with one, and their file offsets.
 ///
-/// Nearly all FDEs of a file share one CIE, or two if some functions have a personality routine.
-/// Knowing those saves going to their page and back.
+/// Nearly all FDEs of a file share one CIE, or two if some functions handle exceptions.
+/// Caching those saves going to their page and back.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct CieCache {
     plain: Option<(u32, Cie)>,
@@ -50,156 +50,119 @@ pub(crate) struct CieCache {
 }
 
 impl CieCache {
-    fn get(&self, offset: u64) -> Option<Cie> {
-        let at_offset = |&(known, _): &(u32, Cie)| u64::from(known) == offset;
-        let known = self.plain.filter(at_offset);
-        Some(known.or(self.with_personality.filter(at_offset))?.1)
-    }
-
-    fn insert(&mut self, offset: u64, cie: Cie) {
-        let known = u32::try_from(offset).ok().map(|offset| (offset, cie));
-        if cie.has_personality {
-            self.with_personality = known;
-        } else {
-            self.plain = known;
+    /// Reads the start of the FDE at the cursor, and returns its CIE.
+    ///
+    /// A CIE that is not cached is parsed, and shown to `may_cache` with the cursor at its
+    /// instructions.
+    fn read_cie<'a, A: Arch, S: Source>(
+        &mut self,
+        cursor: &mut Cursor<'a, S>,
+        may_cache: impl FnOnce(&mut Cursor<'a, S>, &Cie) -> Result<bool, CfiError>,
+    ) -> Result<Cie, CfiError> {
+        let fde_offset = cursor.position();
+        let end = read_length(cursor)?;
+        let offset = match (cursor.position(), cursor.u32()?) {
+            // This is a CIE, not an FDE.
+            (_, 0) => return Err(CfiError::Malformed),
+            (here, back) => here.checked_sub(back.into()).ok_or(CfiError::Malformed)?,
+        };
+        let is_wanted = |&(cached, _): &(u32, Cie)| u64::from(cached) == offset;
+        let plain = self.plain.filter(is_wanted);
+        if let Some((_, cie)) = plain.or(self.with_personality.filter(is_wanted)) {
+            return Ok(cie);
         }
+        let resume = cursor.position();
+        cursor.seek(offset, fde_offset);
+        let cie = Cie::parse::<A, S>(cursor)?;
+        if may_cache(cursor, &cie)? {
+            let entry = u32::try_from(offset).ok().map(|offset| (offset, cie));
+            if cie.has_personality {
+                self.with_personality = entry;
+            } else {
+                self.plain = entry;
+            }
+        }
+        cursor.seek(resume, end);
+        Ok(cie)
     }
 }
 
-/// What is needed to make sense of a [`Row`].
+/// The FDE that a [`Row`] came from.
 pub(crate) struct Fde {
     pub(crate) cie: Cie,
     /// The file offset of the FDE. The row's expressions are found from here.
-    pub(crate) origin: u64,
+    pub(crate) offset: u64,
     /// The virtual address that the row is for.
     pub(crate) address: u64,
-    pub(crate) range: RowRange,
+    /// All the addresses that share the row.
+    pub(crate) addresses: Range<u64>,
 }
 
 impl Fde {
-    /// Runs the FDE at the cursor up to `address`, if it covers that. The search table says that
-    /// it starts at `function`. `row` starts out as [`Row::at_entry`].
-    pub(crate) fn run<A: Arch, S: Source>(
+    /// Turns `row` from [`Row::at_entry`] into the row for `address`, if the FDE at the cursor
+    /// covers that. The search table says that the FDE is for `function`.
+    pub(super) fn run<A: Arch, S: Source>(
         cursor: &mut Cursor<'_, S>,
-        segment: &Segment,
-        known: &mut CieCache,
+        bias: u64,
+        cies: &mut CieCache,
         function: u64,
         address: u64,
         row: &mut Row<A>,
-    ) -> Result<Option<Self>, Flaw> {
-        let origin = cursor.position();
-        let end = read_length(cursor)?;
-        let cie_offset = read_cie_offset(cursor)?.ok_or(Flaw::Malformed)?;
-        let cie = match known.get(cie_offset) {
-            Some(cie) => cie,
-            None => {
-                let resume = cursor.position();
-                cursor.seek(cie_offset, origin);
-                let cie = Cie::parse::<A, S>(cursor)?;
-                row.clear();
-                Program::new(cursor, cie.alignments, origin, 0).run(row)?;
-                if row.is_at_entry() {
-                    known.insert(cie_offset, cie);
-                }
-                cursor.seek(resume, end);
-                cie
-            }
-        };
-
-        if cursor.address(cie.address_encoding, segment.bias())? != function {
-            return Err(Flaw::Malformed);
+    ) -> Result<Option<Self>, CfiError> {
+        let offset = cursor.position();
+        let cie = cies.read_cie::<A, S>(cursor, |cursor, cie| {
+            *row = Row::default();
+            program::run(cursor, cie.alignments, offset, 0, row)?;
+            // The cache holds no rows, so it takes only CIEs that give the usual one.
+            Ok(row.is_at_entry())
+        })?;
+        if cursor.encoded_address(cie.address_encoding, bias)? != function {
+            return Err(CfiError::Malformed);
         }
-        let distance = address.wrapping_sub(function);
-        let size = cursor.number(cie.address_encoding)?;
-        if distance >= size {
+        let target = address.wrapping_sub(function);
+        let size = cursor.encoded_value(cie.address_encoding)?;
+        if target >= size {
             return Ok(None);
         }
         if cie.has_augmentation_data {
             let length = cursor.uleb128()?;
             cursor.skip(length)?;
         }
-        let mut range = Program::new(cursor, cie.alignments, origin, distance).run(row)?;
-        range.after = range.after.min(size.wrapping_sub(distance));
+        let range = program::run(cursor, cie.alignments, offset, target, row)?;
+        let end = function.wrapping_add(range.end.min(size));
         Ok(Some(Self {
             cie,
-            origin,
+            offset,
             address,
-            range,
+            addresses: function.wrapping_add(range.start)..end,
         }))
     }
-}
 
-/// Goes through the records of `.eh_frame` in their order.
-pub(crate) struct FunctionScan {
-    section: Segment,
-    position: u64,
-    /// The file offset of the last CIE, and its encoding of addresses.
-    last_cie: Option<(u64, u8)>,
-}
-
-impl FunctionScan {
-    pub(crate) fn new(section: Segment) -> Self {
-        Self {
-            section,
-            position: section.start(),
-            last_cie: None,
-        }
-    }
-
-    /// Reads one record, and returns its function if it is an FDE. Fails at the section's end.
-    pub(crate) fn next<A: Arch, S: Source>(
-        &mut self,
+    /// Returns the address of the function of the FDE at the cursor, unless that is empty.
+    pub(super) fn read_function<A: Arch, S: Source>(
         cursor: &mut Cursor<'_, S>,
-    ) -> Result<Option<FdeLocation>, Flaw> {
-        let origin = self.position;
-        cursor.seek(origin, self.section.end());
-        self.position = read_length(cursor)?;
-        // A record that cannot be used hides only its own function.
-        Ok(self.function::<A, S>(cursor, origin).ok().flatten())
-    }
-
-    fn function<A: Arch, S: Source>(
-        &mut self,
-        cursor: &mut Cursor<'_, S>,
-        origin: u64,
-    ) -> Result<Option<FdeLocation>, Flaw> {
-        let Some(cie_offset) = read_cie_offset(cursor)? else {
-            return Ok(None);
-        };
-        let encoding = match self.last_cie {
-            Some((known, encoding)) if known == cie_offset => encoding,
-            _ => {
-                let resume = cursor.position();
-                cursor.seek(cie_offset, origin);
-                let encoding = Cie::parse::<A, S>(cursor)?.address_encoding;
-                cursor.seek(resume, self.position);
-                encoding
-            }
-        };
-        self.last_cie = Some((cie_offset, encoding));
-        let bias = self.section.bias();
-        let location = FdeLocation {
-            function: cursor.address(encoding, bias)?,
-            fde: origin.wrapping_add(bias),
-        };
-        let size = cursor.number(encoding)?;
-        Ok((size != 0).then_some(location))
+        bias: u64,
+        cies: &mut CieCache,
+    ) -> Option<u64> {
+        let cie = cies.read_cie::<A, S>(cursor, |_, _| Ok(true)).ok()?;
+        let function = cursor.encoded_address(cie.address_encoding, bias).ok()?;
+        (cursor.encoded_value(cie.address_encoding).ok()? != 0).then_some(function)
     }
 }
 
 impl Cie {
     /// Parses the CIE at the cursor, up to its instructions.
     #[inline(never)]
-    fn parse<A: Arch, S: Source>(cursor: &mut Cursor<'_, S>) -> Result<Self, Flaw> {
+    fn parse<A: Arch, S: Source>(cursor: &mut Cursor<'_, S>) -> Result<Self, CfiError> {
         let end = read_length(cursor)?;
         if cursor.u32()? != 0 {
-            return Err(Flaw::Malformed);
+            return Err(CfiError::Malformed);
         }
         let version = cursor.u8()?;
         if !matches!(version, 1 | 3) {
-            return Err(Flaw::Unsupported);
+            return Err(CfiError::Unsupported);
         }
-        let letters = read_letters(cursor)?;
+        let letters = read_augmentation(cursor)?;
         let mut cie = Self {
             alignments: Alignments {
                 code: narrow(cursor.uleb128()?)?,
@@ -214,22 +177,22 @@ impl Cie {
             ..Self::default()
         };
         if cie.return_column > A::RETURN_COLUMN {
-            return Err(Flaw::Unsupported);
+            return Err(CfiError::Unsupported);
         }
         if let Some(letters) = letters {
             let length = cursor.uleb128()?;
             let instructions = cursor.limit(length)?;
-            cie.augment(cursor, &letters)?;
+            cie.read_augmentation_data(cursor, &letters)?;
             cursor.seek(instructions, end);
         }
         Ok(cie)
     }
 
-    fn augment<S: Source>(
+    fn read_augmentation_data<S: Source>(
         &mut self,
         cursor: &mut Cursor<'_, S>,
-        letters: &[u8; LETTERS_MAX],
-    ) -> Result<(), Flaw> {
+        letters: &[u8; AUGMENTATION_MAX],
+    ) -> Result<(), CfiError> {
         for letter in letters {
             match letter {
                 0 => break,
@@ -237,13 +200,13 @@ impl Cie {
                 b'S' => self.is_signal_frame = true,
                 b'P' => {
                     let encoding = cursor.u8()?;
-                    cursor.number(encoding)?;
+                    cursor.encoded_value(encoding)?;
                     self.has_personality = true;
                 }
                 b'L' => cursor.skip(1)?,
                 // On arm64: return addresses are signed with key B, and the stack is tagged.
                 b'B' | b'G' => {}
-                _ => return Err(Flaw::Unsupported),
+                _ => return Err(CfiError::Unsupported),
             }
         }
         Ok(())
@@ -251,36 +214,30 @@ impl Cie {
 }
 
 /// Reads an entry's length, and confines the cursor to the entry. Returns its end.
-fn read_length<S: Source>(cursor: &mut Cursor<'_, S>) -> Result<u64, Flaw> {
+pub(super) fn read_length<S: Source>(cursor: &mut Cursor<'_, S>) -> Result<u64, CfiError> {
     match cursor.u32()? {
-        LENGTH_64 => Err(Flaw::Unsupported),
+        LENGTH_64 => Err(CfiError::Unsupported),
         // The section's terminator.
-        0 => Err(Flaw::Malformed),
+        0 => Err(CfiError::Malformed),
         length => cursor.limit(length.into()),
     }
 }
 
-/// Reads an FDE's pointer to its CIE, as a file offset. A CIE has none.
-fn read_cie_offset<S: Source>(cursor: &mut Cursor<'_, S>) -> Result<Option<u64>, Flaw> {
-    Ok(match (cursor.position(), cursor.u32()?) {
-        (_, 0) => None,
-        (here, back) => here.checked_sub(back.into()),
-    })
-}
-
 /// Reads an augmentation string, and returns what follows its `z`, or `None` if it is empty.
-fn read_letters<S: Source>(cursor: &mut Cursor<'_, S>) -> Result<Option<[u8; LETTERS_MAX]>, Flaw> {
+fn read_augmentation<S: Source>(
+    cursor: &mut Cursor<'_, S>,
+) -> Result<Option<[u8; AUGMENTATION_MAX]>, CfiError> {
     match cursor.u8()? {
         0 => return Ok(None),
         b'z' => {}
-        _ => return Err(Flaw::Unsupported),
+        _ => return Err(CfiError::Unsupported),
     }
-    let mut letters = [0; LETTERS_MAX];
+    let mut letters = [0; AUGMENTATION_MAX];
     let mut slots = letters.iter_mut();
     loop {
         match cursor.u8()? {
             0 => return Ok(Some(letters)),
-            letter => *slots.next().ok_or(Flaw::Unsupported)? = letter,
+            letter => *slots.next().ok_or(CfiError::Unsupported)? = letter,
         }
     }
 }

@@ -8,12 +8,12 @@ use super::{
             add_offset,
             Arch, //
         },
-        budget::OPERATION_COST,
+        budget::DWARF_OPERATION_COST,
+        error::CfiError,
     },
     cursor::Cursor,
     entry::Fde,
-    row::Expression,
-    Flaw,
+    row::ExpressionOffset,
 };
 use crate::content::elf::Source;
 use op::*;
@@ -72,14 +72,14 @@ pub(crate) struct SimpleExpression {
 }
 
 /// Confines the cursor to an expression's operations.
-pub(crate) fn enter<S: Source>(
+pub(crate) fn seek_expression<S: Source>(
     cursor: &mut Cursor<'_, S>,
     fde: &Fde,
-    at: Expression,
-) -> Result<(), Flaw> {
-    cursor.charge(OPERATION_COST)?;
-    // Reading the length alone first avoids paying for the rest of the block.
-    let start = add_offset(fde.origin, at);
+    at: ExpressionOffset,
+) -> Result<(), CfiError> {
+    cursor.charge(DWARF_OPERATION_COST)?;
+    // Reading the length alone first avoids a charge for the rest of the block.
+    let start = add_offset(fde.offset, at);
     cursor.seek(start, start.saturating_add(2));
     let length = cursor.uleb128()?;
     let end = cursor.position().saturating_add(length);
@@ -87,14 +87,14 @@ pub(crate) fn enter<S: Source>(
     Ok(())
 }
 
-/// Returns what an expression comes to at the FDE's address, if that is [`SimpleExpression`].
+/// Reduces an expression to a [`SimpleExpression`] that is valid at `fde.address`, if it can.
 #[inline(never)]
 pub(crate) fn simplify<A: Arch, S: Source>(
     cursor: &mut Cursor<'_, S>,
     fde: &Fde,
-    at: Expression,
-) -> Result<Option<SimpleExpression>, Flaw> {
-    enter(cursor, fde, at)?;
+    at: ExpressionOffset,
+) -> Result<Option<SimpleExpression>, CfiError> {
+    seek_expression(cursor, fde, at)?;
     let opcode @ BREG0..=BREG31 = cursor.u8()? else {
         return Ok(None);
     };
@@ -110,7 +110,7 @@ pub(crate) fn simplify<A: Arch, S: Source>(
     match cursor.u8()? {
         DEREF if cursor.at_end() => simple.addend = Some(0),
         DEREF if cursor.u8()? == PLUS_UCONST => simple.addend = Some(cursor.uleb128()?),
-        // An x86-64 PLT entry has 16 bytes, and has pushed a word from some byte on.
+        // An x86-64 PLT entry has 16 bytes. From byte `from` on, it has pushed a word.
         BREG_RIP if !A::HAS_LINK_REGISTER && left == 9 => {
             let [0, LIT15, AND, from @ LIT0..=LIT31, GE, LIT3, SHL, PLUS] =
                 cursor.u64()?.to_le_bytes()

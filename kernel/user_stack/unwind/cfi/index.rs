@@ -11,23 +11,32 @@ use super::{
             Arch, //
         },
         budget::Budget,
+        error::{
+            CfiError,
+            TableError, //
+        },
     },
     cursor::Cursor,
-    entry::FunctionScan,
+    entry::{
+        self,
+        CieCache,
+        Fde, //
+    },
     headers::Segment,
     search::FdeLocation,
 };
 use crate::content::elf::Source;
 use core::ops::Range;
 
-/// A function and its FDE, as distances from the start of `.eh_frame`.
+/// A function and its FDE, in bytes from the start of `.eh_frame`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct IndexEntry {
     function: i32,
     fde: i32,
 }
 
-#[derive(Clone, Copy)]
+/// The default is empty, for a file that has a search table of its own.
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Index<'a> {
     /// The address of `.eh_frame`.
     pub(crate) base: u64,
@@ -36,11 +45,6 @@ pub(crate) struct Index<'a> {
 }
 
 impl Index<'_> {
-    pub(crate) const EMPTY: Self = Self {
-        base: 0,
-        entries: &[],
-    };
-
     /// Finds the last function that starts at or before `address`.
     pub(super) fn search(&self, address: u64) -> Option<FdeLocation> {
         let target = address.wrapping_sub(self.base) as i64;
@@ -54,21 +58,19 @@ impl Index<'_> {
     }
 }
 
-/// The `.eh_frame` section of a file.
-pub(crate) struct FrameSection(Segment);
+/// The `.eh_frame` section of a file. It is empty if the file has none.
+pub(crate) struct EhFrameSection(Segment);
 
-impl FrameSection {
+impl EhFrameSection {
     /// Searches the section headers. Of a larger section, only the first `size_max` bytes count.
     pub(crate) fn find<A: Arch, S: Source>(
         source: &mut S,
         size_max: u64,
-    ) -> Result<Option<Self>, S::Error> {
-        let find = |cursor: &mut Cursor<'_, S>| Segment::of_eh_frame(cursor, A::MACHINE);
-        let section = keep_read_error(Cursor::with(source, &mut Budget::for_stack(), find))?;
-        Ok(section.flatten().map(|mut section| {
-            section.size = section.size.min(size_max);
-            Self(section)
-        }))
+    ) -> Result<Self, S::Error> {
+        let section = try_parse(source, |cursor| cursor.find_eh_frame(A::MACHINE))?;
+        let mut section = section.flatten().unwrap_or_default();
+        section.size = section.size.min(size_max);
+        Ok(Self(section))
     }
 
     pub(crate) fn address(&self) -> u64 {
@@ -76,50 +78,54 @@ impl FrameSection {
     }
 
     pub(crate) fn file_offsets(&self) -> Range<u64> {
-        self.0.start()..self.0.end()
+        self.0.offset..self.0.end_offset()
     }
 
-    /// Shows `visit` each FDE among the first `limit` records, up to the first damaged one.
+    /// Calls `visit` for each FDE among the first `limit` records, until one has a bad length.
     pub(crate) fn scan<A: Arch, S: Source>(
         &self,
         source: &mut S,
         limit: usize,
         mut visit: impl FnMut(IndexEntry),
     ) -> Result<(), S::Error> {
-        let mut scan = FunctionScan::new(self.0);
+        let (mut next, mut cies) = (self.0.offset, CieCache::default());
+        let (bias, end) = (self.0.bias(), self.0.end_offset());
+        let relative = |to: u64| i32::try_from(to.wrapping_sub(self.address()) as i64).ok();
         for _ in 0..limit {
-            let record = Cursor::with(source, &mut Budget::for_stack(), |cursor| {
-                scan.next::<A, S>(cursor)
-            });
-            let Some(record) = keep_read_error(record)? else {
+            let offset = next;
+            let record = try_parse(source, |cursor| {
+                cursor.seek(offset, end);
+                next = entry::read_length(cursor)?;
+                cursor.seek(offset, next);
+                // A record that cannot be used hides only its own function.
+                Ok(Fde::read_function::<A, S>(cursor, bias, &mut cies))
+            })?;
+            let Some(function) = record else {
                 break;
             };
-            if let Some(entry) = record.and_then(|location| self.entry(&location)) {
-                visit(entry);
+            let fde = relative(offset.wrapping_add(bias));
+            if let (Some(function), Some(fde)) = (function.and_then(relative), fde) {
+                visit(IndexEntry { function, fde });
             }
         }
         Ok(())
     }
-
-    fn entry(&self, location: &FdeLocation) -> Option<IndexEntry> {
-        let distance = |address: u64| (address.wrapping_sub(self.address()) as i64).try_into();
-        Some(IndexEntry {
-            function: distance(location.function).ok()?,
-            fde: distance(location.fde).ok()?,
-        })
-    }
 }
 
-/// Turns whatever is wrong with the content into `None`.
-fn keep_read_error<T, F, E>(result: Result<Result<T, F>, super::Error<E>>) -> Result<Option<T>, E> {
-    match result {
+/// Runs `parse` with a budget of its own. Returns `None` if something is wrong with the content.
+fn try_parse<'a, T, S: Source>(
+    source: &'a mut S,
+    parse: impl FnOnce(&mut Cursor<'a, S>) -> Result<T, CfiError>,
+) -> Result<Option<T>, S::Error> {
+    match Cursor::with(source, &mut Budget::for_stack(), parse) {
         Ok(parsed) => Ok(parsed.ok()),
-        Err(super::Error::Stop(_)) => Ok(None),
-        Err(super::Error::Read(error)) => Err(error),
+        Err(TableError::Step(_)) => Ok(None),
+        Err(TableError::Read(error)) => Err(error),
     }
 }
 
-/// Sorts by address. It is a heapsort, since the sorts of `core` can panic.
+/// Sorts by address. It is a heapsort, since the sorts of `core` can panic. `after_each` lets
+/// the caller reschedule.
 pub(crate) fn sort(mut entries: &mut [IndexEntry], mut after_each: impl FnMut()) {
     for root in (0..entries.len() / 2).rev() {
         sift_down(entries, root);

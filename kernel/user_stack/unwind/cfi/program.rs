@@ -5,27 +5,28 @@
 use super::{
     super::{
         arch::Arch,
-        budget::RARE_COST, //
+        budget::RARE_INSTRUCTION_COST,
+        error::CfiError, //
     },
     cursor::{
         narrow,
         Cursor, //
     },
     row::{
-        Cfa,
+        CfaRule,
         Column,
-        Expression,
+        ExpressionOffset,
         Row, //
     },
-    Flaw,
 };
 use crate::content::elf::Source;
+use core::ops::Range;
 
 // `DW_CFA_*`. The first three have an operand in their low six bits.
 const ADVANCE_LOC: u8 = 0x40;
 const OFFSET: u8 = 0x80;
 const RESTORE: u8 = 0xc0;
-const OPERAND: u8 = 0x3f;
+const OPERAND_MASK: u8 = 0x3f;
 const NOP: u8 = 0x00;
 const ADVANCE_LOC1: u8 = 0x02;
 const ADVANCE_LOC2: u8 = 0x03;
@@ -63,92 +64,81 @@ pub(super) struct Alignments {
 /// What an instruction does, with its operands scaled.
 enum CfaInstruction {
     Nothing,
-    /// The rest is about later addresses, or there is no more.
+    /// The remaining instructions are about later addresses, or there are none.
     Finish,
     Set(u8, Column),
     Restore(u8),
-    Cfa(Cfa),
-    CfaOffset(i32),
-    CfaRegisterAndOffset(u8, i32),
+    SetCfa(CfaRule),
+    SetCfaOffset(i32),
+    DefineCfa(u8, i32),
     RememberState,
     RestoreState,
 }
 
 /// The instructions from the cursor to the end of its entry.
-pub(super) struct Program<'a, 'r, S: Source> {
+struct Program<'a, 'r, S: Source> {
     cursor: &'a mut Cursor<'r, S>,
     code_alignment: u64,
     data_alignment: i64,
     /// The file offset that expressions are relative to.
-    origin: u64,
-    /// How far the wanted address is past the current one.
-    distance: u64,
-    /// How far the next row is past the wanted address, once that is known.
-    after: u64,
+    fde_offset: u64,
+    /// How far the target, the address whose row is wanted, is past the current location.
+    bytes_to_target: u64,
+    /// How far the next row is past the target, once that is known.
+    bytes_after_target: u64,
 }
 
-/// The addresses that a row is for, as distances from the wanted one.
-#[derive(Clone, Copy)]
-pub(crate) struct RowRange {
-    pub(super) before: u64,
-    /// To the first address that it is not for.
-    pub(super) after: u64,
-}
-
-impl<'a, 'r, S: Source> Program<'a, 'r, S> {
-    pub(super) fn new(
-        cursor: &'a mut Cursor<'r, S>,
-        alignments: Alignments,
-        origin: u64,
-        distance: u64,
-    ) -> Self {
-        Self {
-            cursor,
-            code_alignment: alignments.code.into(),
-            data_alignment: alignments.data.into(),
-            origin,
-            distance,
-            after: u64::MAX,
-        }
-    }
-
-    /// Turns the initial row into that of the wanted address.
-    #[inline(never)]
-    pub(super) fn run<A: Arch>(mut self, row: &mut Row<A>) -> Result<RowRange, Flaw> {
-        let initial = *row;
-        loop {
-            match self.next::<A>()? {
-                CfaInstruction::Nothing => {}
-                CfaInstruction::Finish => {
-                    return Ok(RowRange {
-                        before: self.distance,
-                        after: self.after,
-                    })
-                }
-                CfaInstruction::Set(register, column) => row.set(register, column)?,
-                CfaInstruction::Restore(register) => row.restore(register, &initial),
-                CfaInstruction::Cfa(cfa) => row.cfa = cfa,
-                CfaInstruction::CfaOffset(offset) => row.cfa_offset = offset,
-                CfaInstruction::CfaRegisterAndOffset(register, offset) => {
-                    row.cfa = Cfa::Register(register);
-                    row.cfa_offset = offset;
-                }
-                CfaInstruction::RememberState => self.skip_if_restored::<A>()?,
-                CfaInstruction::RestoreState => return Err(Flaw::Malformed),
+/// Runs the instructions at the cursor, to turn the initial `row` into that of `target`.
+///
+/// Returns the range that shares the row. It and `target` are in bytes from the function's start.
+#[inline(never)]
+pub(super) fn run<A: Arch, S: Source>(
+    cursor: &mut Cursor<'_, S>,
+    alignments: Alignments,
+    fde_offset: u64,
+    target: u64,
+    row: &mut Row<A>,
+) -> Result<Range<u64>, CfiError> {
+    let initial = *row;
+    let mut program = Program {
+        cursor,
+        code_alignment: alignments.code.into(),
+        data_alignment: alignments.data.into(),
+        fde_offset,
+        bytes_to_target: target,
+        bytes_after_target: u64::MAX,
+    };
+    loop {
+        match program.decode::<A>()? {
+            CfaInstruction::Nothing => {}
+            CfaInstruction::Finish => break,
+            CfaInstruction::Set(register, column) => row.set(register, column)?,
+            CfaInstruction::Restore(register) => row.restore(register, &initial),
+            CfaInstruction::SetCfa(cfa) => row.cfa = cfa,
+            CfaInstruction::SetCfaOffset(offset) => row.cfa_offset = offset,
+            CfaInstruction::DefineCfa(register, offset) => {
+                row.cfa = CfaRule::Register(register);
+                row.cfa_offset = offset;
             }
+            CfaInstruction::RememberState => program.skip_if_restored::<A>()?,
+            CfaInstruction::RestoreState => return Err(CfiError::Malformed),
         }
     }
+    let start = target.wrapping_sub(program.bytes_to_target);
+    Ok(start..target.saturating_add(program.bytes_after_target))
+}
 
+impl<S: Source> Program<'_, '_, S> {
     /// Handles `DW_CFA_remember_state` without a stack of rows, which would need memory.
     ///
-    /// If the state is restored before the wanted address, the instructions in between have no
-    /// effect and are skipped. If it is not, nothing needed remembering.
+    /// If the state is restored before the target, the instructions in between have no effect
+    /// and are skipped. If it is not, nothing needed remembering.
     #[inline(always)]
-    fn skip_if_restored<A: Arch>(&mut self) -> Result<(), Flaw> {
-        let (position, distance) = (self.cursor.position(), self.distance);
+    fn skip_if_restored<A: Arch>(&mut self) -> Result<(), CfiError> {
+        let (position, bytes_to_target) = (self.cursor.position(), self.bytes_to_target);
         let mut depth = 0u32;
         loop {
-            match self.next::<A>()? {
+            match self.decode::<A>()? {
                 CfaInstruction::RememberState => depth = depth.wrapping_add(1),
                 CfaInstruction::RestoreState => match depth.checked_sub(1) {
                     Some(outer) => depth = outer,
@@ -159,45 +149,34 @@ impl<'a, 'r, S: Source> Program<'a, 'r, S> {
             }
         }
         self.cursor.seek(position, self.cursor.end());
-        self.distance = distance;
+        self.bytes_to_target = bytes_to_target;
         Ok(())
     }
 
-    /// Decodes an instruction. Those that compilers write most are tried first.
+    /// Decodes an instruction. The ones that compilers write most are tried first.
     #[inline(always)]
-    fn next<A: Arch>(&mut self) -> Result<CfaInstruction, Flaw> {
+    fn decode<A: Arch>(&mut self) -> Result<CfaInstruction, CfiError> {
         if self.cursor.at_end() {
             return Ok(CfaInstruction::Finish);
         }
         let opcode = self.cursor.u8()?;
         Ok(match opcode {
-            ADVANCE_LOC..OFFSET => self.advance((opcode & OPERAND).into()),
-            OFFSET..RESTORE => {
-                CfaInstruction::Set(opcode & OPERAND, Column::AtOffset(self.unsigned_offset()?))
-            }
-            RESTORE.. => CfaInstruction::Restore(opcode & OPERAND),
-            DEF_CFA_OFFSET => CfaInstruction::CfaOffset(narrow(self.cursor.uleb128()?)?),
+            ADVANCE_LOC..OFFSET => self.advance((opcode & OPERAND_MASK).into()),
+            OFFSET..RESTORE => CfaInstruction::Set(
+                opcode & OPERAND_MASK,
+                Column::Offset(self.unsigned_offset()?),
+            ),
+            RESTORE.. => CfaInstruction::Restore(opcode & OPERAND_MASK),
+            DEF_CFA_OFFSET => CfaInstruction::SetCfaOffset(narrow(self.cursor.uleb128()?)?),
             NOP => CfaInstruction::Nothing,
             REMEMBER_STATE => CfaInstruction::RememberState,
             RESTORE_STATE => CfaInstruction::RestoreState,
-            ADVANCE_LOC1 => {
-                let delta = self.cursor.u8()?;
-                self.advance(delta.into())
-            }
-            ADVANCE_LOC2 => {
-                let delta = self.cursor.u16()?;
-                self.advance(delta.into())
-            }
-            ADVANCE_LOC4 => {
-                let delta = self.cursor.u32()?;
-                self.advance(delta)
-            }
-            DEF_CFA => CfaInstruction::CfaRegisterAndOffset(
-                self.register()?,
-                narrow(self.cursor.uleb128()?)?,
-            ),
-            DEF_CFA_REGISTER => CfaInstruction::Cfa(Cfa::Register(self.register()?)),
-            // Every return address is stripped, signed or not.
+            ADVANCE_LOC1 => self.cursor.u8().map(|delta| self.advance(delta.into()))?,
+            ADVANCE_LOC2 => self.cursor.u16().map(|delta| self.advance(delta.into()))?,
+            ADVANCE_LOC4 => self.cursor.u32().map(|delta| self.advance(delta))?,
+            DEF_CFA => CfaInstruction::DefineCfa(self.register()?, narrow(self.cursor.uleb128()?)?),
+            DEF_CFA_REGISTER => CfaInstruction::SetCfa(CfaRule::Register(self.register()?)),
+            // The walk strips the signature from every return address, so this state is not needed.
             AARCH64_NEGATE_RA_STATE | AARCH64_NEGATE_RA_STATE_WITH_PC if A::HAS_LINK_REGISTER => {
                 CfaInstruction::Nothing
             }
@@ -207,75 +186,68 @@ impl<'a, 'r, S: Source> Program<'a, 'r, S> {
                 cursor: &mut *self.cursor,
                 ..*self
             }
-            .rare(opcode)?,
+            .decode_rare(opcode)?,
         })
     }
 
     #[inline(never)]
-    fn rare(&mut self, opcode: u8) -> Result<CfaInstruction, Flaw> {
-        self.cursor.charge(RARE_COST)?;
-        match opcode {
-            DEF_CFA_EXPRESSION => {
-                return Ok(CfaInstruction::Cfa(Cfa::Expression(self.expression()?)))
-            }
-            DEF_CFA_OFFSET_SF => return Ok(CfaInstruction::CfaOffset(self.signed_offset()?)),
-            _ => {}
+    fn decode_rare(&mut self, opcode: u8) -> Result<CfaInstruction, CfiError> {
+        self.cursor.charge(RARE_INSTRUCTION_COST)?;
+        if opcode == DEF_CFA_EXPRESSION {
+            let cfa = CfaRule::Expression(self.expression()?);
+            return Ok(CfaInstruction::SetCfa(cfa));
+        }
+        if opcode == DEF_CFA_OFFSET_SF {
+            return self.signed_offset().map(CfaInstruction::SetCfaOffset);
         }
         let register = self.register()?;
         let column = match opcode {
-            DEF_CFA_SF => {
-                let offset = self.signed_offset()?;
-                return Ok(CfaInstruction::CfaRegisterAndOffset(register, offset));
-            }
+            DEF_CFA_SF => return Ok(CfaInstruction::DefineCfa(register, self.signed_offset()?)),
             RESTORE_EXTENDED => return Ok(CfaInstruction::Restore(register)),
             UNDEFINED => Column::Undefined,
-            SAME_VALUE => Column::Same,
-            REGISTER => Column::InRegister(self.register()?),
-            OFFSET_EXTENDED => Column::AtOffset(self.unsigned_offset()?),
-            OFFSET_EXTENDED_SF => Column::AtOffset(self.signed_offset()?),
+            SAME_VALUE => Column::SameValue,
+            REGISTER => Column::Register(self.register()?),
+            OFFSET_EXTENDED => Column::Offset(self.unsigned_offset()?),
+            OFFSET_EXTENDED_SF => Column::Offset(self.signed_offset()?),
             GNU_NEGATIVE_OFFSET_EXTENDED => {
-                Column::AtOffset(self.unsigned_offset()?.saturating_neg())
+                Column::Offset(self.unsigned_offset()?.saturating_neg())
             }
-            VAL_OFFSET => Column::IsOffset(self.unsigned_offset()?),
-            VAL_OFFSET_SF => Column::IsOffset(self.signed_offset()?),
-            EXPRESSION => Column::AtExpression(self.expression()?),
-            VAL_EXPRESSION => Column::IsExpression(self.expression()?),
-            _ => return Err(Flaw::Unsupported),
+            VAL_OFFSET => Column::ValOffset(self.unsigned_offset()?),
+            VAL_OFFSET_SF => Column::ValOffset(self.signed_offset()?),
+            EXPRESSION => Column::Expression(self.expression()?),
+            VAL_EXPRESSION => Column::ValExpression(self.expression()?),
+            _ => return Err(CfiError::Unsupported),
         };
         Ok(CfaInstruction::Set(register, column))
     }
 
     fn advance(&mut self, delta: u32) -> CfaInstruction {
         let bytes = u64::from(delta).wrapping_mul(self.code_alignment);
-        match self.distance.checked_sub(bytes) {
-            Some(distance) => {
-                self.distance = distance;
-                CfaInstruction::Nothing
-            }
-            None => {
-                self.after = bytes.wrapping_sub(self.distance);
-                CfaInstruction::Finish
-            }
-        }
+        let Some(left) = self.bytes_to_target.checked_sub(bytes) else {
+            self.bytes_after_target = bytes.wrapping_sub(self.bytes_to_target);
+            return CfaInstruction::Finish;
+        };
+        self.bytes_to_target = left;
+        CfaInstruction::Nothing
     }
 
-    /// Numbers that are too large all become one that no register has.
-    fn register(&mut self) -> Result<u8, Flaw> {
+    /// A number that is too large becomes 255, which no register has.
+    fn register(&mut self) -> Result<u8, CfiError> {
         Ok(self.cursor.uleb128()?.try_into().unwrap_or(u8::MAX))
     }
 
     #[inline(always)]
-    fn unsigned_offset(&mut self) -> Result<i32, Flaw> {
+    fn unsigned_offset(&mut self) -> Result<i32, CfiError> {
         let factored: u32 = narrow(self.cursor.uleb128()?)?;
         narrow(i64::from(factored).wrapping_mul(self.data_alignment))
     }
 
-    fn signed_offset(&mut self) -> Result<i32, Flaw> {
+    fn signed_offset(&mut self) -> Result<i32, CfiError> {
         narrow(self.cursor.sleb128()?.saturating_mul(self.data_alignment))
     }
 
-    fn expression(&mut self) -> Result<Expression, Flaw> {
-        let expression = narrow(self.cursor.position().wrapping_sub(self.origin) as i64)?;
+    fn expression(&mut self) -> Result<ExpressionOffset, CfiError> {
+        let expression = narrow(self.cursor.position().wrapping_sub(self.fde_offset) as i64)?;
         let length = self.cursor.uleb128()?;
         self.cursor.skip(length)?;
         Ok(expression)

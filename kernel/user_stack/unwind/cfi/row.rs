@@ -2,41 +2,41 @@
 
 //! One row of DWARF's table: how to get the caller's registers at one address.
 
-use super::{
-    super::arch::{
+use super::super::{
+    arch::{
         bit,
-        members,
         Arch,
-        Array,
         WORD, //
     },
-    Flaw,
+    error::CfiError,
 };
 
-/// An expression, as the distance in the file from its FDE to its length.
-pub(crate) type Expression = i32;
+/// Where a DWARF expression starts in the file, in bytes from the start of the FDE.
+pub(crate) type ExpressionOffset = i32;
 
-/// How to get the canonical frame address, which is the caller's sp.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Cfa {
+/// How to get the canonical frame address (CFA), which is the caller's sp.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum CfaRule {
+    #[default]
     Undefined,
     /// That register plus [`Row::cfa_offset`].
     Register(u8),
-    Expression(Expression),
+    Expression(ExpressionOffset),
 }
 
-/// Where the caller's value of a register is.
+/// Where the caller's value of a register is. The variants are DWARF's register rules.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Column {
-    Same,
+    SameValue,
     Undefined,
     /// In memory, at this offset from the CFA.
-    AtOffset(i32),
-    /// It is the CFA plus this.
-    IsOffset(i32),
-    InRegister(u8),
-    AtExpression(Expression),
-    IsExpression(Expression),
+    Offset(i32),
+    /// The value is the CFA plus this offset.
+    ValOffset(i32),
+    Register(u8),
+    /// In memory, at the address that the expression gives.
+    Expression(ExpressionOffset),
+    ValExpression(ExpressionOffset),
 }
 
 impl Column {
@@ -46,13 +46,13 @@ impl Column {
 
     fn pack(self) -> Option<i32> {
         let (kind, operand) = match self {
-            Self::Same => (0, 0),
+            Self::SameValue => (0, 0),
             Self::Undefined => (1, 0),
-            Self::AtOffset(offset) => (2, offset),
-            Self::IsOffset(offset) => (3, offset),
-            Self::InRegister(register) => (4, register.into()),
-            Self::AtExpression(expression) => (5, expression),
-            Self::IsExpression(expression) => (6, expression),
+            Self::Offset(offset) => (2, offset),
+            Self::ValOffset(offset) => (3, offset),
+            Self::Register(register) => (4, register.into()),
+            Self::Expression(expression) => (5, expression),
+            Self::ValExpression(expression) => (6, expression),
         };
         Some(operand.checked_mul(1 << Self::KIND_BITS)? | kind)
     }
@@ -60,40 +60,38 @@ impl Column {
     fn unpack(packed: i32) -> Self {
         let operand = packed >> Self::KIND_BITS;
         match packed & ((1 << Self::KIND_BITS) - 1) {
-            0 => Self::Same,
-            2 => Self::AtOffset(operand),
-            3 => Self::IsOffset(operand),
-            4 => Self::InRegister(operand as u8),
-            5 => Self::AtExpression(operand),
-            6 => Self::IsExpression(operand),
+            0 => Self::SameValue,
+            2 => Self::Offset(operand),
+            3 => Self::ValOffset(operand),
+            4 => Self::Register(operand as u8),
+            5 => Self::Expression(operand),
+            6 => Self::ValExpression(operand),
             _ => Self::Undefined,
         }
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Row<A: Arch> {
-    pub(crate) cfa: Cfa,
-    /// It outlasts an expression, as in libgcc: assembly code goes back to a register alone.
+    pub(crate) cfa: CfaRule,
+    /// Kept while `cfa` is an expression, as in libgcc: some assembly then names only a register.
     pub(crate) cfa_offset: i32,
     columns: A::Columns,
-    /// The columns that are not [`Column::Same`].
-    changed: u32,
+    /// The set of registers whose column is not [`Column::SameValue`].
+    pub(crate) changed: u32,
 }
 
 impl<A: Arch> Row<A> {
     /// The row at the first instruction of a function.
     pub(crate) fn at_entry() -> Self {
         let mut row = Self {
-            cfa: Cfa::Register(A::SP),
-            cfa_offset: 0,
-            columns: Array::filled(0),
-            changed: 0,
+            cfa: CfaRule::Register(A::SP),
+            ..Self::default()
         };
         if !A::HAS_LINK_REGISTER {
             row.cfa_offset = WORD;
-            // The offset is small enough.
-            let _ = row.set(A::RETURN_COLUMN, Column::AtOffset(-WORD));
+            // This cannot fail, since the offset is small.
+            let _ = row.set(A::RETURN_COLUMN, Column::Offset(-WORD));
         }
         row
     }
@@ -106,13 +104,6 @@ impl<A: Arch> Row<A> {
         fields(self) == fields(&Self::at_entry())
     }
 
-    pub(crate) fn clear(&mut self) {
-        self.cfa = Cfa::Undefined;
-        self.cfa_offset = 0;
-        self.columns = Array::filled(0);
-        self.changed = 0;
-    }
-
     #[inline(always)]
     pub(crate) fn get(&self, register: u8) -> Column {
         let packed = self.columns.as_ref().get(usize::from(register));
@@ -121,11 +112,11 @@ impl<A: Arch> Row<A> {
 
     /// Vector and status registers have no column, since no caller's frame depends on them.
     #[inline(always)]
-    pub(crate) fn set(&mut self, register: u8, column: Column) -> Result<(), Flaw> {
+    pub(crate) fn set(&mut self, register: u8, column: Column) -> Result<(), CfiError> {
         if let Some(packed) = self.columns.as_mut().get_mut(usize::from(register)) {
-            *packed = column.pack().ok_or(Flaw::Unsupported)?;
+            *packed = column.pack().ok_or(CfiError::Unsupported)?;
             match column {
-                Column::Same => self.changed &= !bit(register),
+                Column::SameValue => self.changed &= !bit(register),
                 _ => self.changed |= bit(register),
             }
         }
@@ -142,13 +133,10 @@ impl<A: Arch> Row<A> {
         }
     }
 
-    /// The set of registers whose column is not [`Column::Same`].
-    pub(crate) fn changed(&self) -> u32 {
-        self.changed
-    }
-
-    /// The columns of a set of registers.
-    pub(crate) fn columns(&self, set: u32) -> impl Iterator<Item = (u8, Column)> + '_ {
-        members(set).map(|register| (register, self.get(register)))
+    /// The registers in `changed`, lowest first, and their columns.
+    pub(crate) fn changed_columns(&self) -> impl Iterator<Item = (u8, Column)> + '_ {
+        let count = self.columns.as_ref().len() as u8;
+        let changed = (0..count).filter(|&register| self.changed & bit(register) != 0);
+        changed.map(|register| (register, self.get(register)))
     }
 }

@@ -3,10 +3,12 @@
 //! Searches the sorted table of `.eh_frame_hdr`.
 
 use super::{
-    super::arch::add_offset,
+    super::{
+        arch::add_offset,
+        error::CfiError, //
+    },
     cursor::Cursor,
     headers::Segment,
-    Flaw, //
 };
 use crate::content::elf::{
     Source,
@@ -30,7 +32,7 @@ pub(super) struct SearchTable {
     pub(super) count: u32,
 }
 
-/// The addresses in an entry.
+/// The virtual addresses of a function and of its FDE.
 pub(crate) struct FdeLocation {
     pub(super) function: u64,
     pub(super) fde: u64,
@@ -41,14 +43,14 @@ impl SearchTable {
     ///
     /// Moving to another page costs as much as several probes, and bisection would do so once for
     /// each doubling of the table. Interpolation gets to the right page sooner. Where functions
-    /// differ in size it would creep up from one side, so a bound that stays put twice in a row has
-    /// its distance halved (the Illinois method).
+    /// differ in size, it would approach the target slowly from one side. So if one bound moves
+    /// twice in a row, the other one's distance is halved (the Illinois method).
     pub(super) fn search<S: Source>(
         &self,
         cursor: &mut Cursor<'_, S>,
         code: &Segment,
         address: u64,
-    ) -> Result<Option<FdeLocation>, Flaw> {
+    ) -> Result<Option<FdeLocation>, CfiError> {
         let target = address.wrapping_sub(self.base) as i64;
         // Entries before `low` start at or before the target, and those from `high` on after it.
         let (mut low, mut high) = (0, u64::from(self.count));

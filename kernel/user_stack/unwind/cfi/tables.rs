@@ -7,9 +7,13 @@ use super::{
         arch::Arch,
         budget::Budget,
         code::{
-            is_sigreturn,
-            InstructionSet,
-            Text, //
+            instruction::InstructionSet,
+            reader::CodeReader, //
+        },
+        error::{
+            CfiError,
+            StepError,
+            TableError, //
         },
     },
     cursor::{
@@ -21,9 +25,8 @@ use super::{
         Fde, //
     },
     headers::{
-        ProgramHeaders,
-        Segment,
-        SegmentQuery, //
+        self,
+        Segment, //
     },
     index::Index,
     row::Row,
@@ -33,39 +36,41 @@ use super::{
         SearchTable,
         ENTRY_SIZE, //
     },
-    Error, Flaw,
 };
-use crate::content::elf::Source;
+use crate::content::elf::{
+    HeaderTable,
+    Source, //
+};
 use core::ops::Range;
 
-const HEADER_VERSION: u8 = 1;
+const EH_FRAME_HDR_VERSION: u8 = 1;
 
-/// The bytes after an entry point in which the C libraries make their first calls.
+/// The C libraries make their first calls within this many bytes of the entry point.
 const STARTUP_SIZE: u64 = 64;
 
-/// A rule, and the file offsets that share it.
-pub(crate) type RuleAndOffsets<A> = (Rule<A>, Range<u64>);
+type TableResult<T, S> = Result<T, TableError<<S as Source>::Error>>;
 
-/// What a file has to unwind by. It holds until the content changes.
+/// Whether a file has unwind tables, and where.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Tables {
-    /// It is not an ELF file for this machine, so its code need not be what the file holds.
+    /// It is not an ELF file for this machine, so the mapped code may differ from the file.
     NotElf,
-    Flawed(Flaw),
+    Invalid(CfiError),
     Present(TableLayout),
 }
 
-/// Where the tables are, with the headers that the last lookups read, which the next ones reuse.
+/// Where the tables are. It also keeps the headers that the last lookups read, for the next ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct TableLayout {
-    headers: ProgramHeaders,
+    program_headers: HeaderTable,
+    entry_point: u64,
     /// `None` if the linker wrote none. Lookups then need an [`Index`].
-    table: Option<SearchTable>,
-    /// The file offset of `.eh_frame`, if there is a table.
-    frames_start: u64,
+    search_table: Option<SearchTable>,
+    /// The file offset of `.eh_frame`, if there is a search table.
+    eh_frame_offset: u64,
     /// The segment of the last address, and that of the last FDE. Few files have two of either.
-    code: Segment,
-    frames: Segment,
+    code_segment: Segment,
+    fde_segment: Segment,
     cies: CieCache,
 }
 
@@ -74,164 +79,195 @@ impl Tables {
     pub(crate) fn find<A: Arch, S: Source>(
         source: &mut S,
         budget: &mut Budget,
-    ) -> Result<Self, Error<S::Error>> {
-        let layout = Cursor::with(source, budget, |cursor| {
-            TableLayout::find(cursor, A::MACHINE)
+    ) -> TableResult<Self, S> {
+        let tables = Cursor::with(source, budget, |cursor| {
+            let Some(file) = cursor.file_header(A::MACHINE)? else {
+                return Ok(Self::NotElf);
+            };
+            let mut layout = TableLayout {
+                program_headers: file.segments.ok_or(CfiError::Malformed)?,
+                entry_point: file.entry,
+                search_table: None,
+                eh_frame_offset: 0,
+                code_segment: Segment::default(),
+                fde_segment: Segment::default(),
+                cies: CieCache::default(),
+            };
+            if layout.program_headers.count == 0 {
+                return Ok(Self::NotElf);
+            }
+            layout.read_eh_frame_hdr(cursor)?;
+            Ok(Self::Present(layout))
         })?;
-        Ok(match layout {
-            Ok(Some(layout)) => Self::Present(layout),
-            Ok(None) => Self::NotElf,
-            Err(flaw) => Self::Flawed(flaw),
-        })
+        Ok(tables.unwrap_or_else(Self::Invalid))
     }
 
     /// Whether lookups find FDEs only through an [`Index`].
     pub(crate) fn needs_index(&self) -> bool {
-        matches!(self, Self::Present(TableLayout { table: None, .. }))
-    }
-
-    /// Returns the rule for the instruction at a file offset, and offsets that share it.
-    ///
-    /// Keeping the changes to `self` makes later lookups cheaper, and changes no result.
-    #[inline(never)]
-    pub(crate) fn lookup<A: Arch, S: Source>(
-        &mut self,
-        source: &mut S,
-        index: Index<'_>,
-        offset: u64,
-        budget: &mut Budget,
-    ) -> Result<RuleAndOffsets<A>, Error<S::Error>> {
-        let mut offsets = offset..offset.saturating_add(1);
-        let layout = match self {
-            Self::NotElf => return Ok((Rule::NoFde, 0..u64::MAX)),
-            Self::Flawed(flaw) => return Ok((Rule::Flawed(*flaw), 0..u64::MAX)),
-            Self::Present(layout) => layout,
-        };
-        let rule = Cursor::with(source, budget, |cursor| {
-            let mut row = Row::at_entry();
-            let Some(fde) = layout.row(cursor, index, offset, &mut row)? else {
-                return Ok(if layout.is_startup(offset) {
-                    Rule::Startup
-                } else {
-                    Rule::NoFde
-                });
-            };
-            let rule = Rule::of(cursor, &fde, &row)?;
-            if !rule.is_for_one_address(&row) {
-                offsets.start = offset.saturating_sub(fde.range.before);
-                offsets.end = offset.saturating_add(fde.range.after);
-            }
-            Ok(rule)
-        })?;
-        Ok((rule.unwrap_or_else(Rule::Flawed), offsets))
-    }
-
-    /// Whether a return address at this file offset was put on the stack by hand, as
-    /// `makecontext()` does it: a function starts there, and no call comes before.
-    pub(crate) fn starts_fiber<A: InstructionSet, S: Source>(
-        &mut self,
-        source: &mut S,
-        index: Index<'_>,
-        offset: u64,
-        budget: &mut Budget,
-    ) -> Result<bool, Error<S::Error>> {
-        let Self::Present(layout) = self else {
-            return Ok(false);
-        };
-        let starts = Cursor::with(source, budget, |cursor| {
-            let function = layout
-                .search(cursor, index, offset)?
-                .map(|location| location.function);
-            if function != layout.code.address_of(offset) || function.is_none() {
-                return Ok(false);
-            }
-            let read = &mut |at| Some(u64::from_le_bytes(cursor.block_at(at, 8).ok()?.field(0)));
-            let text = &mut Text::new(read, 0);
-            Ok(A::follows_call(offset, text) == Some(false)
-                && !is_sigreturn::<A>(offset, true, text))
-        })?;
-        Ok(starts == Ok(true))
+        matches!(self, Self::Present(layout) if layout.search_table.is_none())
     }
 
     /// The file offsets of the search table and of `.eh_frame`, for reading ahead.
     ///
     /// No header gives the size of `.eh_frame`, so its range may include what follows it in its
-    /// segment. Both come from the file, and can be as large as the file.
+    /// segment. Both ranges come from the file, and can be as large as the file.
     pub(crate) fn extents(&self) -> Option<[Range<u64>; 2]> {
         let Self::Present(layout) = self else {
             return None;
         };
-        let table = layout.table?.offset;
-        let size = u64::from(layout.table?.count).wrapping_mul(ENTRY_SIZE);
-        let frames_end = if table > layout.frames_start {
-            table.min(layout.frames.end())
-        } else {
-            layout.frames.end()
-        };
+        let table = layout.search_table?;
+        let table_size = u64::from(table.count).wrapping_mul(ENTRY_SIZE);
+        let mut eh_frame = layout.eh_frame_offset..layout.fde_segment.end_offset();
+        if table.offset > eh_frame.start {
+            eh_frame.end = eh_frame.end.min(table.offset);
+        }
         Some([
-            table..table.saturating_add(size),
-            layout.frames_start..frames_end,
+            table.offset..table.offset.saturating_add(table_size),
+            eh_frame,
         ])
     }
 }
 
-impl TableLayout {
-    fn find<S: Source>(cursor: &mut Cursor<'_, S>, machine: u16) -> Result<Option<Self>, Flaw> {
-        let Some(headers) = ProgramHeaders::find(cursor, machine)? else {
-            return Ok(None);
+/// Looks up instructions, by their file offsets, in one file's tables.
+pub(crate) struct TableReader<'a, S> {
+    /// Lookups update this to make later ones cheaper, which changes no result.
+    pub(crate) tables: &'a mut Tables,
+    pub(crate) source: &'a mut S,
+    pub(crate) index: Index<'a>,
+    pub(crate) budget: &'a mut Budget,
+}
+
+impl<S: Source> TableReader<'_, S> {
+    /// Returns the rule for an instruction, and the range of file offsets that share that rule.
+    #[inline(never)]
+    pub(crate) fn lookup<A: Arch>(&mut self, offset: u64) -> TableResult<(Rule<A>, Range<u64>), S> {
+        let mut offsets = offset..offset.saturating_add(1);
+        let layout = match self.tables {
+            Tables::NotElf => return Ok((Rule::NoFde, 0..u64::MAX)),
+            Tables::Invalid(error) => return Ok((Rule::Invalid(*error), 0..u64::MAX)),
+            Tables::Present(layout) => layout,
         };
-        let mut layout = Self {
-            headers,
-            table: None,
-            frames_start: 0,
-            code: Segment::default(),
-            frames: Segment::default(),
-            cies: CieCache::default(),
-        };
-        layout.read_header(cursor)?;
-        Ok(Some(layout))
+        let rule = Cursor::with(self.source, self.budget, |cursor| {
+            let mut row = Row::at_entry();
+            let Some(fde) = layout.find_row(cursor, self.index, offset, &mut row)? else {
+                return Ok(layout.rule_without_fde(offset));
+            };
+            let rule = Rule::from_row(cursor, &fde, &row)?;
+            if !rule.is_for_one_address(&row) {
+                offsets.start =
+                    offset.saturating_sub(fde.address.wrapping_sub(fde.addresses.start));
+                offsets.end = offset.saturating_add(fde.addresses.end.wrapping_sub(fde.address));
+            }
+            Ok(rule)
+        })?;
+        Ok((rule.unwrap_or_else(Rule::Invalid), offsets))
     }
 
-    /// Reads the start of `.eh_frame_hdr`, if the file has one with a table.
-    fn read_header<S: Source>(&mut self, cursor: &mut Cursor<'_, S>) -> Result<(), Flaw> {
-        let (headers, segment) = (&self.headers, &mut self.frames);
-        let Some(header) = headers.segment(cursor, SegmentQuery::EhFrameHeader)? else {
+    /// Calls `step` with the whole row for an instruction whose rule is [`Rule::Complex`].
+    #[inline(never)]
+    pub(crate) fn with_row<A: Arch, T>(
+        &mut self,
+        offset: u64,
+        step: impl FnOnce(&mut Cursor<'_, S>, &Fde, &Row<A>) -> Result<T, StepError>,
+    ) -> TableResult<T, S> {
+        let Tables::Present(layout) = self.tables else {
+            return Err(TableError::Step(StepError::BadTables));
+        };
+        let result = Cursor::with(self.source, self.budget, |cursor| {
+            let mut row = Row::at_entry();
+            let fde = layout.find_row(cursor, self.index, offset, &mut row)?;
+            Ok(step(cursor, &fde.ok_or(CfiError::Malformed)?, &row))
+        })?;
+        let result = result.unwrap_or_else(|error| Err(error.into()));
+        result.map_err(TableError::Step)
+    }
+
+    /// Whether a return address was put on the stack by hand, as `makecontext()` does it: a
+    /// function starts there, and no call comes before.
+    pub(crate) fn starts_fiber<A: InstructionSet>(&mut self, offset: u64) -> TableResult<bool, S> {
+        let Tables::Present(layout) = self.tables else {
+            return Ok(false);
+        };
+        let starts = Cursor::with(self.source, self.budget, |cursor| {
+            let location = layout.search(cursor, self.index, offset)?;
+            if location.is_none_or(|location| location.function != layout.address_of(offset)) {
+                return Ok(false);
+            }
+            let read = &mut |at| Some(u64::from_le_bytes(cursor.block_at(at, 8).ok()?.field(0)));
+            let code = &mut CodeReader::new(read);
+            Ok(
+                A::follows_call(offset, code) == Some(false)
+                    && !A::is_sigreturn(offset, true, code),
+            )
+        })?;
+        Ok(starts == Ok(true))
+    }
+}
+
+impl TableLayout {
+    /// Sets `search_table`, if the file has one.
+    fn read_eh_frame_hdr<S: Source>(&mut self, cursor: &mut Cursor<'_, S>) -> Result<(), CfiError> {
+        // objcopy leaves an empty segment when it removes the section.
+        let header = cursor.find_segment(&self.program_headers, |header, segment| {
+            header.kind == headers::PT_GNU_EH_FRAME && segment.size != 0
+        })?;
+        let Some(header) = header else {
             return Ok(());
         };
-        let start = offset_of(cursor, headers, segment, header.address)?;
-        cursor.seek(start, segment.end());
+        self.seek(cursor, header.address)?;
         cursor.limit(header.size)?;
 
-        let [version, frames_encoding, count_encoding, table_encoding] =
+        let [version, eh_frame_encoding, count_encoding, table_encoding] =
             cursor.u32()?.to_le_bytes();
-        if version != HEADER_VERSION {
-            return Err(Flaw::Unsupported);
+        if version != EH_FRAME_HDR_VERSION {
+            return Err(CfiError::Unsupported);
         }
         if count_encoding == encoding::OMIT || table_encoding == encoding::OMIT {
             return Ok(());
         }
         if table_encoding != encoding::DATAREL | encoding::SDATA4 {
-            return Err(Flaw::Unsupported);
+            return Err(CfiError::Unsupported);
         }
-        let frames_address = cursor.address(frames_encoding, segment.bias())?;
-        let count = cursor.address(count_encoding, segment.bias())?;
-        let table = SearchTable {
-            offset: cursor.position(),
-            base: header.address,
-            count: count.try_into().map_err(|_| Flaw::Malformed)?,
-        };
+        let eh_frame = cursor.encoded_address(eh_frame_encoding, self.fde_segment.bias())?;
+        let count = cursor.encoded_address(count_encoding, self.fde_segment.bias())?;
         if count == 0 {
             return Ok(());
         }
+        self.search_table = Some(SearchTable {
+            offset: cursor.position(),
+            base: header.address,
+            count: count.try_into().map_err(|_| CfiError::Malformed)?,
+        });
         cursor.skip(count.wrapping_mul(ENTRY_SIZE))?;
-        self.frames_start = offset_of(cursor, headers, segment, frames_address)?;
-        self.table = Some(table);
+        self.seek(cursor, eh_frame)?;
+        self.eh_frame_offset = cursor.position();
         Ok(())
     }
 
-    fn is_startup(&self, offset: u64) -> bool {
-        let address = self.code.address_of(offset);
-        address.is_some_and(|address| address.wrapping_sub(self.headers.entry) < STARTUP_SIZE)
+    /// Places the cursor at a virtual address, whose segment becomes `fde_segment`.
+    fn seek<S: Source>(&mut self, cursor: &mut Cursor<'_, S>, to: u64) -> Result<(), CfiError> {
+        if !self.fde_segment.has_address(to) {
+            let segment = cursor.find_segment(&self.program_headers, |header, segment| {
+                header.kind == headers::PT_LOAD && segment.has_address(to)
+            })?;
+            self.fde_segment = segment.ok_or(CfiError::Malformed)?;
+        }
+        let segment = &self.fde_segment;
+        cursor.seek(to.wrapping_sub(segment.bias()), segment.end_offset());
+        Ok(())
+    }
+
+    /// Converts a file offset in `code_segment`.
+    fn address_of(&self, offset: u64) -> u64 {
+        offset.wrapping_add(self.code_segment.bias())
+    }
+
+    fn rule_without_fde<A: Arch>(&self, offset: u64) -> Rule<A> {
+        let past_entry_point = self.address_of(offset).wrapping_sub(self.entry_point);
+        if self.code_segment.has_offset(offset) && past_entry_point < STARTUP_SIZE {
+            return Rule::Startup;
+        }
+        Rule::NoFde
     }
 
     /// Finds the last function that starts at or before a file offset.
@@ -240,50 +276,45 @@ impl TableLayout {
         cursor: &mut Cursor<'_, S>,
         index: Index<'_>,
         offset: u64,
-    ) -> Result<Option<FdeLocation>, Flaw> {
-        if self.code.address_of(offset).is_none() {
-            match self.headers.segment(cursor, SegmentQuery::CodeAt(offset))? {
-                Some(code) => self.code = code,
-                None => return Ok(None),
-            }
+    ) -> Result<Option<FdeLocation>, CfiError> {
+        if !self.code_segment.has_offset(offset) {
+            // lld and mold let segments share a page of the file, so the exact bounds matter.
+            let segment = cursor.find_segment(&self.program_headers, |header, segment| {
+                let is_code = header.kind == headers::PT_LOAD && header.flags & headers::PF_X != 0;
+                is_code && segment.has_offset(offset)
+            })?;
+            let Some(segment) = segment else {
+                return Ok(None);
+            };
+            self.code_segment = segment;
         }
-        let address = offset.wrapping_add(self.code.bias());
-        match &self.table {
-            Some(table) => table.search(cursor, &self.code, address),
-            None => Ok(index.search(address)),
+        match &self.search_table {
+            Some(table) => table.search(cursor, &self.code_segment, self.address_of(offset)),
+            None => Ok(index.search(self.address_of(offset))),
         }
     }
 
     /// Turns `row` from [`Row::at_entry`] into the row for a file offset, if an FDE covers that.
     #[inline(never)]
-    pub(crate) fn row<A: Arch, S: Source>(
+    fn find_row<A: Arch, S: Source>(
         &mut self,
         cursor: &mut Cursor<'_, S>,
         index: Index<'_>,
         offset: u64,
         row: &mut Row<A>,
-    ) -> Result<Option<Fde>, Flaw> {
+    ) -> Result<Option<Fde>, CfiError> {
         let Some(location) = self.search(cursor, index, offset)? else {
             return Ok(None);
         };
-        let address = offset.wrapping_add(self.code.bias());
-        let start = offset_of(cursor, &self.headers, &mut self.frames, location.fde)?;
-        cursor.seek(start, self.frames.end());
-        let (frames, cies) = (&self.frames, &mut self.cies);
-        Fde::run(cursor, frames, cies, location.function, address, row)
+        self.seek(cursor, location.fde)?;
+        let (bias, address) = (self.fde_segment.bias(), self.address_of(offset));
+        Fde::run(
+            cursor,
+            bias,
+            &mut self.cies,
+            location.function,
+            address,
+            row,
+        )
     }
-}
-
-/// Converts an address by `segment`, which is first replaced if the address is in another.
-fn offset_of<S: Source>(
-    cursor: &mut Cursor<'_, S>,
-    headers: &ProgramHeaders,
-    segment: &mut Segment,
-    address: u64,
-) -> Result<u64, Flaw> {
-    if segment.offset_of(address).is_none() {
-        let other = headers.segment(cursor, SegmentQuery::LoadedAt(address))?;
-        *segment = other.ok_or(Flaw::Malformed)?;
-    }
-    Ok(address.wrapping_sub(segment.bias()))
 }

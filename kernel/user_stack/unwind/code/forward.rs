@@ -1,315 +1,299 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Follows the code from an instruction to a return.
+//! Follows the code from an instruction to a return, to find the layout of the frame.
 //!
 //! All paths from an instruction agree on where the return address is, so any path will do. But a
 //! call may never return, and what follows it is then another function. On x86, such a path seems
-//! to have made that call with no frame at all. With a link register, it saves one that is lost.
+//! to have made that call without a frame. On arm64, it saves a link register that the call has
+//! overwritten.
 
 use super::{
-    super::arch::WORD,
+    super::arch::{
+        Arch,
+        WORD, //
+    },
     instruction::{
         Effect,
+        Instruction,
+        InstructionSet,
         INSTRUCTION_COST, //
     },
     path::{
-        Origin,
         Path,
-        Tracked, //
+        RegisterState,
+        SpOrigin, //
     },
-    Base, Check, Exit, Instruction, InstructionSet, Read, ReturnAddress, Saved, Text,
+    reader::CodeReader,
+    rule::{
+        BaseRegister,
+        FrameLayout,
+        Location,
+        ReturnCheck, //
+    },
 };
 
-/// For all paths together: about 1,000 instructions.
+/// The most that a search charges, for all its paths: about 1,000 instructions.
 pub(super) const COST_MAX: u32 = 6000;
-/// For a first try, which is enough for most functions.
+/// The same for a first try, which is enough for most functions.
 pub(super) const SHORT_COST_MAX: u32 = 1000;
 /// The extra cost of an instruction that searches the pending paths.
 const BRANCH_COST: u32 = 5;
 
-/// An epilogue returns within this many instructions of taking sp from the frame pointer.
+/// An epilogue returns within this many instructions of setting sp from the frame pointer.
 const EPILOGUE_MAX: u8 = 16;
 
-const PENDING_MAX: usize = 10;
+const PENDING_PATHS_MAX: usize = 10;
 
-/// In bytes from the first instruction.
-const NEAR: u32 = 2048;
+/// A branch target more bytes than this from the start probably handles an error.
+const NEAR_TARGET_MAX: u32 = 2048;
 
-const PROBE_INTERVAL: i32 = 4096;
+/// A prologue that probes a large frame touches one word in this many bytes.
+const STACK_PROBE_INTERVAL: i32 = 4096;
 
-#[derive(Clone, Copy)]
-pub(super) enum Outcome {
-    Returns(Exit),
-    /// The code finds its frame through the frame pointer.
-    FramePointer,
-    /// The best of some exits that are in doubt.
-    Likely(Rank, Exit),
-    Unknown,
-}
-
+#[derive(Default)]
 pub(super) struct ForwardResult {
-    pub(super) outcome: Outcome,
+    /// The layout that a return proves, or else the most likely one.
+    pub(super) layout: Option<(Confidence, FrameLayout)>,
+    /// The epilogue finds the frame through the frame pointer. This overrides `layout`.
+    pub(super) leaves_by_fp: bool,
     /// Some path gives sp a value that is not tracked, and then returns.
     pub(super) restores_sp: bool,
     /// Some path suggests that the function has no frame.
     pub(super) may_be_frameless: bool,
     /// No path makes a call, changes sp or uses the top of the stack.
     pub(super) may_be_leaf: bool,
-    /// Some path uses the frame pointer as it is now, so its value is no outer function's.
+    /// Some path reaches a local variable through the present frame pointer.
     pub(super) uses_fp: bool,
-    /// What is added to sp before the first call.
-    pub(super) body_sp: Option<i32>,
+    /// The bytes that are added to sp before the first call.
+    pub(super) sp_at_first_call: Option<i32>,
 }
 
-/// How far an exit that is in doubt can be trusted, least first.
+impl ForwardResult {
+    pub(super) fn confidence(&self) -> Option<Confidence> {
+        self.layout.map(|(confidence, _)| confidence)
+    }
+
+    pub(super) fn is_certain(&self) -> bool {
+        self.leaves_by_fp || self.confidence() == Some(Confidence::Return)
+    }
+}
+
+/// The evidence for a layout, weakest first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Rank {
-    /// A return after a call that was made with no frame.
-    NoFrame,
-    /// An indirect jump, taken for a tail call.
+pub(super) enum Confidence {
+    /// A return after a call that was made without a frame.
+    FramelessCall,
+    /// A jump, taken for a tail call.
     Jump,
     /// A return in the code after an indirect jump, which may be a case of a `switch`.
-    AfterJump,
+    ReturnAfterJump,
     /// An indirect jump that follows an epilogue.
     JumpAfterEpilogue,
     /// The rest of a prologue.
     Prologue,
-}
-
-/// What to do after an instruction, unless the path is at a dead end.
-enum Next {
-    Continue,
-    Done(Outcome),
-}
-
-struct Search {
-    /// The branches that were not taken.
-    pending: [Option<Path>; PENDING_MAX],
-    /// A hash set of the branches and jumps that were passed. A collision is a dead end.
-    visited: [u64; 16],
-    likely: Outcome,
-    restores_sp: bool,
-    may_be_frameless: bool,
-    may_be_leaf: bool,
-    uses_fp: bool,
-    body_sp: Option<i32>,
-    /// How many more instructions an epilogue by the frame pointer may have.
-    epilogue_left: Option<u8>,
-    /// Where the path has come to by its last jump.
-    block_start: i32,
-    after: After,
+    /// A return that is surely this function's. It ends the search.
+    Return,
 }
 
 /// What the last instructions on a path were.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum After {
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Preceding {
+    #[default]
     Other,
     /// A call or an indirect jump.
     Call,
     CallAndPadding,
-    /// Some that have raised sp, and no branch or call.
+    /// Instructions that have raised sp, with no branch or call since.
     Epilogue,
 }
 
+#[derive(Default)]
+struct PathSearch {
+    result: ForwardResult,
+    /// The branches that were not taken.
+    pending: [Option<Path>; PENDING_PATHS_MAX],
+    /// A bit for the hash of each branch and jump that was passed. A collision ends a path early.
+    visited: [u64; 16],
+    /// How many more instructions an epilogue may have, once it has set sp from the frame pointer.
+    epilogue_left: Option<u8>,
+    /// The target of the path's last jump.
+    block_start: i32,
+    preceding: Preceding,
+}
+
+/// Follows paths from `pc` until one gives a certain result, or they have cost `cost_left`.
 #[inline(never)]
 pub(super) fn search<A: InstructionSet>(
     pc: u64,
     is_return_address: bool,
-    cost_max: u32,
-    text: &mut Text<'_, impl Read>,
+    mut cost_left: u32,
+    code: &mut CodeReader<'_>,
 ) -> ForwardResult {
-    let mut search = Search {
-        pending: [None; PENDING_MAX],
-        visited: [0; 16],
-        likely: Outcome::Unknown,
-        restores_sp: false,
-        may_be_frameless: false,
-        may_be_leaf: !is_return_address,
-        uses_fp: false,
-        body_sp: is_return_address.then_some(0),
-        epilogue_left: None,
-        block_start: 0,
-        after: After::Other,
-    };
+    let (mut search, mut path) = (PathSearch::default(), Path::default());
+    search.result.may_be_leaf = !is_return_address;
     if is_return_address {
-        search.after = After::Call;
+        search.note_call(&mut path);
     }
-    let outcome = search.run::<A>(pc, Path::new(is_return_address), cost_max, text);
-    ForwardResult {
-        outcome: outcome.unwrap_or(search.likely),
-        restores_sp: search.restores_sp,
-        may_be_frameless: search.may_be_frameless,
-        may_be_leaf: search.may_be_leaf,
-        uses_fp: search.uses_fp,
-        body_sp: search.body_sp,
-    }
-}
-
-impl Search {
-    fn run<A: InstructionSet>(
-        &mut self,
-        start: u64,
-        mut path: Path,
-        mut cost_left: u32,
-        text: &mut Text<'_, impl Read>,
-    ) -> Option<Outcome> {
-        loop {
-            let instruction = A::decode(start.wrapping_add_signed(path.pc.into()), text);
-            let cost = match instruction {
-                Some(one) if !one.effect.changes_flow() => INSTRUCTION_COST,
-                _ => INSTRUCTION_COST + BRANCH_COST,
-            };
-            cost_left = cost_left.checked_sub(cost)?;
-            text.charge(cost)?;
-            self.may_be_leaf &= instruction.is_some_and(|one| one.suits_leaf());
-            let next = instruction.and_then(|one| self.follow::<A>(&mut path, &one));
-            match (next, &mut self.epilogue_left) {
-                (Some(Next::Done(outcome)), _) => return Some(outcome),
-                (None, Some(_)) | (_, Some(0)) => return Some(Outcome::FramePointer),
-                (Some(Next::Continue), Some(left)) => *left = left.wrapping_sub(1),
-                (Some(Next::Continue), None) => {}
-                (None, None) => path = self.resume()?,
-            }
+    while !search.result.is_certain() {
+        let instruction = A::decode(pc.wrapping_add_signed(path.pc.into()), code);
+        let cost = match instruction {
+            Some(known) if !known.effect.changes_flow() => INSTRUCTION_COST,
+            _ => INSTRUCTION_COST + BRANCH_COST,
+        };
+        if cost > cost_left || code.charge(cost).is_none() {
+            break;
+        }
+        cost_left = cost_left.wrapping_sub(cost);
+        search.result.may_be_leaf &= instruction.is_some_and(|known| known.can_be_in_leaf());
+        let goes_on = instruction.and_then(|known| search.follow::<A>(&mut path, &known));
+        match (goes_on, search.epilogue_left) {
+            _ if search.result.is_certain() => {}
+            (None, Some(_)) | (_, Some(0)) => search.result.leaves_by_fp = true,
+            (Some(()), left) => search.epilogue_left = left.map(|left| left.wrapping_sub(1)),
+            (None, None) => match search.take_pending() {
+                Some(next) => path = next,
+                None => break,
+            },
         }
     }
+    search.result
+}
 
-    /// `None` is a dead end.
-    fn follow<A: InstructionSet>(
-        &mut self,
-        path: &mut Path,
-        instruction: &Instruction,
-    ) -> Option<Next> {
-        let Instruction {
-            length,
-            effect,
-            sp_change,
-            uses_local,
-        } = *instruction;
-        let at = path.pc;
-        path.pc = at.wrapping_add(length.into());
-        self.uses_fp |= uses_local && path.fp == Tracked::Unchanged && !path.has_jumped;
-        let after = self.after;
-        self.after = match after {
-            After::Call | After::CallAndPadding if effect == Effect::Padding => {
-                After::CallAndPadding
+/// The methods that return `Option<()>` return `None` where the path ends.
+impl PathSearch {
+    fn follow<A: Arch>(&mut self, path: &mut Path, instruction: &Instruction) -> Option<()> {
+        let (at, effect, sp_change) = (path.pc, instruction.effect, instruction.sp_change);
+        path.pc = at.wrapping_add(instruction.length.into());
+        let has_first_fp = path.fp == RegisterState::Unchanged;
+        self.result.uses_fp |=
+            instruction.uses_local && has_first_fp && !path.has_jumped_indirectly;
+        let follows_epilogue = self.preceding == Preceding::Epilogue;
+        self.preceding = match self.preceding {
+            Preceding::Call | Preceding::CallAndPadding if effect == Effect::Padding => {
+                Preceding::CallAndPadding
             }
-            After::CallAndPadding if sp_change < 0 => return None,
-            _ if sp_change > 0 => After::Epilogue,
-            After::Epilogue if sp_change == 0 => After::Epilogue,
-            _ => After::Other,
+            // The call does not return, and this is the next function's prologue.
+            Preceding::CallAndPadding if sp_change < 0 => return None,
+            _ if sp_change > 0 || (follows_epilogue && sp_change == 0) => Preceding::Epilogue,
+            _ => Preceding::Other,
         };
         match effect {
             Effect::None | Effect::Padding => {}
-            Effect::Writes(register) => path.write::<A>(register),
-            Effect::ClearsFp => path.fp.overwrite(),
-            Effect::DereferencesFp if path.fp == Tracked::Unchanged => {
-                path.fp = Tracked::Dereferenced
+            Effect::Writes(register) => {
+                if let Some(state) = path.state_of::<A>(register) {
+                    state.overwrite();
+                }
             }
-            Effect::DereferencesFp => path.fp.overwrite(),
+            Effect::DereferencesFp if has_first_fp => path.fp = RegisterState::Dereferenced,
+            Effect::DereferencesFp | Effect::ClearsFp => path.fp.overwrite(),
             Effect::Loads(first, second, offset) => {
                 path.load::<A>(first, offset);
                 if let Some(second) = second {
                     path.load::<A>(second, offset.wrapping_add(WORD));
                 }
                 if !A::HAS_LINK_REGISTER && sp_change > 0 {
-                    if path.origin == Origin::Fp && path.fp == Tracked::Loaded(0) {
-                        return Some(Next::Done(Outcome::FramePointer));
-                    }
+                    self.result.leaves_by_fp =
+                        path.origin == SpOrigin::Fp && path.fp == RegisterState::Loaded(0);
                     path.note_pop::<A>(first);
                 }
             }
             Effect::Stores(first, second, offset) => {
-                let is_link = first == A::RETURN_COLUMN || second == Some(A::RETURN_COLUMN);
+                let pushes_fp = first == A::FP && sp_change < 0;
                 // V8 has a subroutine that pops its return address, and builds its caller's frame.
-                if first == A::FP && sp_change < 0 && after == After::Epilogue {
+                if pushes_fp && follows_epilogue {
                     return None;
                 }
-                if is_link && path.link == Tracked::Lost && path.sp.wrapping_add(offset) < 0 {
+                // Only the next function would save a link register that a call has overwritten.
+                let is_link = first == A::RETURN_COLUMN || second == Some(A::RETURN_COLUMN);
+                if is_link && path.link == RegisterState::Lost && path.sp.wrapping_add(offset) < 0 {
                     return None;
                 }
                 // HotSpot's prologue starts like this.
-                let is_first = path.sp == 0 && path.is_direct() && sp_change < 0;
-                self.may_be_frameless |= is_first && first == A::FP && !A::HAS_LINK_REGISTER;
+                let is_first = path.sp == 0 && path.is_in_same_function();
+                self.result.may_be_frameless |= pushes_fp && is_first && !A::HAS_LINK_REGISTER;
                 path.store::<A>(first, offset);
                 if let Some(second) = second {
                     path.store::<A>(second, offset.wrapping_add(WORD));
                 }
             }
             Effect::PushesSlot(offset) => path.push_slot(offset),
-            Effect::SetsFp(offset) => return self.set_up_frame::<A>(path, offset),
-            Effect::SpFromFp(offset) => self.take_sp_from_fp(path, offset)?,
-            Effect::Leave => {
-                if path.has_jumped {
-                    return None;
-                }
-                if !path.has_set_fp {
-                    return Some(Next::Done(Outcome::FramePointer));
-                }
-                path.origin = Origin::Lost;
+            Effect::SetsFp(offset) => return self.set_fp::<A>(path, offset),
+            // After an indirect jump, such an epilogue may be another function's.
+            Effect::SetsSpFromFp(_) | Effect::Leave | Effect::RestoresSpFromFrame
+                if path.has_jumped_indirectly =>
+            {
+                return None
             }
-            Effect::SpFromFrame => {
-                self.take_sp_from_fp(path, 0)?;
-                if path.origin == Origin::Fp {
-                    return Some(Next::Done(Outcome::FramePointer));
+            Effect::SetsSpFromFp(offset) => {
+                path.set_sp_from_fp(offset);
+                if path.origin == SpOrigin::Fp {
+                    self.epilogue_left.get_or_insert(EPILOGUE_MAX);
                 }
             }
-            Effect::AdjustsSp | Effect::ReplacesSp | Effect::LoadsSp => path.origin = Origin::Lost,
+            Effect::Leave if !path.has_set_fp => self.result.leaves_by_fp = true,
+            Effect::RestoresSpFromFrame if has_first_fp => self.result.leaves_by_fp = true,
+            Effect::Leave
+            | Effect::RestoresSpFromFrame
+            | Effect::MovesSpByUnknown
+            | Effect::MaySwitchStack
+            | Effect::LoadsSpFromMemory => path.origin = SpOrigin::Unknown,
             Effect::Call => {
-                if path.origin == Origin::Sp && !path.has_jumped {
-                    self.body_sp.get_or_insert(path.sp);
-                }
-                path.note_call();
-                path.note_push(None);
+                self.note_call(path);
                 path.has_called = true;
-                path.link.overwrite();
-                self.after = After::Call;
             }
-            Effect::Branch(distance) => {
+            Effect::Branch(displacement) => {
                 self.visit(at)?;
-                // A loop that touches each page of a large frame moves sp more than one pass shows.
-                if distance < 0 && path.sp <= -PROBE_INTERVAL {
-                    path.origin = Origin::Lost;
+                // A loop that probes a large frame moves sp further than one pass shows.
+                if displacement < 0 && path.sp <= -STACK_PROBE_INTERVAL {
+                    path.origin = SpOrigin::Unknown;
                 }
-                self.defer(path, at.wrapping_add(distance));
-                self.after = After::Other;
+                self.add_pending(path, at.wrapping_add(displacement));
             }
-            Effect::Jump(distance) => {
+            Effect::Jump(displacement) => {
                 self.visit(at)?;
-                // A tail call, unless it has only popped some arguments.
-                if after == After::Epilogue && !path.has_jumped && !path.has_no_frame::<A>() {
-                    if let Some(exit) = path.exit::<A>(0) {
-                        self.suggest::<A>(Rank::Jump, exit);
-                    }
+                // A tail call, unless the epilogue has only popped some arguments.
+                if follows_epilogue && !path.has_jumped_indirectly {
+                    self.suggest_tail_call::<A>(Confidence::Jump, path);
                 }
-                path.pc = at.wrapping_add(distance);
+                path.pc = at.wrapping_add(displacement);
                 self.block_start = path.pc;
-                self.after = After::Other;
             }
-            Effect::IndirectJump => return self.jump_indirectly::<A>(path, after),
+            Effect::IndirectJump => return self.jump_indirectly::<A>(path, follows_epilogue),
             Effect::TailCall(popped) => {
                 path.sp = path.sp.checked_add(popped)?;
-                // JIT code also jumps like this within a function.
+                // JIT code also jumps like this within a function, so the result needs a check.
                 path.has_called = true;
-                return self.leave::<A>(path, 0);
+                return self.return_from::<A>(path, 0);
             }
-            Effect::Return(popped) => return self.leave::<A>(path, popped),
+            Effect::Return(arguments) => return self.return_from::<A>(path, arguments),
             Effect::Trap => return None,
         }
         if sp_change != 0 && !A::HAS_LINK_REGISTER {
             match effect {
                 // The start of a frame record, which belongs with the return address above it.
                 Effect::Stores(register, ..) if register == A::FP => {}
-                Effect::Stores(register, ..) => path.note_push(Some(register)),
+                Effect::Stores(register, ..) => path.pushed = Some(register),
                 Effect::PushesSlot(_) => {}
-                _ => path.note_push(None),
+                _ => path.pushed = None,
             }
         }
         path.sp = path.sp.checked_add(sp_change)?;
-        Some(Next::Continue)
+        Some(())
     }
 
-    /// Fails if a path has been here before.
+    fn note_call(&mut self, path: &mut Path) {
+        if path.origin == SpOrigin::Sp && !path.has_jumped_indirectly {
+            self.result.sp_at_first_call.get_or_insert(path.sp);
+        }
+        path.note_call();
+        path.pushed = None;
+        path.link.overwrite();
+        self.preceding = Preceding::Call;
+    }
+
+    /// Notes the branch or jump at `pc`. Ends the path if a path has been there before.
     fn visit(&mut self, pc: i32) -> Option<()> {
+        self.preceding = Preceding::Other;
         let block = self.block_start..=pc;
         for pending in &mut self.pending {
             pending.take_if(|other| block.contains(&other.pc));
@@ -324,153 +308,133 @@ impl Search {
         Some(())
     }
 
-    fn defer(&mut self, path: &Path, pc: i32) {
-        let is_known = |other: &Path| other.pc == pc;
-        if (self.block_start..path.pc).contains(&pc) || self.pending.iter().flatten().any(is_known)
-        {
+    /// Keeps a copy of `path` that goes on at `pc`, if it is among the most promising.
+    fn add_pending(&mut self, path: &Path, pc: i32) {
+        let is_pending = self.pending.iter().flatten().any(|other| other.pc == pc);
+        if is_pending || (self.block_start..path.pc).contains(&pc) {
             return;
         }
-        let mut path = *path;
-        path.pc = pc;
-        let path = Some(path);
+        let mut branch = *path;
+        branch.pc = pc;
         let worst = self.pending.iter_mut().max_by_key(|other| order(other));
-        if let Some(worst) = worst.filter(|worst| order(worst) > order(&path)) {
-            *worst = path;
+        if let Some(worst) = worst.filter(|worst| order(worst) > order(&Some(branch))) {
+            *worst = Some(branch);
         }
     }
 
-    fn resume(&mut self) -> Option<Path> {
-        let path = self
-            .pending
-            .iter_mut()
-            .min_by_key(|path| order(path))?
-            .take()?;
+    fn take_pending(&mut self) -> Option<Path> {
+        let best = self.pending.iter_mut().min_by_key(|path| order(path))?;
+        let path = best.take()?;
         self.block_start = path.pc;
-        self.after = After::Other;
+        self.preceding = Preceding::Other;
         Some(path)
     }
 
-    fn suggest<A: InstructionSet>(&mut self, rank: Rank, exit: Exit) {
+    /// Keeps an uncertain layout, unless a likelier one is known.
+    fn suggest<A: Arch>(&mut self, confidence: Confidence, layout: FrameLayout) {
         // A function that uses the frame pointer's register saves it, below its return address.
-        if exit.fp == Saved::Lost || matches!(exit.fp, Saved::At(0..)) && !A::HAS_LINK_REGISTER {
+        let is_fp_above = matches!(layout.fp, Location::Slot(fp) if fp >= layout.return_slot());
+        if layout.fp == Location::Lost || (is_fp_above && !A::HAS_LINK_REGISTER) {
             return;
         }
-        if rank <= Rank::Jump && exit == Exit::frameless::<A>() {
-            self.may_be_frameless = true;
-        } else if !matches!(self.likely, Outcome::Likely(best, _) if best >= rank) {
-            self.likely = Outcome::Likely(rank, exit);
+        if confidence <= Confidence::Jump && layout == FrameLayout::frameless::<A>() {
+            self.result.may_be_frameless = true;
+        } else if self.result.confidence() < Some(confidence) {
+            self.result.layout = Some((confidence, layout));
         }
     }
 
-    fn take_sp_from_fp(&mut self, path: &mut Path, offset: i32) -> Option<()> {
-        if path.has_jumped {
-            return None;
+    fn suggest_tail_call<A: Arch>(&mut self, confidence: Confidence, path: &Path) {
+        if let (Some(layout), false) = (path.layout::<A>(0), path.called_without_frame::<A>()) {
+            self.suggest::<A>(confidence, layout);
         }
-        path.take_sp_from_fp(offset);
-        if path.origin == Origin::Fp {
-            self.epilogue_left.get_or_insert(EPILOGUE_MAX);
-        }
-        Some(())
     }
 
-    /// A function that sets up a frame record has its return address there, or in the register.
-    fn set_up_frame<A: InstructionSet>(&mut self, path: &mut Path, offset: i32) -> Option<Next> {
-        let is_stored = match path.fp {
-            Tracked::Stored(slot) => path.slot(offset) == Some(slot),
-            Tracked::Passed(slot) => path.slot(offset) == Some(slot),
-            _ => false,
-        };
-        // The first instruction can be between the two that set it up.
-        let was_stored = path.fp == Tracked::Unchanged && path.is_direct();
-        let mut entry = *path;
-        entry.sp = path.sp.checked_add(offset)?.checked_add(WORD)?;
-        if !matches!(entry.fp, Tracked::Passed(_)) {
-            entry.fp = Tracked::Unchanged;
+    /// A prologue that sets up a frame record shows where the return address is: just above the
+    /// record on x86, and still in the link register on arm64.
+    fn set_fp<A: Arch>(&mut self, path: &mut Path, offset: i32) -> Option<()> {
+        use RegisterState::*;
+        let is_stored =
+            matches!(path.fp, Stored(slot) | StoredAgain(slot) if path.slot(offset) == Some(slot));
+        // The path can start between the instruction that stores it and this one.
+        let was_stored = path.fp == Unchanged && path.is_in_same_function();
+        let mut at_entry = *path;
+        at_entry.sp = path.sp.checked_add(offset)?.checked_add(WORD)?;
+        if !matches!(at_entry.fp, StoredAgain(_)) {
+            at_entry.fp = Unchanged;
         }
         path.fp.overwrite();
         path.has_set_fp = true;
         if A::HAS_LINK_REGISTER {
-            if (is_stored || was_stored) && path.is_direct() {
-                let link = ReturnAddress::In(A::RETURN_COLUMN);
-                let exit = Exit::new(Base::SpInPrologue, 0, link, Saved::InRegister)?;
-                self.suggest::<A>(Rank::Prologue, exit);
+            if (is_stored || was_stored) && path.is_in_same_function() {
+                let mut layout = FrameLayout::frameless::<A>();
+                layout.base = BaseRegister::SpInPrologue;
+                self.suggest::<A>(Confidence::Prologue, layout);
             }
         } else if is_stored {
-            return self.leave::<A>(&entry, 0);
-        } else if was_stored && entry.sp == WORD {
-            self.suggest::<A>(Rank::Prologue, entry.exit::<A>(0)?);
+            return self.return_from::<A>(&at_entry, 0);
+        } else if was_stored && at_entry.sp == WORD {
+            self.suggest::<A>(Confidence::Prologue, at_entry.layout::<A>(0)?);
         }
-        Some(Next::Continue)
+        Some(())
     }
 
-    /// What follows is a case of the `switch`, or another function, as it is after a call.
-    fn jump_indirectly<A: InstructionSet>(
-        &mut self,
-        path: &mut Path,
-        after: After,
-    ) -> Option<Next> {
-        if path.has_jumped {
+    /// The path goes on after the jump, where there is a case of a `switch` or another function.
+    fn jump_indirectly<A: Arch>(&mut self, path: &mut Path, follows_epilogue: bool) -> Option<()> {
+        if path.has_jumped_indirectly {
             return None;
         }
         // V8's bytecode handlers leave their frames like this.
-        if path.fp == Tracked::Dereferenced && after == After::Epilogue {
-            return Some(Next::Done(Outcome::FramePointer));
-        }
-        if let Some(exit) = path.exit_by_push().or(path.exit_by_pop::<A>()) {
-            match exit.return_address {
-                ReturnAddress::At(slot) if path.has_called_at(slot) => {}
-                ReturnAddress::At(_) => self.suggest::<A>(Rank::JumpAfterEpilogue, exit),
-                ReturnAddress::In(_) => self.suggest::<A>(Rank::Jump, exit),
+        self.result.leaves_by_fp = path.fp == RegisterState::Dereferenced && follows_epilogue;
+        let pushed = path.layout_after_push::<A>();
+        match pushed.or(path.layout_after_pop::<A>()) {
+            Some(layout) => match layout.return_address {
+                Location::Slot(slot) if path.call_sp >= Some(slot) => {}
+                Location::Slot(_) => self.suggest::<A>(Confidence::JumpAfterEpilogue, layout),
+                _ => self.suggest::<A>(Confidence::Jump, layout),
+            },
+            None if follows_epilogue => {
+                self.suggest_tail_call::<A>(Confidence::JumpAfterEpilogue, path)
             }
-        } else if let Some(exit) = path.exit::<A>(0).filter(|_| !path.has_no_frame::<A>()) {
-            match after {
-                After::Epilogue => self.suggest::<A>(Rank::JumpAfterEpilogue, exit),
-                _ => self.suggest::<A>(Rank::Jump, exit),
-            }
-        }
-        if path.origin != Origin::Sp {
-            return None;
+            None => self.suggest_tail_call::<A>(Confidence::Jump, path),
         }
         path.note_call();
-        path.has_jumped = true;
-        self.after = After::Call;
-        Some(Next::Continue)
+        path.has_jumped_indirectly = true;
+        self.preceding = Preceding::Call;
+        (path.origin == SpOrigin::Sp).then_some(())
     }
 
-    fn leave<A: InstructionSet>(&mut self, path: &Path, popped: u16) -> Option<Next> {
-        if let Some(exit) = path.exit_by_push().filter(|_| !path.has_jumped) {
-            return Some(Next::Done(Outcome::Returns(exit)));
+    /// Ends the path at a return that also pops `arguments` bytes.
+    fn return_from<A: Arch>(&mut self, path: &Path, arguments: u16) -> Option<()> {
+        let has_jumped = path.has_jumped_indirectly;
+        if let (Some(layout), false) = (path.layout_after_push::<A>(), has_jumped) {
+            self.result.layout = Some((Confidence::Return, layout));
+        } else if path.origin == SpOrigin::Unknown {
+            self.result.restores_sp |= !has_jumped;
+        } else if path.called_without_frame::<A>() {
+            self.suggest::<A>(Confidence::FramelessCall, path.layout::<A>(arguments)?);
+        } else if has_jumped {
+            self.suggest::<A>(Confidence::ReturnAfterJump, path.layout::<A>(arguments)?);
+        } else if path.fp == RegisterState::Dereferenced {
+            self.result.leaves_by_fp = true;
+        } else {
+            let mut layout = path.layout::<A>(arguments)?;
+            if !path.has_called {
+                layout.check = ReturnCheck::InCode;
+            }
+            self.result.layout = Some((Confidence::Return, layout));
         }
-        if path.origin == Origin::Lost {
-            self.restores_sp |= !path.has_jumped;
-            return None;
-        }
-        if path.fp == Tracked::Dereferenced && !path.has_jumped && !path.has_no_frame::<A>() {
-            return Some(Next::Done(Outcome::FramePointer));
-        }
-        let mut exit = path.exit::<A>(popped)?;
-        if path.has_no_frame::<A>() {
-            self.suggest::<A>(Rank::NoFrame, exit);
-            return None;
-        }
-        if path.has_jumped {
-            self.suggest::<A>(Rank::AfterJump, exit);
-            return None;
-        }
-        if !path.has_called {
-            exit.check = Check::InCode;
-        }
-        Some(Next::Done(Outcome::Returns(exit)))
+        None
     }
 }
 
-/// Orders the branches that were not taken, best first. A longer one is more likely to leave a
-/// loop, but a very long one probably handles an error.
+/// Orders the pending paths, most promising first. Among near targets, a farther one is more
+/// likely to leave a loop.
 fn order(path: &Option<Path>) -> u32 {
     let Some(path) = path else {
         return u32::MAX;
     };
     let distance = path.pc.unsigned_abs().min(1 << 24);
-    let order = NEAR.checked_sub(distance).unwrap_or(distance);
-    order | (u32::from(path.has_jumped) << 30)
+    let order = NEAR_TARGET_MAX.checked_sub(distance).unwrap_or(distance);
+    order | (u32::from(path.has_jumped_indirectly) << 30)
 }

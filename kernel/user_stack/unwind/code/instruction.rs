@@ -1,95 +1,104 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What an instruction does to the stack and to the flow, on any architecture.
+//! What an instruction does to the stack and to the control flow, on any architecture.
 
 use super::{
     super::arch::Arch,
-    scan::PrologueStart,
-    text::{
-        Read,
-        Text, //
-    },
+    reader::CodeReader, //
 };
 
-/// How an architecture's code is read.
-pub(crate) trait InstructionSet: Arch {
-    /// Whether the instruction before `address` can be a call, if it can be read.
-    fn follows_call(address: u64, text: &mut Text<'_, impl Read>) -> Option<bool>;
+/// The cost of decoding and following one instruction.
+pub(super) const INSTRUCTION_COST: u32 = 5;
 
-    /// Where the instruction before `address` leads, if it is a direct call.
-    fn call_target(address: u64, text: &mut Text<'_, impl Read>) -> Option<u64>;
+/// The most that [`InstructionSet::scan_back`] charges. It is enough for 16 KiB of most code.
+pub(super) const SCAN_COST_MAX: u32 = 5000;
+
+/// Decodes an architecture's instructions, and recognizes a few fixed sequences of them.
+pub(crate) trait InstructionSet: Arch {
+    /// Returns `None` if the effect on the stack or on the control flow is not known.
+    fn decode(address: u64, code: &mut CodeReader<'_>) -> Option<Instruction>;
+
+    /// Whether the bytes before `address` can be a call. `None` if they cannot be read.
+    fn follows_call(address: u64, code: &mut CodeReader<'_>) -> Option<bool>;
+
+    /// The target of the instruction before `address`, if that is a direct call.
+    fn call_target(address: u64, code: &mut CodeReader<'_>) -> Option<u64>;
 
     /// Whether `address` is the return address that Go gives to a goroutine's first function.
-    fn is_goexit(address: u64, text: &mut Text<'_, impl Read>) -> bool;
+    fn is_goexit(address: u64, code: &mut CodeReader<'_>) -> bool;
 
-    /// Whether `address` is where HotSpot's interpreter, which calls by a jump, is returned to.
-    fn resumes_interpreter(address: u64, text: &mut Text<'_, impl Read>) -> bool;
+    /// Whether `address` is a return address in HotSpot's interpreter, which calls by a jump.
+    fn resumes_interpreter(address: u64, code: &mut CodeReader<'_>) -> bool;
 
-    /// Searches a long way back from `pc` for a prologue, or for the start of its function.
-    fn scan_back(
-        pc: u64,
-        may_be_leaf: bool,
-        text: &mut Text<'_, impl Read>,
-    ) -> Option<PrologueStart>;
+    /// Searches far back from `pc` for the bytes of a prologue, or of the gap before a function.
+    fn scan_back(pc: u64, may_be_leaf: bool, code: &mut CodeReader<'_>) -> Option<PrologueStart>;
 
-    /// Decodes an instruction, unless its effect on the stack or on the flow is not known.
-    fn decode(address: u64, text: &mut Text<'_, impl Read>) -> Option<Instruction>;
+    /// Whether `pc` is in a signal trampoline.
+    fn is_sigreturn(pc: u64, is_return_address: bool, code: &mut CodeReader<'_>) -> bool {
+        let mut is_at = |offset: u64| code.matches(pc.wrapping_sub(offset), Self::SIGRETURN_CODE);
+        is_at(0) || (!is_return_address && Self::SIGRETURN_OFFSETS.iter().copied().any(is_at))
+    }
 }
 
-/// The charge for decoding and following one instruction.
-pub(super) const INSTRUCTION_COST: u32 = 5;
+/// Where a prologue can be decoded from.
+pub(crate) enum PrologueStart {
+    Ordinary(u64),
+    /// A JIT compiler wrote the prologue, so the functions around it are built alike.
+    #[cfg_attr(CONFIG_ARM64, expect(dead_code))]
+    Jit(u64),
+}
 
 #[derive(Clone, Copy)]
 pub(crate) struct Instruction {
     pub(crate) length: u8,
     pub(crate) effect: Effect,
-    /// What is added to sp after the effect.
+    /// The bytes that are added to sp, after the effect.
     pub(super) sp_change: i32,
-    /// An operand is below where the frame pointer points, as local variables are.
+    /// An operand is at a negative offset from the frame pointer, as local variables are.
     pub(super) uses_local: bool,
 }
 
-/// Registers go by their DWARF numbers. Offsets are from sp, and jumps from the instruction's
-/// start.
+/// Registers have their DWARF numbers. Offsets are in bytes from sp, and the displacement of a
+/// branch or jump is in bytes from the start of the instruction.
 #[derive(Clone, Copy, PartialEq, Eq)]
+// Only x86-64 has instructions for all of these.
+#[cfg_attr(CONFIG_ARM64, expect(dead_code))]
 pub(crate) enum Effect {
     None,
     /// A `nop`, such as those between functions, or the `endbr64` that starts one.
     Padding,
     /// Writes a register other than sp.
     Writes(u8),
-    /// One or two registers, from or to consecutive stack slots.
+    /// Loads one register from an offset, or two from consecutive slots.
     Loads(u8, Option<u8>, i32),
     Stores(u8, Option<u8>, i32),
-    #[cfg_attr(CONFIG_ARM64, expect(dead_code))]
+    /// Pushes a copy of the word at an offset.
     PushesSlot(i32),
-    /// Points the frame pointer at the stack.
+    /// `fp = sp + offset`
     SetsFp(i32),
+    /// `fp = 0`
     ClearsFp,
-    /// Loads the frame pointer from where it points.
-    #[cfg_attr(CONFIG_ARM64, expect(dead_code))]
+    /// `fp = *fp`
     DereferencesFp,
-    /// Sets sp to the frame pointer and an offset.
-    SpFromFp(i32),
-    /// x86's `leave`: sets sp to the frame pointer, and loads the frame pointer from there.
-    #[cfg_attr(CONFIG_ARM64, expect(dead_code))]
+    /// `sp = fp + offset`
+    SetsSpFromFp(i32),
+    /// x86's `leave`: `sp = fp; fp = *sp`.
     Leave,
-    /// Sets sp to something that is found through the frame pointer.
-    #[cfg_attr(CONFIG_ARM64, expect(dead_code))]
-    SpFromFrame,
-    /// Moves sp by an amount that is not known.
-    AdjustsSp,
-    /// Gives sp a value that may be on another stack.
-    ReplacesSp,
-    /// The same, from memory that is not on this stack.
-    #[cfg_attr(CONFIG_ARM64, expect(dead_code))]
-    LoadsSp,
+    /// Loads sp from a local variable, or sets it to the frame pointer plus a register.
+    RestoresSpFromFrame,
+    /// Moves sp within its stack by an unknown amount, as `alloca()` and realignment do.
+    MovesSpByUnknown,
+    /// Gives sp a new value, which may be on another stack.
+    MaySwitchStack,
+    /// The same, with a value from memory outside the stack.
+    LoadsSpFromMemory,
     Call,
+    /// A conditional jump.
     Branch(i32),
     Jump(i32),
     /// A tail call, or a jump within the function.
     IndirectJump,
-    /// A PLT's jump to another function, which pops this many bytes before it starts.
+    /// A PLT's jump to another function. This many bytes are popped before that function starts.
     TailCall(i32),
     /// Also pops this many bytes of arguments.
     Return(u16),
@@ -98,8 +107,8 @@ pub(crate) enum Effect {
 }
 
 impl Instruction {
-    /// Whether a function without a frame would have this instruction, and go on.
-    pub(super) fn suits_leaf(&self) -> bool {
+    /// Whether this can be in the body of a leaf function, which has no frame.
+    pub(super) fn can_be_in_leaf(&self) -> bool {
         use Effect::*;
         match self.effect {
             _ if self.sp_change != 0 => false,
@@ -113,15 +122,10 @@ impl Instruction {
 
 impl Effect {
     pub(super) fn changes_flow(self) -> bool {
+        use Effect::*;
         matches!(
             self,
-            Self::Call
-                | Self::Branch(_)
-                | Self::Jump(_)
-                | Self::IndirectJump
-                | Self::TailCall(_)
-                | Self::Return(_)
-                | Self::Trap
+            Call | Branch(_) | Jump(_) | IndirectJump | TailCall(_) | Return(_) | Trap
         )
     }
 }

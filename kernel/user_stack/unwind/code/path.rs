@@ -1,275 +1,237 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What one path through the code has done to sp, the frame pointer and the return address.
+//! Tracks sp, the frame pointer and the return address along one path through the code.
 
 use super::{
-    super::arch::WORD,
-    rule::in_words,
-    Base,
-    Exit,
-    InstructionSet,
-    ReturnAddress,
-    Saved, //
+    super::arch::{
+        to_words,
+        Arch,
+        WORD, //
+    },
+    rule::{
+        BaseRegister,
+        FrameLayout,
+        Location, //
+    },
 };
 
-/// What sp is counted from: the value of sp or of the frame pointer at the first instruction.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Origin {
+/// What [`Path::sp`] counts from: the value of sp or of the frame pointer at the path's start.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum SpOrigin {
+    #[default]
     Sp,
     Fp,
-    Lost,
+    Unknown,
 }
 
-/// Where a path has found the caller's value of the frame pointer or the link register.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Tracked {
+/// What a path has done to the frame pointer or the link register. Each `i16` is a slot.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum RegisterState {
+    #[default]
     Unchanged,
-    /// The path has stored it here, so loading it from there changes nothing.
+    /// The path has stored its first value in the slot, so loading it from there restores it.
     Stored(i16),
+    /// Loaded from the slot, which therefore holds the caller's value.
     Loaded(i16),
-    /// Loaded, and then stored by a function that this one ends by jumping to.
-    Passed(i16),
-    /// Loaded from where it pointed.
+    /// Loaded from the slot, and then stored again by the target of a tail call.
+    StoredAgain(i16),
+    /// Loaded from the address that it held.
     Dereferenced,
     Lost,
 }
 
-impl Tracked {
-    fn saved(self) -> Saved<i16> {
+impl RegisterState {
+    /// Where the caller's value of `register` was at the path's start, if the path returns now.
+    fn location(self, register: u8) -> Location {
         match self {
-            Self::Unchanged => Saved::InRegister,
-            Self::Loaded(slot) | Self::Passed(slot) => Saved::At(slot),
-            Self::Stored(_) | Self::Dereferenced | Self::Lost => Saved::Lost,
+            Self::Unchanged => Location::Register(register),
+            Self::Loaded(slot) | Self::StoredAgain(slot) => Location::Slot(slot),
+            Self::Stored(_) | Self::Dereferenced | Self::Lost => Location::Lost,
         }
     }
 
     pub(super) fn overwrite(&mut self) {
-        if !matches!(self, Self::Stored(_) | Self::Passed(_)) {
+        if !matches!(self, Self::Stored(_) | Self::StoredAgain(_)) {
             *self = Self::Lost;
         }
     }
 }
 
-/// Slots are in words from the origin.
-#[derive(Clone, Copy)]
+/// Takes the place of a register number when a word is pushed straight from the stack.
+const FROM_MEMORY: u8 = u8::MAX;
+
+/// The state after some instructions. A slot is a stack address, in words from the origin.
+#[derive(Clone, Copy, Default)]
 pub(super) struct Path {
-    /// From the first instruction.
+    /// In bytes from the path's start.
     pub(super) pc: i32,
+    /// In bytes from the origin.
     pub(super) sp: i32,
-    pub(super) origin: Origin,
-    pub(super) fp: Tracked,
-    /// Without a link register, this is the register `popped`.
-    pub(super) link: Tracked,
-    /// The first register that was popped, and the one on top of the stack. JIT code moves
-    /// its return address like this, to add or remove arguments.
-    popped: u8,
-    pushed: u8,
-    /// The highest sp at a call or an indirect jump, in words.
-    call_sp: i16,
-    pub(super) has_jumped: bool,
+    pub(super) origin: SpOrigin,
+    pub(super) fp: RegisterState,
+    /// The state of the link register. On x86, that of the register `popped`.
+    pub(super) link: RegisterState,
+    /// The register that may have received the return address by a pop. JIT code pops its return
+    /// address and pushes it again, to add or remove arguments.
+    popped: Option<u8>,
+    /// The register whose value is on top of the stack.
+    pub(super) pushed: Option<u8>,
+    /// The highest slot that sp had at a call or an indirect jump.
+    pub(super) call_sp: Option<i16>,
+    pub(super) has_jumped_indirectly: bool,
     pub(super) has_set_fp: bool,
-    /// The call that the first instruction returns from does not count.
+    /// A call just before the path's start does not count.
     pub(super) has_called: bool,
 }
 
-const NO_CALL: i16 = i16::MIN;
-const NO_REGISTER: u8 = u8::MAX;
-/// Stands for a register when a slot is pushed directly.
-const FROM_MEMORY: u8 = u8::MAX - 1;
-
 impl Path {
-    pub(super) fn new(is_return_address: bool) -> Self {
-        let mut path = Self {
-            pc: 0,
-            sp: 0,
-            origin: Origin::Sp,
-            fp: Tracked::Unchanged,
-            link: Tracked::Unchanged,
-            popped: NO_REGISTER,
-            pushed: NO_REGISTER,
-            call_sp: NO_CALL,
-            has_jumped: false,
-            has_set_fp: false,
-            has_called: false,
-        };
-        if is_return_address {
-            path.note_call();
-            path.link = Tracked::Lost;
-        }
-        path
-    }
-
-    /// Notes a place after which the code may be another function's.
+    /// Notes a call or an indirect jump, after which the code may be another function's.
     pub(super) fn note_call(&mut self) {
-        if let Some(sp) = self.slot(0) {
-            self.call_sp = self.call_sp.max(sp);
-        }
+        self.call_sp = self.call_sp.max(self.slot(0));
     }
 
     /// Whether the path has surely stayed in its function.
-    pub(super) fn is_direct(&self) -> bool {
-        self.call_sp == NO_CALL
+    pub(super) fn is_in_same_function(&self) -> bool {
+        self.call_sp.is_none()
     }
 
-    /// Whether a return from here means that a call was made with no frame.
-    pub(super) fn has_no_frame<A: InstructionSet>(&self) -> bool {
-        !A::HAS_LINK_REGISTER && i32::from(self.call_sp).wrapping_mul(WORD) >= self.sp
+    /// Whether a return from here would mean that a call was made without a frame.
+    pub(super) fn called_without_frame<A: Arch>(&self) -> bool {
+        let is_not_below = |slot| i32::from(slot).wrapping_mul(WORD) >= self.sp;
+        !A::HAS_LINK_REGISTER && self.call_sp.is_some_and(is_not_below)
     }
 
-    /// The same, for a return address in this slot.
-    pub(super) fn has_called_at(&self, slot: i16) -> bool {
-        self.call_sp >= slot
-    }
-
-    pub(super) fn take_sp_from_fp(&mut self, offset: i32) {
-        if self.fp != Tracked::Unchanged {
-            self.origin = Origin::Lost;
+    pub(super) fn set_sp_from_fp(&mut self, offset: i32) {
+        if self.fp != RegisterState::Unchanged {
+            self.origin = SpOrigin::Unknown;
             return;
         }
-        self.origin = Origin::Fp;
+        self.origin = SpOrigin::Fp;
         self.sp = offset;
-        self.call_sp = NO_CALL;
-        if self.link != Tracked::Unchanged {
-            self.link = Tracked::Lost;
+        self.call_sp = None;
+        if self.link != RegisterState::Unchanged {
+            self.link = RegisterState::Lost;
         }
     }
 
-    fn tracked<A: InstructionSet>(&mut self, register: u8) -> Option<&mut Tracked> {
+    /// Returns `None` for a register that is not tracked.
+    pub(super) fn state_of<A: Arch>(&mut self, register: u8) -> Option<&mut RegisterState> {
         if register == A::FP {
-            Some(&mut self.fp)
-        } else if register == A::RETURN_COLUMN {
-            Some(&mut self.link)
-        } else {
-            None
+            return Some(&mut self.fp);
         }
+        (register == A::RETURN_COLUMN).then_some(&mut self.link)
     }
 
-    pub(super) fn write<A: InstructionSet>(&mut self, register: u8) {
-        if let Some(tracked) = self.tracked::<A>(register) {
-            tracked.overwrite();
-        }
-    }
-
+    /// The slot that is `offset` bytes above the present sp.
     pub(super) fn slot(&self, offset: i32) -> Option<i16> {
-        if self.origin == Origin::Lost {
+        if self.origin == SpOrigin::Unknown {
             return None;
         }
-        in_words(self.sp.checked_add(offset)?)
+        to_words(self.sp.checked_add(offset)?)
     }
 
-    pub(super) fn load<A: InstructionSet>(&mut self, register: u8, offset: i32) {
+    pub(super) fn load<A: Arch>(&mut self, register: u8, offset: i32) {
+        use RegisterState::*;
         let slot = self.slot(offset);
-        // The path itself has filled what is below the first sp.
-        let is_new = self.origin == Origin::Sp && self.sp < 0 && slot < Some(0);
-        let Some(tracked) = self.tracked::<A>(register) else {
+        // A slot below the first sp holds what the path itself has stored.
+        let is_own_slot = self.origin == SpOrigin::Sp && self.sp < 0 && slot < Some(0);
+        let Some(state) = self.state_of::<A>(register) else {
             return;
         };
-        *tracked = match (*tracked, slot) {
-            (Tracked::Stored(stored), Some(slot)) if stored == slot => Tracked::Unchanged,
-            (passed @ Tracked::Passed(_), _) => passed,
-            (stored @ Tracked::Stored(_), _) if is_new => stored,
-            (_, Some(slot)) if !is_new => Tracked::Loaded(slot),
-            _ => Tracked::Lost,
-        };
+        match (*state, slot) {
+            (Stored(stored), Some(slot)) if stored == slot => *state = Unchanged,
+            (StoredAgain(_), _) => {}
+            _ if is_own_slot => state.overwrite(),
+            _ => *state = slot.map_or(Lost, Loaded),
+        }
     }
 
-    pub(super) fn store<A: InstructionSet>(&mut self, register: u8, offset: i32) {
-        let slot = self.slot(offset);
-        let Some(tracked) = self.tracked::<A>(register) else {
-            return;
-        };
-        match (*tracked, slot) {
-            (Tracked::Unchanged, Some(slot)) => *tracked = Tracked::Stored(slot),
-            (Tracked::Loaded(from), _) if offset < 0 => *tracked = Tracked::Passed(from),
+    pub(super) fn store<A: Arch>(&mut self, register: u8, offset: i32) {
+        use RegisterState::*;
+        match (self.slot(offset), self.state_of::<A>(register)) {
+            (Some(slot), Some(state @ Unchanged)) => *state = Stored(slot),
+            (_, Some(state)) if offset < 0 => {
+                if let Loaded(from) = *state {
+                    *state = StoredAgain(from);
+                }
+            }
             _ => {}
         }
     }
 
-    pub(super) fn note_pop<A: InstructionSet>(&mut self, register: u8) {
-        let is_first = self.popped == NO_REGISTER && register != A::FP;
-        if is_first || (self.follows_fp(self.slot(0)) && !A::PRESERVED.contains(&register)) {
-            self.popped = register;
-            self.take_link_from(0);
+    /// The first pop may take the return address, and so may a pop that follows the frame
+    /// pointer's.
+    pub(super) fn note_pop<A: Arch>(&mut self, register: u8) {
+        let is_first = self.popped.is_none() && register != A::FP;
+        let is_above_fp = matches!(
+            self.fp.location(A::FP),
+            Location::Slot(fp) if self.slot(0) == fp.checked_add(1)
+        );
+        if is_first || (is_above_fp && !A::CALLEE_SAVED.contains(&register)) {
+            self.popped = Some(register);
+            self.load_link(0);
         }
-    }
-
-    /// Whether the frame pointer was loaded from just below a slot.
-    fn follows_fp(&self, slot: Option<i16>) -> bool {
-        matches!(self.fp.saved(), Saved::At(fp) if slot == fp.checked_add(1))
-    }
-
-    /// The result of a jump from here, if the path has popped a frame record whole. HotSpot does
-    /// so to throw an exception.
-    pub(super) fn exit_by_pop<A: InstructionSet>(&self) -> Option<Exit> {
-        let Tracked::Loaded(slot) = self.link else {
-            return None;
-        };
-        let is_scratch = !A::HAS_LINK_REGISTER && !A::PRESERVED.contains(&self.popped);
-        if !is_scratch || !self.follows_fp(Some(slot)) {
-            return None;
-        }
-        let return_address = ReturnAddress::At(slot);
-        Exit::new(
-            Base::Sp,
-            slot.checked_add(1)?,
-            return_address,
-            self.fp.saved(),
-        )
     }
 
     pub(super) fn push_slot(&mut self, offset: i32) {
-        (self.popped, self.pushed) = (FROM_MEMORY, FROM_MEMORY);
-        self.take_link_from(offset);
+        (self.popped, self.pushed) = (Some(FROM_MEMORY), Some(FROM_MEMORY));
+        self.load_link(offset);
     }
 
-    fn take_link_from(&mut self, offset: i32) {
+    fn load_link(&mut self, offset: i32) {
         self.link = match self.slot(offset) {
-            Some(slot @ 0..) if self.origin == Origin::Sp => Tracked::Loaded(slot),
-            _ => Tracked::Lost,
+            Some(slot @ 0..) if self.origin == SpOrigin::Sp => RegisterState::Loaded(slot),
+            _ => RegisterState::Lost,
         };
     }
 
-    /// `None` stands for any other change to the top of the stack.
-    pub(super) fn note_push(&mut self, register: Option<u8>) {
-        self.pushed = register.unwrap_or(NO_REGISTER);
+    /// The layout of a frame whose return address the path has popped.
+    fn layout_by_popped(&self, fp: Location) -> Option<FrameLayout> {
+        let RegisterState::Loaded(slot) = self.link else {
+            return None;
+        };
+        let cfa = slot.checked_add(1)?;
+        Some(FrameLayout::from_sp(cfa, Location::Slot(slot), fp))
     }
 
-    /// The result of a return from here, if the path has pushed the return address itself.
-    pub(super) fn exit_by_push(&self) -> Option<Exit> {
-        let (cfa, return_address) = match self.link {
-            _ if self.pushed == NO_REGISTER => return None,
-            Tracked::Loaded(slot) if self.pushed == self.popped => {
-                (slot.checked_add(1)?, ReturnAddress::At(slot))
-            }
-            _ if self.is_direct() && !self.has_called && self.pushed != self.popped => {
-                (0, ReturnAddress::In(self.pushed))
-            }
-            _ => return None,
-        };
-        let fp = match self.fp {
-            Tracked::Stored(_) => Saved::InRegister,
-            fp => fp.saved(),
-        };
-        Exit::new(Base::Sp, cfa, return_address, fp)
-    }
-
-    /// The result of a return from here that also pops some bytes.
-    pub(super) fn exit<A: InstructionSet>(&self, popped: u16) -> Option<Exit> {
-        let base = match self.origin {
-            Origin::Sp if self.sp >= 0 => Base::Sp,
-            Origin::Fp => Base::Fp,
-            _ => return None,
-        };
-        let sp = in_words(self.sp)?;
-        if !A::HAS_LINK_REGISTER {
-            let cfa = sp.checked_add(in_words(WORD.wrapping_add(popped.into()))?)?;
-            return Exit::new(base, cfa, ReturnAddress::At(sp), self.fp.saved());
+    /// The layout that a jump from here implies, if the path has popped a whole frame record.
+    /// HotSpot does so to throw an exception.
+    pub(super) fn layout_after_pop<A: Arch>(&self) -> Option<FrameLayout> {
+        if A::HAS_LINK_REGISTER || A::CALLEE_SAVED.contains(&self.popped?) {
+            return None;
         }
-        let return_address = match self.link.saved() {
-            Saved::InRegister => ReturnAddress::In(A::RETURN_COLUMN),
-            Saved::At(slot) => ReturnAddress::At(slot),
-            Saved::Lost => return None,
+        let layout = self.layout_by_popped(self.fp.location(A::FP));
+        layout.filter(FrameLayout::has_record)
+    }
+
+    /// The layout that a return from here implies, if the path has pushed the return address.
+    pub(super) fn layout_after_push<A: Arch>(&self) -> Option<FrameLayout> {
+        let pushed = self.pushed?;
+        let fp = match self.fp {
+            RegisterState::Stored(_) => Location::Register(A::FP),
+            state => state.location(A::FP),
         };
-        Exit::new(base, sp, return_address, self.fp.saved())
+        if self.popped == Some(pushed) {
+            return self.layout_by_popped(fp);
+        }
+        let layout = FrameLayout::from_sp(0, Location::Register(pushed), fp);
+        (self.is_in_same_function() && !self.has_called).then_some(layout)
+    }
+
+    /// The layout that a return from here implies, if it also pops `arguments` bytes.
+    pub(super) fn layout<A: Arch>(&self, arguments: u16) -> Option<FrameLayout> {
+        let base = match self.origin {
+            SpOrigin::Sp if self.sp >= 0 => BaseRegister::Sp,
+            SpOrigin::Fp => BaseRegister::Fp,
+            _ => return None,
+        };
+        let (cfa, return_address) = if A::HAS_LINK_REGISTER {
+            (self.slot(0)?, self.link.location(A::RETURN_COLUMN))
+        } else {
+            let cfa = self.slot(WORD.wrapping_add(arguments.into()))?;
+            (cfa, Location::Slot(self.slot(0)?))
+        };
+        let layout = FrameLayout::from_sp(cfa, return_address, self.fp.location(A::FP));
+        (return_address != Location::Lost).then_some(FrameLayout { base, ..layout })
     }
 }

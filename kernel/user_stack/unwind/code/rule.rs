@@ -1,175 +1,117 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the code says about a frame, in a few bytes that can be cached.
+//! The result of analyzing code, in a few bytes that can be cached.
 
-use super::super::arch::{
-    Arch,
-    WORD, //
-};
+use super::super::arch::Arch;
 use core::num::NonZeroI16;
 
-/// The result of [`analyze`](super::analyze).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// How to step from one address that has no FDE. The default says that nothing is known.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct CodeRule {
-    pub(crate) frame: FrameLayout,
+    pub(crate) frame: FrameKind,
     /// The end of the frame record that the prologue has set up, in words from sp.
     pub(crate) record_end: Option<NonZeroI16>,
-    pub(crate) fallback: Fallback,
-    /// The code is generated, or its tables cannot be read.
+    pub(crate) fallback: Option<Fallback>,
+    /// The code is generated, or its file's tables cannot be read.
     pub(crate) lacks_tables: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum FrameLayout {
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum FrameKind {
+    #[default]
     Unknown,
-    Exit(Exit),
+    Layout(FrameLayout),
     /// The frame pointer points at this function's frame record.
-    Record,
+    FramePointer,
     /// A signal trampoline.
     Signal,
     /// The first frame on its stack.
     Outermost,
 }
 
-/// What is tried before a frame pointer that nothing has shown to be the function's own.
+/// A weaker hint, for when the [`FrameKind`] is unknown or the stack refutes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Fallback {
-    None,
-    /// [`Exit::frameless`].
+    /// Try [`FrameLayout::frameless`].
     Frameless,
-    /// The code uses the frame pointer, so a frame record there is its own.
-    Record,
-    /// A call from here with a frame pointer of 0 is the outermost one.
+    /// The function uses the frame pointer, so a frame record there is its own.
+    UsesFp,
+    /// Startup code: if it made a call with a frame pointer of 0, its frame is the outermost.
     Startup,
 }
 
-/// Where the caller's state is.
+/// Where a frame keeps its caller's registers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Exit {
-    pub(crate) base: Base,
+pub(crate) struct FrameLayout {
+    pub(crate) base: BaseRegister,
     /// The caller's sp, in words from the base.
     pub(crate) cfa: i16,
-    pub(crate) return_address: ReturnAddress,
-    /// In words from the return address, or from the base if that is in a register.
-    pub(crate) fp: Saved<i8>,
-    pub(crate) check: Check,
+    pub(crate) return_address: Location,
+    pub(crate) fp: Location,
+    pub(crate) check: ReturnCheck,
 }
 
-/// What the return address of an [`Exit`] must be, for the exit to be believed.
+/// The register that the slots of a [`FrameLayout`] count from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Check {
-    /// In code. The function returns there without another call.
-    InCode,
-    AfterCall,
-    /// After a call that can lead to this function. Its frame was read from code far back.
-    AfterOwnCall,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Base {
+pub(crate) enum BaseRegister {
     Sp,
     Fp,
-    /// sp, in a prologue that has moved it by an unknown amount. The CFA is a lower bound.
+    /// sp, in a prologue that has moved it by an unknown amount. The CFA is only a lower bound.
     SpInPrologue,
 }
 
+/// Where one of the caller's values is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum ReturnAddress {
-    /// In words from the base.
-    At(i16),
-    In(u8),
-}
-
-/// Where the caller's value of a register is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Saved<T> {
-    InRegister,
-    At(T),
+pub(crate) enum Location {
+    Register(u8),
+    /// On the stack, in words from the base.
+    Slot(i16),
     Lost,
 }
 
-impl CodeRule {
-    pub(crate) const UNKNOWN: Self = Self::of(FrameLayout::Unknown);
-
-    pub(super) const fn of(frame: FrameLayout) -> Self {
-        Self {
-            frame,
-            record_end: None,
-            fallback: Fallback::None,
-            lacks_tables: false,
-        }
-    }
-
-    /// For code that has [`Rule::Startup`](super::super::cfi::Rule::Startup).
-    pub(crate) const fn at_startup(mut self) -> Self {
-        self.fallback = Fallback::Startup;
-        self
-    }
-
-    /// For generated code, and for a file whose tables cannot be read.
-    pub(crate) const fn without_tables(mut self) -> Self {
-        self.lacks_tables = true;
-        self
-    }
+/// Where the return address must point for a [`FrameLayout`] to be accepted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ReturnCheck {
+    /// Into executable memory. That is enough if the function returns without another call.
+    InCode,
+    /// Just after a call.
+    AfterCall,
+    /// Just after a call that can lead to this function. For a layout from a distant prologue.
+    AfterOwnCall,
 }
 
-impl Exit {
-    /// The state at the first instruction of a function.
-    pub(crate) fn frameless<A: Arch>() -> Self {
-        let (cfa, return_address) = if A::HAS_LINK_REGISTER {
-            (0, ReturnAddress::In(A::RETURN_COLUMN))
-        } else {
-            (1, ReturnAddress::At(0))
-        };
+impl FrameLayout {
+    pub(super) fn from_sp(cfa: i16, return_address: Location, fp: Location) -> Self {
         Self {
-            base: Base::Sp,
-            cfa,
-            return_address,
-            fp: Saved::InRegister,
-            check: Check::AfterCall,
-        }
-    }
-
-    /// All slots are in words from the base.
-    pub(super) fn new(
-        base: Base,
-        cfa: i16,
-        return_address: ReturnAddress,
-        fp: Saved<i16>,
-    ) -> Option<Self> {
-        let origin = match return_address {
-            ReturnAddress::At(slot) => slot,
-            ReturnAddress::In(_) => 0,
-        };
-        let fp = match fp {
-            Saved::InRegister => Saved::InRegister,
-            Saved::At(slot) => {
-                i8::try_from(slot.checked_sub(origin)?).map_or(Saved::Lost, Saved::At)
-            }
-            Saved::Lost => Saved::Lost,
-        };
-        Some(Self {
-            base,
+            base: BaseRegister::Sp,
             cfa,
             return_address,
             fp,
-            check: Check::AfterCall,
-        })
-    }
-
-    /// The slot of the frame record, if the saved registers form one.
-    pub(crate) fn record(&self) -> Option<i16> {
-        match (self.return_address, self.fp) {
-            (ReturnAddress::At(slot), Saved::At(-1)) => slot.checked_sub(1),
-            _ => None,
+            check: ReturnCheck::AfterCall,
         }
     }
-}
 
-/// Converts an offset to a slot. A frame of more than 256 KiB has no [`Exit`].
-pub(super) fn in_words(bytes: i32) -> Option<i16> {
-    if bytes % WORD != 0 {
-        return None;
+    /// The layout at the first instruction of a function.
+    pub(crate) fn frameless<A: Arch>() -> Self {
+        let fp = Location::Register(A::FP);
+        if A::HAS_LINK_REGISTER {
+            Self::from_sp(0, Location::Register(A::RETURN_COLUMN), fp)
+        } else {
+            Self::from_sp(1, Location::Slot(0), fp)
+        }
     }
-    (bytes / WORD).try_into().ok()
+
+    /// The slot of the return address, or 0 if that is in a register.
+    pub(crate) fn return_slot(&self) -> i16 {
+        match self.return_address {
+            Location::Slot(slot) => slot,
+            _ => 0,
+        }
+    }
+
+    /// Whether the saved frame pointer and return address form a frame record.
+    pub(crate) fn has_record(&self) -> bool {
+        matches!(self.return_address, Location::Slot(_))
+            && self.fp == Location::Slot(self.return_slot().wrapping_sub(1))
+    }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The step by a whole row, for those that no cached rule can hold.
+//! The step by a whole row of the tables, for the rare rows that no cached rule can hold.
 
 use super::{
     super::{
@@ -8,91 +8,52 @@ use super::{
             add_offset,
             bit, //
         },
-        budget::{
-            Budget,
-            OPERATION_COST, //
-        },
+        budget::DWARF_OPERATION_COST,
         cfi::{
             cursor::Cursor,
             entry::Fde,
-            index::Index,
             row::{
-                Cfa,
+                CfaRule,
                 Column,
                 Row, //
             },
-            Error, Flaw, Tables,
         },
-        code::InstructionSet,
-        stop::Stop,
+        code::instruction::InstructionSet,
+        error::StepError,
     },
     evaluate::evaluate,
     registers::{
         LastStep,
         Registers, //
     },
-    Memory, Step,
+    Memory, Step, StepResult,
 };
 use crate::content::elf::Source;
 
-/// Where the caller's value of a register turned out to be.
-enum RegisterValue {
-    Value(u64),
-    Address(u64),
-}
-
-impl RegisterValue {
-    fn read(self, memory: &mut impl Memory) -> Result<u64, Stop> {
-        match self {
-            Self::Value(value) => Ok(value),
-            Self::Address(address) => memory.read(address).ok_or(Stop::Unreadable),
-        }
-    }
-}
-
 impl<A: InstructionSet> Registers<A> {
-    /// Steps to the caller after [`Step::NeedsTables`]. `offset` is the one that was looked up.
+    /// Steps to the caller. `cursor` reads the row's expressions.
     #[inline(never)]
-    pub(crate) fn step_by_tables<S: Source>(
-        &mut self,
-        tables: &mut Tables,
-        source: &mut S,
-        index: Index<'_>,
-        offset: u64,
-        budget: &mut Budget,
-        memory: &mut impl Memory,
-    ) -> Result<Step, Error<S::Error>> {
-        let Tables::Present(layout) = tables else {
-            return Err(Error::Stop(Stop::BadTables));
-        };
-        let step = Cursor::with(source, budget, |cursor| {
-            let mut row = Row::at_entry();
-            let fde = layout.row(cursor, index, offset, &mut row)?;
-            Ok(self.step_by_row(cursor, &fde.ok_or(Flaw::Malformed)?, &row, memory))
-        })?;
-        step.unwrap_or_else(|flaw| Err(flaw.into()))
-            .map_err(Error::Stop)
-    }
-
-    #[inline(never)]
-    fn step_by_row<S: Source>(
+    pub(crate) fn step_by_row<S: Source>(
         &mut self,
         cursor: &mut Cursor<'_, S>,
         fde: &Fde,
         row: &Row<A>,
         memory: &mut impl Memory,
-    ) -> Result<Step, Stop> {
+    ) -> StepResult {
+        self.forget_stale();
         let return_column = fde.cie.return_column;
         let return_register = match row.get(return_column) {
             Column::Undefined => return Ok(Step::Outermost),
-            Column::Same => Some(return_column),
-            Column::InRegister(register) => Some(register),
+            Column::SameValue => Some(return_column),
+            Column::Register(register) => Some(register),
             _ => None,
         };
         let cfa = match row.cfa {
-            Cfa::Undefined => return Err(Stop::BadTables),
-            Cfa::Register(register) => add_offset(self.value(register, memory)?, row.cfa_offset),
-            Cfa::Expression(at) => evaluate(cursor, fde, at, None, self, memory)?,
+            CfaRule::Undefined => return Err(StepError::BadTables),
+            CfaRule::Register(register) => {
+                add_offset(self.value(register, memory)?, row.cfa_offset)
+            }
+            CfaRule::Expression(at) => evaluate(cursor, fde, at, None, self, memory)?,
         };
 
         // Every column refers to this frame's registers, so none may change until all are done.
@@ -100,65 +61,55 @@ impl<A: InstructionSet> Registers<A> {
         let (mut saved, mut lost) = (0, 0);
         let mut sp = cfa;
         let mut pc = match return_register {
-            Some(register) => self.return_address_in(register, memory)?,
+            Some(register) => self.pc_in(register, memory)?,
             None => 0,
         };
-        for (register, column) in row.columns(row.changed()) {
-            cursor.charge(OPERATION_COST)?;
-            let location = self.locate(cursor, fde, column, cfa, memory);
+        for (register, column) in row.changed_columns() {
+            cursor.charge(DWARF_OPERATION_COST)?;
+            // The caller's value of the register, or the address of that value.
+            let is_address = matches!(column, Column::Offset(_) | Column::Expression(_));
+            let mut result = match column {
+                Column::Undefined if register == A::SP && register != return_column => continue,
+                Column::SameValue | Column::Undefined => Err(StepError::UnknownRegister),
+                Column::Offset(offset) | Column::ValOffset(offset) => Ok(add_offset(cfa, offset)),
+                Column::Register(other) => self.value(other, memory),
+                Column::Expression(at) | Column::ValExpression(at) => {
+                    evaluate(cursor, fde, at, Some(cfa), self, memory)
+                }
+            };
+            if is_address && (register == return_column || register == A::SP) {
+                result = memory.read_needed(result?);
+            }
             if register == return_column {
-                pc = location?.read(memory)?;
+                pc = result?;
                 lost |= bit(register);
             } else if register == A::SP {
-                if column != Column::Undefined {
-                    sp = location?.read(memory)?;
-                }
+                sp = result?;
             } else if let Some(stored) = values.as_mut().get_mut(usize::from(register)) {
-                match location {
-                    Ok(RegisterValue::Value(value)) => *stored = value,
-                    Ok(RegisterValue::Address(address)) => {
-                        *stored = address;
-                        saved |= bit(register);
+                match result {
+                    Ok(value) => {
+                        *stored = value;
+                        saved |= if is_address { bit(register) } else { 0 };
                     }
-                    Err(Stop::UnknownRegister | Stop::Unreadable) => lost |= bit(register),
-                    Err(stop) => return Err(stop),
+                    Err(StepError::UnknownRegister | StepError::Unreadable) => {
+                        lost |= bit(register)
+                    }
+                    Err(error) => return Err(error),
                 }
             }
         }
 
-        let last_step = if fde.cie.is_signal_frame {
+        let mut last_step = LastStep::Returned;
+        if fde.cie.is_signal_frame {
             self.count_stack_switch()?;
-            LastStep::Interrupted
-        } else {
-            self.check_progress(sp, pc, return_register.is_some(), memory)?;
-            LastStep::Returned
-        };
+            last_step = LastStep::Interrupted;
+        } else if !self.is_progress(sp, return_register.is_some()) {
+            self.switch_stack(sp, pc, memory)?;
+        }
         self.forget(return_register.map_or(0, bit));
         self.values = values;
-        self.saved = self.saved & !row.changed() | saved;
-        self.lost = self.lost & !row.changed() | lost;
+        self.saved = self.saved & !row.changed | saved;
+        self.lost = self.lost & !row.changed | lost;
         Ok(self.finish_step(last_step, pc, sp))
-    }
-
-    fn locate<S: Source>(
-        &self,
-        cursor: &mut Cursor<'_, S>,
-        fde: &Fde,
-        column: Column,
-        cfa: u64,
-        memory: &mut impl Memory,
-    ) -> Result<RegisterValue, Stop> {
-        match column {
-            Column::Same | Column::Undefined => Err(Stop::UnknownRegister),
-            Column::AtOffset(offset) => Ok(RegisterValue::Address(add_offset(cfa, offset))),
-            Column::IsOffset(offset) => Ok(RegisterValue::Value(add_offset(cfa, offset))),
-            Column::InRegister(register) => self.value(register, memory).map(RegisterValue::Value),
-            Column::AtExpression(at) => {
-                evaluate(cursor, fde, at, Some(cfa), self, memory).map(RegisterValue::Address)
-            }
-            Column::IsExpression(at) => {
-                evaluate(cursor, fde, at, Some(cfa), self, memory).map(RegisterValue::Value)
-            }
-        }
     }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The step by a [`Rule`].
+//! The step by a [`CompactRule`], which needs no access to the file.
 
 use super::{
     super::{
@@ -11,37 +11,30 @@ use super::{
         },
         cfi::rule::{
             CompactRule,
-            Form,
+            Formula,
             Rule, //
         },
-        code::{
-            CodeRule,
-            InstructionSet, //
-        },
-        stop::Stop,
+        code::instruction::InstructionSet,
+        error::StepError,
     },
     registers::{
         LastStep,
         Registers, //
     },
-    Memory, Step,
+    Memory, StepResult,
 };
 
 impl<A: InstructionSet> Registers<A> {
     /// Steps to the caller if the rule is of the most common kind, and otherwise does nothing.
     ///
     /// This keeps track of sp and the frame pointer alone, since a later frame rarely needs another
-    /// register. If one does, the walk stops with [`Stop::UnknownRegister`], and can be repeated
-    /// with [`Registers::step`] alone.
+    /// register. If one does, the walk stops with [`StepError::UnknownRegister`], and can be
+    /// repeated without fast steps.
     #[inline(always)]
     pub(crate) fn step_fast(&mut self, rule: &Rule<A>, memory: &mut impl Memory) -> Option<()> {
-        let Rule::Compact(
-            rule @ CompactRule {
-                form: Form::Plain, ..
-            },
-        ) = rule
-        else {
-            return None;
+        let rule = match rule {
+            Rule::Compact(rule) if matches!(rule.formula, Formula::Ordinary) => rule,
+            _ => return None,
         };
         let base = match rule.cfa_register {
             register if register == A::SP && self.knows_sp() => self.sp(),
@@ -52,78 +45,70 @@ impl<A: InstructionSet> Registers<A> {
         if cfa <= self.sp() {
             return None;
         }
-        let return_slot = slot_address(cfa, rule.plain_return_slot());
+        let return_slot = slot_address(cfa, rule.ordinary_return_slot());
         let pc = memory.read(return_slot).filter(|&pc| pc != 0)?;
         if rule.fp_slot() != 0 {
-            self.note_saved(A::FP, slot_address(return_slot, rule.fp_slot()));
+            self.set_saved_at(A::FP, slot_address(return_slot, rule.fp_slot()));
         }
         self.finish_step(LastStep::ReturnedFast, pc, cfa);
         Some(())
     }
 
-    /// Steps to the caller, by the rule for [`Registers::lookup_address`].
-    #[inline(never)]
-    pub(crate) fn step(&mut self, rule: &Rule<A>, memory: &mut impl Memory) -> Result<Step, Stop> {
-        if self.last_step == LastStep::ReturnedFast {
-            self.forget(CompactRule::<A>::preserved() & !bit(A::FP));
-        }
-        match rule {
-            Rule::Compact(rule) => self.step_by_compact(rule, memory),
-            Rule::Outermost | Rule::FiberStart => Ok(Step::Outermost),
-            Rule::Slow => Ok(Step::NeedsTables),
-            Rule::NoFde => self.step_by_code(&CodeRule::UNKNOWN, memory),
-            Rule::Startup => self.step_by_code(&CodeRule::UNKNOWN.at_startup(), memory),
-            Rule::Code(rule) => self.step_by_code(rule, memory),
-            Rule::Flawed(flaw) => Err((*flaw).into()),
+    /// Forgets the registers that a fast step has left out of date.
+    pub(super) fn forget_stale(&mut self) {
+        if matches!(self.last_step, LastStep::ReturnedFast) {
+            self.forget(CompactRule::<A>::callee_saved() & !bit(A::FP));
         }
     }
 
-    fn step_by_compact(
+    /// Steps to the caller, by the rule for [`Registers::lookup_address`].
+    #[inline(never)]
+    pub(crate) fn step_by_rule(
         &mut self,
         rule: &CompactRule<A>,
         memory: &mut impl Memory,
-    ) -> Result<Step, Stop> {
+    ) -> StepResult {
+        self.forget_stale();
         let mut cfa = if rule.cfa_register == A::SP && !self.knows_sp() {
             // A function that saves a frame record points the frame pointer at it.
-            let record = rule.frame_record().ok_or(Stop::UnknownRegister)?;
+            let record = rule.frame_record().ok_or(StepError::UnknownRegister)?;
             slot_address(self.value(A::FP, memory)?, record.wrapping_neg())
         } else {
             add_offset(self.value(rule.cfa_register, memory)?, rule.cfa_offset)
         };
-        if let Form::Indirect { addend } = rule.form {
-            cfa = memory
-                .read(cfa)
-                .ok_or(Stop::Unreadable)?
-                .wrapping_add(addend.into());
+        if let Formula::Indirect { addend } = rule.formula {
+            cfa = add_offset(memory.read_needed(cfa)?, addend);
         }
         let return_slot = slot_address(cfa, rule.return_slot);
         // clang's rows still name the slots of a frame that has just been popped.
         let is_popped = cfa == self.sp() && return_slot < cfa;
-        let pc = match rule.form {
-            Form::ReturnIn(register) => self.return_address_in(register, memory)?,
+        let pc = match rule.formula {
+            Formula::PcInRegister(register) => self.pc_in(register, memory)?,
             _ if A::HAS_LINK_REGISTER && self.is_interrupted() && is_popped => {
                 return self.step_at_entry(memory)
             }
-            _ => memory.read(return_slot).ok_or(Stop::Unreadable)?,
+            _ => memory.read_needed(return_slot)?,
         };
-        self.check_progress(cfa, pc, matches!(rule.form, Form::ReturnIn(_)), memory)?;
+        if !self.is_progress(cfa, matches!(rule.formula, Formula::PcInRegister(_))) {
+            self.switch_stack(cfa, pc, memory)?;
+        }
         let mut slots_base = Some(return_slot);
         if rule.slots_from_fp {
             let fp = self.value(A::FP, memory)?;
             // gcc leaves these columns in force after the epilogue has popped the frame pointer.
             let is_saved =
-                matches!(rule.form, Form::Indirect { .. }) || (self.sp()..cfa).contains(&fp);
+                matches!(rule.formula, Formula::Indirect { .. }) || (self.sp()..cfa).contains(&fp);
             slots_base = is_saved.then_some(slot_address(fp, 1));
         }
-        if let Form::ReturnIn(register) = rule.form {
+        if let Formula::PcInRegister(register) = rule.formula {
             self.forget(bit(register));
         }
-        if rule.form != Form::Plain {
-            self.forget(!CompactRule::<A>::preserved());
+        if rule.formula != Formula::Ordinary {
+            self.forget(!CompactRule::<A>::callee_saved());
         }
-        for (&slot, &register) in rule.slots.as_ref().iter().zip(A::PRESERVED) {
+        for (&slot, &register) in rule.slots.as_ref().iter().zip(A::CALLEE_SAVED) {
             if let (Some(base), true) = (slots_base, slot != 0) {
-                self.note_saved(register, slot_address(base, slot));
+                self.set_saved_at(register, slot_address(base, slot));
             }
         }
         Ok(self.finish_step(LastStep::Returned, pc, cfa))

@@ -7,19 +7,21 @@
 use super::{
     super::{
         arch::add_offset,
-        budget::OPERATION_COST,
+        budget::DWARF_OPERATION_COST,
         cfi::{
             cursor::Cursor,
             entry::Fde,
             expression::{
-                enter,
-                op::*, //
+                op::*,
+                seek_expression, //
             },
-            row::Expression,
-            Flaw,
+            row::ExpressionOffset,
         },
-        code::InstructionSet,
-        stop::Stop,
+        code::instruction::InstructionSet,
+        error::{
+            CfiError,
+            StepError, //
+        },
     },
     registers::Registers,
     Memory,
@@ -29,53 +31,54 @@ use crate::content::elf::Source;
 /// Real expressions hold three values at most.
 const STACK_DEPTH: usize = 8;
 
+#[derive(Default)]
 struct ValueStack {
     values: [u64; STACK_DEPTH],
     depth: usize,
 }
 
 impl ValueStack {
-    fn push(&mut self, value: u64) -> Result<(), Flaw> {
-        *self.values.get_mut(self.depth).ok_or(Flaw::Unsupported)? = value;
+    fn push(&mut self, value: u64) -> Result<(), CfiError> {
+        *self
+            .values
+            .get_mut(self.depth)
+            .ok_or(CfiError::Unsupported)? = value;
         self.depth = self.depth.wrapping_add(1);
         Ok(())
     }
 
-    fn peek(&self, down: usize) -> Result<u64, Flaw> {
+    fn peek(&self, down: usize) -> Result<u64, CfiError> {
         let index = self.depth.wrapping_sub(down).wrapping_sub(1);
-        self.values.get(index).copied().ok_or(Flaw::Malformed)
+        self.values.get(index).copied().ok_or(CfiError::Malformed)
     }
 
-    fn pop(&mut self) -> Result<u64, Flaw> {
+    fn pop(&mut self) -> Result<u64, CfiError> {
         let value = self.peek(0)?;
         self.depth = self.depth.wrapping_sub(1);
         Ok(value)
     }
 }
 
-/// Evaluates an expression in a frame. That of a register starts with the CFA on its stack.
+/// Evaluates an expression in a frame. For a register's expression, `cfa` is pushed first.
 #[inline(never)]
 pub(super) fn evaluate<A: InstructionSet, S: Source>(
     cursor: &mut Cursor<'_, S>,
     fde: &Fde,
-    at: Expression,
+    at: ExpressionOffset,
     cfa: Option<u64>,
     registers: &Registers<A>,
     memory: &mut impl Memory,
-) -> Result<u64, Stop> {
-    let mut stack = ValueStack {
-        values: [0; STACK_DEPTH],
-        depth: 0,
-    };
+) -> Result<u64, StepError> {
+    let mut stack = ValueStack::default();
     if let Some(cfa) = cfa {
         stack.push(cfa)?;
     }
-    enter(cursor, fde, at)?;
+    seek_expression(cursor, fde, at)?;
     while !cursor.at_end() {
-        cursor.charge(OPERATION_COST)?;
+        cursor.charge(DWARF_OPERATION_COST)?;
         let value = match cursor.u8()? {
             opcode @ LIT0..=LIT31 => opcode.wrapping_sub(LIT0).into(),
-            BREG_RIP if !A::HAS_LINK_REGISTER => add_offset(registers.pc(), cursor.sleb128()?),
+            BREG_RIP if !A::HAS_LINK_REGISTER => add_offset(registers.pc, cursor.sleb128()?),
             opcode @ (BREG0..=BREG31 | BREGX) => {
                 let register = match opcode {
                     BREGX => cursor.uleb128()?.try_into().unwrap_or(u8::MAX),
@@ -83,7 +86,7 @@ pub(super) fn evaluate<A: InstructionSet, S: Source>(
                 };
                 add_offset(registers.value(register, memory)?, cursor.sleb128()?)
             }
-            DEREF => memory.read(stack.pop()?).ok_or(Stop::Unreadable)?,
+            DEREF => memory.read_needed(stack.pop()?)?,
             CONST1U => cursor.u8()?.into(),
             CONST1S => add_offset(0, cursor.u8()? as i8),
             CONST2U => cursor.u16()?.into(),
@@ -110,7 +113,7 @@ pub(super) fn evaluate<A: InstructionSet, S: Source>(
             NOP => continue,
             opcode => {
                 let right = stack.pop()?;
-                binary(opcode, stack.pop()?, right)?
+                apply_binary(opcode, stack.pop()?, right)?
             }
         };
         stack.push(value)?;
@@ -118,7 +121,7 @@ pub(super) fn evaluate<A: InstructionSet, S: Source>(
     Ok(stack.pop()?)
 }
 
-fn binary(opcode: u8, left: u64, right: u64) -> Result<u64, Flaw> {
+fn apply_binary(opcode: u8, left: u64, right: u64) -> Result<u64, CfiError> {
     let shift = right.try_into().unwrap_or(u32::MAX);
     let order = (left as i64).cmp(&(right as i64));
     Ok(match opcode {
@@ -137,6 +140,6 @@ fn binary(opcode: u8, left: u64, right: u64) -> Result<u64, Flaw> {
         GT => order.is_gt().into(),
         LE => order.is_le().into(),
         LT => order.is_lt().into(),
-        _ => return Err(Flaw::Unsupported),
+        _ => return Err(CfiError::Unsupported),
     })
 }

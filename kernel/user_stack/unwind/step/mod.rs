@@ -5,26 +5,27 @@
 //! Context: any in which the [`Memory`] can be read. The stack is untrusted. Nothing here
 //! allocates, recurses or is specific to the kernel: host tests include this folder.
 //!
-//! A walk starts with [`Registers::new`], and then for each frame:
-//!
-//! 1. Gets the rule for [`Registers::lookup_address`], from the tables or else from the code.
-//! 2. Calls [`Registers::step`], and [`Registers::step_by_tables`] if that asks for it. It may try
-//!    [`Registers::step_fast`] first.
-//! 3. Strips the signature from [`Registers::pc`], undoes a uretprobe, and reports the address if
-//!    it is in executable memory.
+//! Each file adds one kind of step to [`Registers`](registers::Registers): [`by_rule`] for a cached
+//! rule from the tables, [`by_row`] for a row that no such rule can hold, and [`by_code`] for code
+//! without an FDE.
 
 mod by_code;
 mod by_row;
 mod by_rule;
 mod evaluate;
-mod registers;
+pub(crate) mod registers;
 
-pub(crate) use registers::Registers;
+use super::error::StepError;
 
 /// The memory of the task whose stack is walked.
 pub(crate) trait Memory {
     /// Reads 8 bytes of stack or code. `address` can be anything, and need not be aligned.
     fn read(&mut self, address: u64) -> Option<u64>;
+
+    /// Reads a word without which the step fails.
+    fn read_needed(&mut self, address: u64) -> Result<u64, StepError> {
+        self.read(address).ok_or(StepError::Unreadable)
+    }
 
     /// Whether `address` is in an executable mapping. Its page need not be readable.
     fn is_code(&mut self, address: u64) -> bool;
@@ -53,8 +54,8 @@ pub(crate) enum Method {
 pub(crate) enum Step {
     /// The registers are now the caller's.
     Caller,
-    /// There is no caller: the stack is whole.
+    /// There is no caller.
     Outermost,
-    /// Nothing was done, because the rule is `Rule::Slow`.
-    NeedsTables,
 }
+
+pub(crate) type StepResult = Result<Step, StepError>;

@@ -1,24 +1,24 @@
 // SPDX-License-Identifier: GPL-2.0
 
 use super::for_seeds;
-use crate::content::elf::{Source};
-use crate::notes::{NoteError, NoteFlaw, READS_PER_FILE};
+use crate::checked_source::{parse, parse_with, Outcome};
+use crate::content::elf::Source;
 use crate::generate::{random_bytes, random_id, Area, Elf, Note};
+use crate::notes::{NoIdReason, NoteError, READS_PER_FILE};
 use crate::promises::{check_all, is_in};
-use crate::watched::{parse, parse_with, Outcome};
 use fastrand::Rng;
 
 const ID: &[u8] = b"an ID of twenty byte";
 
-fn answer((outcome, _reads): (Outcome, u32)) -> Result<Vec<u8>, NoteFlaw> {
+fn answer((outcome, _reads): (Outcome, u32)) -> Result<Vec<u8>, NoIdReason> {
     match outcome {
         Ok(found) => Ok(found.id.bytes().into()),
-        Err(NoteError::Flaw(flaw)) => Err(flaw),
+        Err(NoteError::Content(reason)) => Err(reason),
         Err(NoteError::Read(())) => panic!("no read failed"),
     }
 }
 
-fn id_in(elf: &Elf) -> Result<Vec<u8>, NoteFlaw> {
+fn id_in(elf: &Elf) -> Result<Vec<u8>, NoIdReason> {
     answer(parse(&elf.bytes()))
 }
 
@@ -69,7 +69,7 @@ fn valid_files_yield_their_id() {
 #[test]
 fn decoys_are_not_ids() {
     for_seeds(5000, |rng| {
-        assert_eq!(id_in(&Elf::without_id(rng)), Err(NoteFlaw::NoId));
+        assert_eq!(id_in(&Elf::without_id(rng)), Err(NoIdReason::NoId));
     });
 }
 
@@ -78,7 +78,7 @@ fn long_ids_are_refused_not_shortened() {
     for_seeds(2000, |rng| {
         let len = rng.usize(21..300);
         let id = random_bytes(rng, len);
-        assert_eq!(id_in(&Elf::with_id(rng, &id)), Err(NoteFlaw::IdTooLong));
+        assert_eq!(id_in(&Elf::with_id(rng, &id)), Err(NoIdReason::IdTooLong));
     });
 }
 
@@ -126,43 +126,51 @@ fn the_budget_is_exact() {
     };
     // The file header, the program header and the ID take a read each.
     let most = READS_PER_FILE as usize - 3;
-    for (fillers, want) in [(most, Ok(ID.into())), (most + 1, Err(NoteFlaw::OverBudget))] {
+    for (fillers, want) in [
+        (most, Ok(ID.into())),
+        (most + 1, Err(NoIdReason::OverBudget)),
+    ] {
         let mut notes = vec![filler.clone(); fillers];
         notes.push(Note::build_id(ID));
         assert_eq!(id_in(&with_segments(vec![Area::of(notes)])), want);
     }
     let empty = vec![Area::of(Vec::new()); 65_535];
-    assert_eq!(id_in(&with_segments(empty)), Err(NoteFlaw::OverBudget));
+    assert_eq!(id_in(&with_segments(empty)), Err(NoIdReason::OverBudget));
 }
 
 #[test]
-fn each_fault_has_its_flaw() {
+fn each_fault_has_its_reason() {
     let file = with_segments(vec![id_area(ID)]).bytes();
     let (note, segment) = (Elf::HOLE_START, file.len() - 56);
-    let cases: [(&str, usize, &[u8], NoteFlaw); 13] = [
-        ("magic", 3, b"G", NoteFlaw::NotElf),
-        ("class", 4, &[3], NoteFlaw::NotElf),
-        ("byte order", 5, &[3 - file[5]], NoteFlaw::NotElf),
-        ("ET_REL", 16, &1u16.to_ne_bytes(), NoteFlaw::NotElf),
-        ("ET_CORE", 16, &4u16.to_ne_bytes(), NoteFlaw::NotElf),
-        ("e_phoff", 32, &[0xff; 8], NoteFlaw::Malformed),
-        ("e_phentsize", 54, &64u16.to_ne_bytes(), NoteFlaw::Malformed),
-        ("e_phnum", 56, &2u16.to_ne_bytes(), NoteFlaw::Truncated),
-        ("p_offset", segment + 8, &[0x7f; 8], NoteFlaw::Truncated),
-        ("p_filesz", segment + 32, &[0xff; 8], NoteFlaw::Malformed),
+    let cases: [(&str, usize, &[u8], NoIdReason); 13] = [
+        ("magic", 3, b"G", NoIdReason::NotElf),
+        ("class", 4, &[3], NoIdReason::NotElf),
+        ("byte order", 5, &[3 - file[5]], NoIdReason::NotElf),
+        ("ET_REL", 16, &1u16.to_ne_bytes(), NoIdReason::NotElf),
+        ("ET_CORE", 16, &4u16.to_ne_bytes(), NoIdReason::NotElf),
+        ("e_phoff", 32, &[0xff; 8], NoIdReason::Malformed),
+        (
+            "e_phentsize",
+            54,
+            &64u16.to_ne_bytes(),
+            NoIdReason::Malformed,
+        ),
+        ("e_phnum", 56, &2u16.to_ne_bytes(), NoIdReason::Truncated),
+        ("p_offset", segment + 8, &[0x7f; 8], NoIdReason::Truncated),
+        ("p_filesz", segment + 32, &[0xff; 8], NoIdReason::Malformed),
         (
             "short area",
             segment + 32,
             &35u64.to_ne_bytes(),
-            NoteFlaw::Malformed,
+            NoIdReason::Malformed,
         ),
-        ("n_namesz", note, &[0xff; 4], NoteFlaw::Malformed),
-        ("n_descsz", note + 4, &[0xff; 4], NoteFlaw::Malformed),
+        ("n_namesz", note, &[0xff; 4], NoIdReason::Malformed),
+        ("n_descsz", note + 4, &[0xff; 4], NoIdReason::Malformed),
     ];
-    for (what, at, bytes, flaw) in cases {
+    for (what, at, bytes, reason) in cases {
         let mut broken = file.clone();
         broken[at..at + bytes.len()].copy_from_slice(bytes);
-        assert_eq!(answer(parse(&broken)), Err(flaw), "{what}");
+        assert_eq!(answer(parse(&broken)), Err(reason), "{what}");
     }
 }
 
@@ -180,8 +188,8 @@ fn a_cut_file_yields_its_id_or_says_that_it_is_cut() {
         for len in 0..file.len() {
             match answer(parse(&file[..len])) {
                 Ok(id) => assert_eq!(id, ID),
-                Err(NoteFlaw::NotElf) => assert!(len < 64),
-                Err(flaw) => assert_eq!(flaw, NoteFlaw::Truncated),
+                Err(NoIdReason::NotElf) => assert!(len < 64),
+                Err(reason) => assert_eq!(reason, NoIdReason::Truncated),
             }
         }
     });

@@ -4,15 +4,16 @@
 
 use super::for_seeds;
 use super::steps::{arm64_code, start, Process, CALLER, OUTER, RECORD};
-use crate::unwinder::code::{analyze, COST_MAX};
-use crate::unwinder::step::Method::{self, Code, FramePointer, Guess};
-use crate::unwinder::code::{InstructionSet};
-use crate::unwinder::arch::{Arm64, X86_64};
-use crate::unwinder::budget::{Budget};
-use crate::unwinder::step::{Step};
-use crate::unwinder::stop::{Stop};
 use crate::unwind::promises::check_code;
 use crate::unwind::world::{registers_with, SP};
+use crate::unwinder::arch::arm64::Arm64;
+use crate::unwinder::arch::x86_64::X86_64;
+use crate::unwinder::budget::Budget;
+use crate::unwinder::code::instruction::InstructionSet;
+use crate::unwinder::code::{analyze, COST_MAX};
+use crate::unwinder::error::StepError;
+use crate::unwinder::step::Method::{Code, FramePointer, Guess};
+use crate::unwinder::step::{Method, Step};
 use std::num::NonZeroI16;
 
 const TEXT: u64 = 0x4_0000;
@@ -260,7 +261,10 @@ fn only_startup_code_ends_at_a_frame_pointer_of_zero() {
         Ok(Step::Outermost)
     );
     // ret; xor %ebp, %ebp
-    assert_eq!(end(b"\xc3\x31\xed", b"\xf4"), Err(Stop::NoFramePointer));
+    assert_eq!(
+        end(b"\xc3\x31\xed", b"\xf4"),
+        Err(StepError::NoFramePointer)
+    );
     // glibc's clone3() is like that, but has no frame.
     assert_eq!(end(b"\xc3\x31\xed", b"\xc3"), Ok(Step::Outermost));
 }

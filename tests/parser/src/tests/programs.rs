@@ -4,10 +4,11 @@
 
 use super::for_seeds;
 use super::steps::Process;
-use crate::unwinder::code::{InstructionSet};
-use crate::unwinder::arch::{Arm64, X86_64};
-use crate::unwinder::step::{Method};
 use crate::unwind::world::{registers_with, SP};
+use crate::unwinder::arch::arm64::Arm64;
+use crate::unwinder::arch::x86_64::X86_64;
+use crate::unwinder::code::instruction::InstructionSet;
+use crate::unwinder::step::Method;
 use fastrand::Rng;
 
 const START: u64 = 0x2_0000;

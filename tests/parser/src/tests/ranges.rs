@@ -22,7 +22,10 @@ fn holds_exactly_the_newest_ranges_since_it_was_cleared() {
             let start = value * spacing;
             let guessed = ranges.find_by_hint(start + inside);
             let found = guessed.or_else(|| ranges.find(start + inside));
-            assert_eq!(ranges.find_by_hint(start + inside).is_some(), found.is_some());
+            assert_eq!(
+                ranges.find_by_hint(start + inside).is_some(),
+                found.is_some()
+            );
             let expected = (inside < len && newest.contains(&value)).then_some(value);
             assert_eq!(found.map(|place| ranges.get_mut(place).value), expected);
             if expected.is_none() && inside < len {

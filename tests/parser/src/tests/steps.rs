@@ -2,15 +2,18 @@
 
 //! The unwinder's steps without an FDE, and what ends a walk. The code is from real programs.
 
-use crate::unwinder::cfi::index::Index;
-use crate::unwinder::code::{InstructionSet};
-use crate::unwinder::arch::{Arm64, X86_64};
-use crate::unwinder::budget::{Budget};
-use crate::unwinder::step::{Method, Registers, Step};
-use crate::unwinder::cfi::{Rule, Tables};
-use crate::unwinder::stop::{Stop};
 use crate::unwind::generate::{file_of, Function, CODE};
-use crate::unwind::world::{code_rule, registers_with, File, SP};
+use crate::unwind::world::{reader, registers_with, step_by, File, SP};
+use crate::unwinder::arch::arm64::Arm64;
+use crate::unwinder::arch::x86_64::X86_64;
+use crate::unwinder::budget::Budget;
+use crate::unwinder::cfi::rule::Rule;
+use crate::unwinder::cfi::tables::Tables;
+use crate::unwinder::code::instruction::InstructionSet;
+use crate::unwinder::code::rule::CodeRule;
+use crate::unwinder::error::StepError;
+use crate::unwinder::step::registers::Registers;
+use crate::unwinder::step::{Method, Step, StepResult};
 use std::collections::HashMap;
 
 const TEXT: u64 = 0x1000;
@@ -60,12 +63,14 @@ impl Process {
             .try_fold(0, |word, index| Some((word << 8) | u64::from(byte(index)?)))
     }
 
-    fn step<A: InstructionSet>(&self, registers: &mut Registers<A>, rule: Rule<A>) -> Result<Step, Stop> {
-        registers.step(&rule, &mut |address| self.read(address))
+    /// Has no budget for an analysis, so code without an FDE is left by its frame pointer.
+    fn step<A: InstructionSet>(&self, registers: &mut Registers<A>, rule: Rule<A>) -> StepResult {
+        let memory = &mut |address| self.read(address);
+        step_by(registers, &rule, &mut Budget(0), memory)
     }
 
     /// The callers, with no FDE anywhere, and how the walk ended.
-    fn walk<A: InstructionSet>(&self, registers: Registers<A>) -> (Vec<u64>, Result<Step, Stop>) {
+    fn walk<A: InstructionSet>(&self, registers: Registers<A>) -> (Vec<u64>, StepResult) {
         let (steps, end) = self.steps(registers);
         (steps.iter().map(|step| step.0).collect(), end)
     }
@@ -74,13 +79,13 @@ impl Process {
     pub(super) fn steps<A: InstructionSet>(
         &self,
         mut registers: Registers<A>,
-    ) -> (Vec<(u64, Method)>, Result<Step, Stop>) {
+    ) -> (Vec<(u64, Method)>, StepResult) {
         let mut callers = Vec::new();
         loop {
             let memory = &mut |address| self.read(address);
-            let rule = code_rule(&registers, &mut Budget::for_stack(), memory);
-            match self.step(&mut registers, Rule::Code(rule)) {
-                Ok(Step::Caller) => callers.push((registers.pc(), registers.method())),
+            let budget = &mut Budget::for_stack();
+            match step_by(&mut registers, &Rule::NoFde, budget, memory) {
+                Ok(Step::Caller) => callers.push((registers.pc, registers.method())),
                 end => return (callers, end),
             }
         }
@@ -97,7 +102,7 @@ pub(super) fn start<A: InstructionSet>(pc: u64, sp: u64, fp: u64) -> Registers<A
     })
 }
 
-fn whole() -> (Vec<u64>, Result<Step, Stop>) {
+fn whole() -> (Vec<u64>, StepResult) {
     (vec![CALLER, OUTER], Ok(Step::Outermost))
 }
 
@@ -113,7 +118,7 @@ fn rule_of<A: InstructionSet>(instructions: &[u8]) -> Rule<A> {
     }]);
     let (file, budget) = (&mut File::new(&bytes), &mut Budget::for_stack());
     let mut tables = Tables::find::<A, _>(file, budget).unwrap();
-    tables.lookup(file, Index::EMPTY, CODE, budget).unwrap().0
+    reader(&mut tables, file, budget).lookup(CODE).unwrap().0
 }
 
 /// Each stop is an offset in the code, the bytes pushed since the call, and whether rbp is set.
@@ -201,7 +206,7 @@ fn a_frame_pointer_of_zero_is_the_end_only_at_startup() {
     process.words(SP, &[CALLER]);
     for (rule, end) in [
         (Rule::Startup, Ok(Step::Outermost)),
-        (Rule::NoFde, Err(Stop::NoFramePointer)),
+        (Rule::NoFde, Err(StepError::NoFramePointer)),
     ] {
         let mut registers = start::<X86_64>(TEXT, SP, 0);
         process.step(&mut registers, rule_of(&[])).unwrap();
@@ -230,21 +235,21 @@ fn a_realigned_frame_that_has_popped_rbp_keeps_it() {
 }
 
 #[test]
-fn a_quick_step_loses_what_it_does_not_track() {
+fn a_fast_step_loses_what_it_does_not_track() {
     let mut process = Process::default();
     process.words(SP, &[RECORD, CALLER]);
     let (saves_rbx, from_rbx) = (rule_of(b"\x0e\x10\x83\x02"), rule_of(b"\x0c\x03\x10"));
     process.words(RECORD, &[0, OUTER]);
 
     let mut registers = start::<X86_64>(TEXT, SP, 0);
-    let quick = registers.step_fast(&saves_rbx, &mut |address| process.read(address));
+    let fast = registers.step_fast(&saves_rbx, &mut |address| process.read(address));
     let next = process.step(&mut registers, from_rbx);
-    assert_eq!((quick, next), (Some(()), Err(Stop::UnknownRegister)));
+    assert_eq!((fast, next), (Some(()), Err(StepError::UnknownRegister)));
 
     let mut registers = start::<X86_64>(TEXT, SP, 0);
     process.step(&mut registers, saves_rbx).unwrap();
     process.step(&mut registers, from_rbx).unwrap();
-    assert_eq!(registers.pc(), OUTER);
+    assert_eq!(registers.pc, OUTER);
 }
 
 #[test]
@@ -254,7 +259,7 @@ fn a_known_entry_needs_no_code() {
     let mut registers = start::<X86_64>(TEXT, SP, RECORD);
     let step = registers.step_at_entry(&mut |address| process.read(address));
     assert_eq!(
-        (step, registers.pc(), registers.sp()),
+        (step, registers.pc, registers.sp()),
         (Ok(Step::Caller), CALLER, SP + 8)
     );
 }
@@ -268,12 +273,12 @@ fn arm64_finds_sp_again_after_a_frame_pointer() {
     let without = rule_of::<Arm64>(b"\x0e\x40\x9e\x05");
     for (rule, outcome) in [
         (with_record, Ok((OUTER, RECORD + 48))),
-        (without, Err(Stop::UnknownRegister)),
+        (without, Err(StepError::UnknownRegister)),
     ] {
         let mut registers = start::<Arm64>(TEXT, SP, SP);
         process.step(&mut registers, Rule::NoFde).unwrap();
         let step = process.step(&mut registers, rule);
-        assert_eq!(step.map(|_| (registers.pc(), registers.sp())), outcome);
+        assert_eq!(step.map(|_| (registers.pc, registers.sp())), outcome);
     }
 }
 
@@ -284,7 +289,7 @@ fn a_link_register_serves_only_the_interrupted_frame() {
     assert_eq!(process.step(&mut registers, leaf), Ok(Step::Caller));
     assert_eq!(
         process.step(&mut registers, leaf),
-        Err(Stop::UnknownRegister)
+        Err(StepError::UnknownRegister)
     );
 }
 
@@ -296,7 +301,7 @@ fn a_frame_pointer_step_forgets_the_other_registers() {
     let from_rbx = rule_of(b"\x0c\x03\x20");
     assert_eq!(
         process.step(&mut registers, from_rbx),
-        Err(Stop::UnknownRegister)
+        Err(StepError::UnknownRegister)
     );
 }
 
@@ -317,7 +322,7 @@ fn a_frame_pointer_goes_down_only_to_a_call_on_another_stack() {
     // A record that points at itself.
     assert_eq!(
         walk(SP, &[SP, CALLER]),
-        (vec![CALLER], Err(Stop::NoFramePointer))
+        (vec![CALLER], Err(StepError::NoFramePointer))
     );
 }
 
@@ -334,7 +339,7 @@ fn check_sigreturn<A: InstructionSet>(code: &[u8], second_instruction: u64, offs
     process.words(frame + offsets[0], &[frame]);
     process.words(frame + offsets[2], &[TEXT]);
     let (_, end) = process.walk(start::<A>(TEXT, frame, 0));
-    assert_eq!(end, Err(Stop::OverBudget));
+    assert_eq!(end, Err(StepError::OverBudget));
 }
 
 #[test]
@@ -346,9 +351,6 @@ fn signal_trampolines_without_an_fde() {
 }
 
 #[test]
-fn a_rule_is_no_larger_for_code() {
-    assert_eq!(
-        (size_of::<Rule<X86_64>>(), size_of::<Rule<Arm64>>()),
-        (16, 24)
-    );
+fn a_code_rule_is_small() {
+    assert_eq!(size_of::<CodeRule>(), 16);
 }

@@ -3,22 +3,23 @@
 //! The unwinder's lookup, on valid, damaged and hostile tables.
 
 use super::for_seeds;
-use crate::unwinder::cfi::index::{self, FrameSection, Index, IndexEntry};
-use crate::unwinder::arch::{Arm64, X86_64};
-use crate::unwinder::budget::{Budget};
-use crate::unwinder::cfi::{Error, Flaw, Rule, Tables};
-use crate::unwinder::stop::{Stop};
 use crate::unwind::generate::{file_of, random_file, uleb, Function, CODE};
-use crate::unwind::{compare::Tally, promises::check_all, world::File};
+use crate::unwind::{compare::Tally, promises::check_all, world::reader, world::File};
+use crate::unwinder::arch::arm64::Arm64;
+use crate::unwinder::arch::x86_64::X86_64;
+use crate::unwinder::budget::Budget;
+use crate::unwinder::cfi::index::{self, EhFrameSection, Index, IndexEntry};
+use crate::unwinder::cfi::rule::Rule;
+use crate::unwinder::cfi::tables::Tables;
+use crate::unwinder::error::{CfiError, StepError, TableError};
 
 fn find(bytes: &[u8]) -> Tables {
     Tables::find::<X86_64, _>(&mut File::new(bytes), &mut Budget::for_stack()).unwrap()
 }
 
-fn lookup(bytes: &[u8], offset: u64, budget: &mut Budget) -> Result<Rule<X86_64>, Error<()>> {
-    Ok(find(bytes)
-        .lookup(&mut File::new(bytes), Index::EMPTY, offset, budget)?
-        .0)
+fn lookup(bytes: &[u8], offset: u64, budget: &mut Budget) -> Result<Rule<X86_64>, TableError<()>> {
+    let (tables, file) = (&mut find(bytes), &mut File::new(bytes));
+    Ok(reader(tables, file, budget).lookup(offset)?.0)
 }
 
 fn with_instructions(instructions: &[u8]) -> Vec<u8> {
@@ -47,7 +48,7 @@ fn random_tables_give_gimlis_registers() {
         tally.compare(&random_file(rng));
         assert_eq!(tally.differences.first(), None);
     });
-    for what in ["rows", "gaps", "addresses with a slow rule"] {
+    for what in ["rows", "gaps", "addresses with a complex rule"] {
         assert!(tally.counts[what] > 1000, "{what}");
     }
 }
@@ -92,22 +93,25 @@ fn no_table_is_not_a_bad_table() {
     assert!(!find(&good).needs_index());
     assert!(changed(third_segment, 1).needs_index());
     assert!(changed(header + 3, 0xff).needs_index());
-    assert_eq!(changed(header, 2), Tables::Flawed(Flaw::Unsupported));
-    assert_eq!(changed(header + 8, 2), Tables::Flawed(Flaw::Malformed));
-    assert_eq!(find(&good[..header + 4]), Tables::Flawed(Flaw::Malformed));
+    assert_eq!(changed(header, 2), Tables::Invalid(CfiError::Unsupported));
+    assert_eq!(changed(header + 8, 2), Tables::Invalid(CfiError::Malformed));
+    assert_eq!(
+        find(&good[..header + 4]),
+        Tables::Invalid(CfiError::Malformed)
+    );
 }
 
 #[test]
-fn bad_instructions_are_flaws() {
-    assert_eq!(rule_of(&[0x0b]), Rule::Flawed(Flaw::Malformed));
-    assert_eq!(rule_of(&[0x0f, 0x7f]), Rule::Flawed(Flaw::Malformed));
-    assert_eq!(rule_of(&[0x1d, 0, 0]), Rule::Flawed(Flaw::Unsupported));
+fn bad_instructions_are_errors() {
+    assert_eq!(rule_of(&[0x0b]), Rule::Invalid(CfiError::Malformed));
+    assert_eq!(rule_of(&[0x0f, 0x7f]), Rule::Invalid(CfiError::Malformed));
+    assert_eq!(rule_of(&[0x1d, 0, 0]), Rule::Invalid(CfiError::Unsupported));
     let huge_frame = [vec![0x0e], uleb(1 << 31)].concat();
-    assert_eq!(rule_of(&huge_frame), Rule::Flawed(Flaw::Unsupported));
+    assert_eq!(rule_of(&huge_frame), Rule::Invalid(CfiError::Unsupported));
 }
 
 #[test]
-fn common_shapes_need_no_slow_step() {
+fn common_shapes_need_no_whole_row() {
     for instructions in [
         // The PLT, OpenSSL, a frame that gcc has realigned, and vfork().
         &b"\x0f\x0b\x77\x08\x80\0\x3f\x1a\x3b\x2a\x33\x24\x22"[..],
@@ -128,17 +132,17 @@ fn a_register_after_an_expression_keeps_the_old_offset() {
 }
 
 #[test]
-fn only_the_frames_budget_is_a_flaw() {
+fn only_the_frames_budget_makes_a_rule_invalid() {
     let nested = [0x0a; 400];
     let endless = [0; Budget::PER_FRAME as usize];
-    assert_eq!(rule_of(&nested), Rule::Flawed(Flaw::OverBudget));
-    assert_eq!(rule_of(&endless), Rule::Flawed(Flaw::OverBudget));
+    assert_eq!(rule_of(&nested), Rule::Invalid(CfiError::OverBudget));
+    assert_eq!(rule_of(&endless), Rule::Invalid(CfiError::OverBudget));
 
     let bytes = with_instructions(&endless[..endless.len() * 3 / 4]);
     let budget = &mut Budget::for_stack();
     assert_eq!(lookup(&bytes, CODE, budget), Ok(rule_of(&[])));
     let again = lookup(&bytes, CODE, budget);
-    assert_eq!(again, Err(Error::Stop(Stop::OverBudget)));
+    assert_eq!(again, Err(TableError::Step(StepError::OverBudget)));
 }
 
 #[test]
@@ -159,7 +163,7 @@ fn the_search_is_short_however_uneven_the_functions() {
         let (mut tables, mut offset) = (find(&bytes), CODE);
         for function in &functions {
             let mut file = File::new(&bytes);
-            let rule = tables.lookup(&mut file, Index::EMPTY, offset, &mut Budget::for_stack());
+            let rule = reader(&mut tables, &mut file, &mut Budget::for_stack()).lookup(offset);
             let offsets = offset..offset + u64::from(function.size);
             assert_eq!(rule, Ok((rule_of(&function.instructions), offsets)));
             assert!(file.reads <= 36, "{} reads", file.reads);
@@ -175,13 +179,13 @@ fn without_search_table(bytes: &[u8]) -> Vec<u8> {
     bytes
 }
 
-fn build_index(bytes: &[u8]) -> Option<(u64, Vec<IndexEntry>)> {
+fn build_index(bytes: &[u8]) -> (u64, Vec<IndexEntry>) {
     let file = &mut File::new(bytes);
-    let section = FrameSection::find::<X86_64, _>(file, u64::MAX).unwrap()?;
+    let section = EhFrameSection::find::<X86_64, _>(file, u64::MAX).unwrap();
     let mut entries = Vec::new();
     let add = |entry| entries.push(entry);
     section.scan::<X86_64, _>(file, 1 << 20, add).unwrap();
-    Some((section.address(), entries))
+    (section.address(), entries)
 }
 
 fn random_functions(rng: &mut fastrand::Rng) -> Vec<Function> {
@@ -201,7 +205,7 @@ fn an_index_gives_the_rules_of_the_linkers_table() {
         let functions = random_functions(rng);
         let linked = file_of::<X86_64>(&functions);
         let bare = without_search_table(&linked);
-        let (base, mut entries) = build_index(&bare).unwrap();
+        let (base, mut entries) = build_index(&bare);
         assert_eq!(entries.len(), functions.len());
         rng.shuffle(&mut entries);
         index::sort(&mut entries, || {});
@@ -211,7 +215,9 @@ fn an_index_gives_the_rules_of_the_linkers_table() {
         let size: u32 = functions.iter().map(|it| it.gap + it.size).sum();
         for offset in CODE..CODE + u64::from(size) {
             let (file, budget) = (&mut File::new(&bare), &mut Budget::for_stack());
-            let found = tables.lookup(file, Index { base, entries }, offset, budget);
+            let mut reader = reader(&mut tables, file, budget);
+            reader.index = Index { base, entries };
+            let found = reader.lookup(offset);
             assert_eq!(found.map(|it| it.0), lookup(&linked, offset, budget));
         }
     });
@@ -228,7 +234,7 @@ fn only_a_function_that_follows_no_call_starts_a_fiber() {
         let code = [before, after].concat();
         bytes[CODE as usize + 16 - before.len()..][..code.len()].copy_from_slice(&code);
         let (file, budget) = (&mut File::new(&bytes), &mut Budget::for_stack());
-        find(&bytes).starts_fiber::<X86_64, _>(file, Index::EMPTY, CODE + offset, budget)
+        reader(&mut find(&bytes), file, budget).starts_fiber::<X86_64>(CODE + offset)
     };
     let (ret, call, sigreturn) = (b"\xc3", b"\xe8\0\0\0\0", b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05");
     assert_eq!(starts_fiber(ret, b"", 16), Ok(true));

@@ -5,11 +5,15 @@
 //! There is no stack here, so a wrong result counts even if a step would refute it.
 
 use super::oracle::{Row, Unlimited};
-use crate::unwinder::code::instruction::Effect;
-use crate::unwinder::code::{analyze, Base, CodeRule, Exit, Fallback, FrameLayout, ReturnAddress, Saved, Text};
-use crate::unwinder::code::{InstructionSet};
-use crate::unwinder::arch::{Arm64, X86_64};
-use crate::unwinder::budget::{Budget};
+use crate::unwinder::arch::arm64::Arm64;
+use crate::unwinder::arch::x86_64::X86_64;
+use crate::unwinder::budget::Budget;
+use crate::unwinder::code::analyze;
+use crate::unwinder::code::instruction::{Effect, InstructionSet};
+use crate::unwinder::code::reader::CodeReader;
+use crate::unwinder::code::rule::{
+    BaseRegister, CodeRule, Fallback, FrameKind, FrameLayout, Location,
+};
 use gimli::{BaseAddresses, CfaRule, CieOrFde, EhFrame, Register, RegisterRule};
 use gimli::{UnwindContext, UnwindSection};
 use object::read::elf::ElfFile64;
@@ -105,7 +109,7 @@ impl Scores {
             let mut rows = fde.rows(&section, &bases, &mut context)?;
             while let Ok(Some(row)) = rows.next_row() {
                 while row.contains(address) {
-                    let Some(instruction) = A::decode(address, &mut Text::new(code, 0)) else {
+                    let Some(instruction) = A::decode(address, &mut CodeReader::new(code)) else {
                         break;
                     };
                     let next = address + u64::from(instruction.length);
@@ -152,22 +156,22 @@ fn judge<A: InstructionSet>(rule: &CodeRule, row: &Row, is_return_address: bool)
     let is_first = !A::HAS_LINK_REGISTER && slot_of(row, A::RETURN_COLUMN).is_none();
     let is_right = match (rule.frame, from_sp) {
         _ if rule.record_end.is_some() && has_record => true,
-        _ if rule.fallback == Fallback::Startup && is_first => true,
-        (FrameLayout::Unknown, Some(cfa))
-            if rule.fallback == Fallback::Frameless
-                && agrees::<A>(&Exit::frameless::<A>(), row, cfa, is_return_address) =>
+        _ if rule.fallback == Some(Fallback::Startup) && is_first => true,
+        (FrameKind::Unknown, Some(cfa))
+            if rule.fallback == Some(Fallback::Frameless)
+                && agrees::<A>(&FrameLayout::frameless::<A>(), row, cfa, is_return_address) =>
         {
             true
         }
-        (FrameLayout::Unknown, _) if rule.fallback == Fallback::Record && has_record => true,
-        (FrameLayout::Unknown, _) => return Verdict::Unknown,
-        (FrameLayout::Signal, _) => false,
-        (FrameLayout::Outermost, _) => is_first,
-        (FrameLayout::Record, _) => has_record,
-        (FrameLayout::Exit(exit), _) if exit.base == Base::Fp => has_record,
-        (FrameLayout::Exit(exit), Some(cfa)) => agrees::<A>(&exit, row, cfa, is_return_address),
+        (FrameKind::Unknown, _) if rule.fallback == Some(Fallback::UsesFp) && has_record => true,
+        (FrameKind::Unknown, _) => return Verdict::Unknown,
+        (FrameKind::Signal, _) => false,
+        (FrameKind::Outermost, _) => is_first,
+        (FrameKind::FramePointer, _) => has_record,
+        (FrameKind::Layout(layout), _) if layout.base == BaseRegister::Fp => has_record,
+        (FrameKind::Layout(layout), Some(cfa)) => agrees::<A>(&layout, row, cfa, is_return_address),
         // The FDE does not give the size of the frame.
-        (FrameLayout::Exit(exit), None) => exit.record().is_some(),
+        (FrameKind::Layout(layout), None) => layout.has_record(),
     };
     if is_right {
         Verdict::Right
@@ -184,24 +188,20 @@ fn slot_of(row: &Row, register: u8) -> Option<i64> {
     }
 }
 
-fn agrees<A: InstructionSet>(exit: &Exit, row: &Row, cfa: i64, is_return_address: bool) -> bool {
+fn agrees<A: InstructionSet>(
+    layout: &FrameLayout,
+    row: &Row,
+    cfa: i64,
+    is_return_address: bool,
+) -> bool {
     // In a prologue or an epilogue, a register can have the value that its slot has.
-    let is_at = |saved: Saved<i64>, register| match (saved, slot_of(row, register)) {
-        (Saved::At(words), Some(offset)) => 8 * words == cfa + offset,
-        (Saved::InRegister, slot) => slot.is_none() || !is_return_address,
-        (Saved::At(_), None) => !is_return_address,
-        (Saved::Lost, _) => true,
+    let is_at = |location, register| match (location, slot_of(row, register)) {
+        (Location::Slot(words), Some(offset)) => 8 * i64::from(words) == cfa + offset,
+        (Location::Register(_), slot) => slot.is_none() || !is_return_address,
+        (Location::Slot(_), None) => !is_return_address,
+        (Location::Lost, _) => true,
     };
-    let (return_address, anchor) = match exit.return_address {
-        ReturnAddress::At(slot) => (Saved::At(slot.into()), i64::from(slot)),
-        _ => (Saved::InRegister, 0),
-    };
-    let fp = match exit.fp {
-        Saved::At(slot) => Saved::At(anchor + i64::from(slot)),
-        Saved::InRegister => Saved::InRegister,
-        Saved::Lost => Saved::Lost,
-    };
-    (exit.base == Base::SpInPrologue || 8 * i64::from(exit.cfa) == cfa)
-        && is_at(return_address, A::RETURN_COLUMN)
-        && is_at(fp, A::FP)
+    (layout.base == BaseRegister::SpInPrologue || 8 * i64::from(layout.cfa) == cfa)
+        && is_at(layout.return_address, A::RETURN_COLUMN)
+        && is_at(layout.fp, A::FP)
 }

@@ -6,13 +6,15 @@
 
 use super::oracle::{Bytes, Oracle, Unlimited};
 use super::world::{self, register, register_count, registers_with, word_at, File, SP};
-use crate::unwinder::cfi::index::Index;
-use crate::unwinder::code::{InstructionSet};
-use crate::unwinder::arch::{Arm64, X86_64};
-use crate::unwinder::budget::{Budget};
-use crate::unwinder::cfi::{Error, Rule, Tables};
-use crate::unwinder::step::{Registers, Step};
-use crate::unwinder::stop::{Stop};
+use crate::unwinder::arch::arm64::Arm64;
+use crate::unwinder::arch::x86_64::X86_64;
+use crate::unwinder::budget::Budget;
+use crate::unwinder::cfi::rule::Rule;
+use crate::unwinder::cfi::tables::Tables;
+use crate::unwinder::code::instruction::InstructionSet;
+use crate::unwinder::error::{StepError, TableError};
+use crate::unwinder::step::registers::Registers;
+use crate::unwinder::step::Step;
 use gimli::{BaseAddresses, CallFrameInstruction, CfaRule, CieOrFde, EhFrame, Register};
 use gimli::{FrameDescriptionEntry, RegisterRule, UnwindContext, UnwindSection};
 use object::read::elf::{ElfFile64, ProgramHeader};
@@ -192,14 +194,16 @@ impl<'a> Comparison<'a> {
 
     fn rule<A: InstructionSet>(&mut self, offset: u64) -> (Rule<A>, Range<u64>) {
         let (mut file, mut budget) = (File::new(self.elf.data()), Budget::for_stack());
-        let rule = self
-            .tables
-            .lookup(&mut file, Index::EMPTY, offset, &mut budget);
+        let rule = world::reader(&mut self.tables, &mut file, &mut budget).lookup(offset);
         self.tally.most_work = self.tally.most_work.max(Budget::PER_STACK - budget.0);
         rule.unwrap()
     }
 
-    fn step<A: InstructionSet>(&mut self, oracle: &Oracle<'_>, function: &Function) -> Result<(), String> {
+    fn step<A: InstructionSet>(
+        &mut self,
+        oracle: &Oracle<'_>,
+        function: &Function,
+    ) -> Result<(), String> {
         let offset = self.offset_of(oracle.address).ok_or("not in the code")?;
         let (rule, offsets) = self.rule::<A>(offset);
         let address_of = |other: u64| oracle.address.wrapping_add(other).wrapping_sub(offset);
@@ -215,27 +219,22 @@ impl<'a> Comparison<'a> {
         let mut registers = registers_with::<A>(oracle.address, register::<A>);
         let outcome = match rule {
             Rule::NoFde | Rule::Startup => return Err("no FDE".into()),
-            Rule::Slow => {
-                self.tally.count("addresses with a slow rule");
+            Rule::Complex => {
+                self.tally.count("addresses with a complex rule");
                 let (file, budget) = (&mut File::new(self.elf.data()), &mut Budget::for_stack());
-                world::step(
-                    &mut registers,
-                    &mut self.tables,
-                    file,
-                    offset,
-                    budget,
-                    memory,
-                )
+                let reader = &mut world::reader(&mut self.tables, file, budget);
+                world::step(&mut registers, reader, offset, memory)
             }
-            _ => registers.step(&rule, memory).map_err(Error::Stop),
+            _ => world::step_by(&mut registers, &rule, &mut Budget(0), memory)
+                .map_err(TableError::Step),
         };
 
-        let mut quick = registers_with::<A>(oracle.address, register::<A>);
-        if quick.step_fast(&rule, memory).is_some() {
-            self.tally.count("addresses with a quick step");
-            let mut essence = |of: &Registers<A>| (of.pc(), of.sp(), of.value(A::FP, memory));
-            if essence(&quick) != essence(&registers) {
-                return Err("the quick step differs".into());
+        let mut fast = registers_with::<A>(oracle.address, register::<A>);
+        if fast.step_fast(&rule, memory).is_some() {
+            self.tally.count("addresses with a fast step");
+            let mut essence = |of: &Registers<A>| (of.pc, of.sp(), of.value(A::FP, memory));
+            if essence(&fast) != essence(&registers) {
+                return Err("the fast step differs".into());
             }
         }
 
@@ -251,26 +250,26 @@ impl<'a> Comparison<'a> {
         if is_frame_gone && matches!(rule, Rule::Compact(_)) {
             self.tally.count("addresses after the frame was popped");
             let expected = (Ok(Step::Caller), register::<A>(A::RETURN_COLUMN), SP);
-            return match (outcome, registers.pc(), registers.sp()) == expected {
-                true => Ok(()),
-                false => Err(format!("{outcome:?} by {rule:?}, not to the link register")),
-            };
+            if (outcome, registers.pc, registers.sp()) == expected {
+                return Ok(());
+            }
+            return Err(format!("{outcome:?} by {rule:?}, not to the link register"));
         }
         match (outcome, target) {
             (Ok(Step::Outermost), _) if may_be_undefined(pc) => return Ok(()),
             (Ok(Step::Outermost), Some((0, _))) => return Ok(()),
-            (Ok(Step::Caller), Some(target)) if target == (registers.pc(), registers.sp()) => {}
-            (Err(Error::Stop(Stop::UnknownRegister)), None) => {
+            (Ok(Step::Caller), Some(target)) if target == (registers.pc, registers.sp()) => {}
+            (Err(TableError::Step(StepError::UnknownRegister)), None) => {
                 self.tally.count("addresses that need an unknown register");
                 return Ok(());
             }
-            (Err(Error::Stop(Stop::NoProgress)), Some((_, sp))) if sp <= SP => {
+            (Err(TableError::Step(StepError::NoProgress)), Some((_, sp))) if sp <= SP => {
                 self.tally.count("addresses whose CFA is not above sp");
                 return Ok(());
             }
             _ => return Err(format!("{outcome:?} by {rule:?}, not {target:x?}")),
         }
-        if (registers.lookup_address() == registers.pc()) != function.is_signal_frame {
+        if (registers.lookup_address() == registers.pc) != function.is_signal_frame {
             return Err("the wrong kind of pc".into());
         }
         let holds_pc =
@@ -283,7 +282,7 @@ impl<'a> Comparison<'a> {
         };
         for number in 0..register_count::<A>() {
             let column = Register(number.into());
-            let is_optional = !A::PRESERVED.contains(&number) && rule != Rule::Slow;
+            let is_optional = !A::CALLEE_SAVED.contains(&number) && rule != Rule::Complex;
             match (registers.value(number, memory).ok(), in_caller(column)) {
                 (got, want) if got == want => {}
                 (None, _) if is_optional || may_be_undefined(column) || holds_pc(column) => {}

@@ -3,8 +3,9 @@
 //! Writes ELF files with unwind tables, given or random.
 
 use super::world::register_count;
-use crate::unwinder::code::{InstructionSet};
-use crate::unwinder::arch::{Arm64, X86_64};
+use crate::unwinder::arch::arm64::Arm64;
+use crate::unwinder::arch::x86_64::X86_64;
+use crate::unwinder::code::instruction::InstructionSet;
 use fastrand::Rng;
 
 /// The file offset of the code. Nothing in these files has its offset as its address.
@@ -176,7 +177,7 @@ impl Writer<'_> {
         match self.rng.u8(..8) {
             0 => self.rng.u8(..self.registers),
             1 => A::FP,
-            _ => *self.rng.choice(A::PRESERVED).unwrap(),
+            _ => *self.rng.choice(A::CALLEE_SAVED).unwrap(),
         }
     }
 

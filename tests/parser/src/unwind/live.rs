@@ -2,12 +2,14 @@
 
 //! Walks the stack of a stopped x86-64 process as the kernel does once its caches are warm.
 
-use super::world::{code_rule, registers_with};
-use crate::unwinder::cfi::index::Index;
-use crate::unwinder::budget::{Budget};
-use crate::unwinder::step::{Memory, Method, Registers, Step};
-use crate::unwinder::cfi::{Rule, Tables};
-use crate::unwinder::arch::{X86_64};
+use super::world::{self, code_rule, registers_with};
+use crate::unwinder::arch::x86_64::X86_64;
+use crate::unwinder::budget::Budget;
+use crate::unwinder::cfi::rule::Rule;
+use crate::unwinder::cfi::tables::Tables;
+use crate::unwinder::code::rule::Fallback;
+use crate::unwinder::step::registers::Registers;
+use crate::unwinder::step::{Memory, Method, Step};
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io;
@@ -117,7 +119,7 @@ impl Process {
             && self.is_code(registers.lookup_address())
         {
             let mut frame = Frame {
-                pc: registers.pc(),
+                pc: registers.pc,
                 is_guess: registers.method() == Method::Guess,
                 lacks_fde: registers.method() != Method::Tables,
                 rule: String::new(),
@@ -141,24 +143,23 @@ impl Process {
         let mapping = self.mapping(address)?;
         let offset = address - mapping.addresses.start + mapping.offset;
         let bytes = files.map_or(&[][..], |files| files.content(self, mapping));
-        let file = &mut super::world::File::new(bytes);
+        let file = &mut world::File::new(bytes);
         let mut tables = Tables::find::<X86_64, _>(file, budget).ok()?;
-        let (mut rule, _) = tables.lookup(file, Index::EMPTY, offset, budget).ok()?;
-        if let Rule::NoFde | Rule::Startup = rule {
-            let found = code_rule(registers, budget, self);
-            rule = Rule::Code(match rule {
-                Rule::Startup => found.at_startup(),
-                _ if tables == Tables::NotElf => found.without_tables(),
-                _ => found,
-            });
-            *description = format!("{rule:?}");
+        let lacks_tables = tables == Tables::NotElf;
+        let reader = &mut world::reader(&mut tables, file, budget);
+        let rule = reader.lookup::<X86_64>(offset).ok()?.0;
+        if !matches!(rule, Rule::NoFde | Rule::Startup) {
+            // The lookup is repeated, and must not be charged twice.
+            *reader.budget = Budget::for_stack();
+            return world::step(registers, reader, offset, self).ok();
         }
-        match registers.step(&rule, self).ok()? {
-            Step::NeedsTables => registers
-                .step_by_tables(&mut tables, file, Index::EMPTY, offset, budget, self)
-                .ok(),
-            step => Some(step),
+        let mut found = code_rule(registers, budget, self);
+        found.lacks_tables = lacks_tables;
+        if rule == Rule::Startup {
+            found.fallback = Some(Fallback::Startup);
         }
+        *description = format!("{found:?}");
+        registers.step_by_code(&found, self).ok()
     }
 
     /// The addresses that a walk by frame pointers alone gives.

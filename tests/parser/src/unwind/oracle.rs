@@ -3,7 +3,7 @@
 //! What a step in the made-up process must give, by gimli's rows and gimli's evaluator.
 
 use super::world::{register, word_at};
-use crate::unwinder::code::{InstructionSet};
+use crate::unwinder::code::instruction::InstructionSet;
 use gimli::{
     CfaRule, EhFrame, EndianSlice, EvaluationResult, LittleEndian, Location, Register,
     RegisterRule, UnwindContextStorage, UnwindExpression, UnwindTableRow, Value,
@@ -57,7 +57,11 @@ impl Oracle<'_> {
         is_general.then(|| register::<A>(number as u8))
     }
 
-    fn evaluate<A: InstructionSet>(&self, code: UnwindExpression<usize>, cfa: Option<u64>) -> Option<u64> {
+    fn evaluate<A: InstructionSet>(
+        &self,
+        code: UnwindExpression<usize>,
+        cfa: Option<u64>,
+    ) -> Option<u64> {
         let mut evaluation = code.get(self.section).ok()?.evaluation(gimli::Encoding {
             address_size: 8,
             format: gimli::Format::Dwarf32,

@@ -3,14 +3,16 @@
 //! What must hold for any bytes at all. The property tests and the fuzzer share these.
 
 use super::generate::CODE;
-use super::world::{register, registers_with, step, word_at, File};
+use super::world::{reader, register, registers_with, step, word_at, File};
+use crate::unwinder::arch::arm64::Arm64;
+use crate::unwinder::arch::x86_64::X86_64;
+use crate::unwinder::budget::Budget;
+use crate::unwinder::cfi::index::EhFrameSection;
+use crate::unwinder::cfi::tables::Tables;
+use crate::unwinder::code::instruction::InstructionSet;
 use crate::unwinder::code::{analyze, COST_MAX};
-use crate::unwinder::cfi::index::{FrameSection, Index};
-use crate::unwinder::code::{InstructionSet};
-use crate::unwinder::arch::{Arm64, X86_64};
-use crate::unwinder::budget::{Budget};
-use crate::unwinder::cfi::{Error, Tables};
-use crate::unwinder::step::{Step};
+use crate::unwinder::error::TableError;
+use crate::unwinder::step::Step;
 
 /// The most reads that a stack's budget pays for.
 const READS_MAX: u32 = Budget::PER_STACK / 10;
@@ -59,17 +61,16 @@ fn check_as<A: InstructionSet>(bytes: &[u8]) {
     if file.reads > 0 {
         let failing = &mut failing_copy(bytes, &file);
         let again = Tables::find::<A, _>(failing, &mut Budget::for_stack());
-        assert_eq!(again, Err(Error::Read(())));
+        assert_eq!(again, Err(TableError::Read(())));
     }
     assert_eq!(
         found.extents().is_some(),
         matches!(found, Tables::Present(_)) && !found.needs_index()
     );
-    if let Some(section) = FrameSection::find::<A, _>(&mut file, u64::MAX).unwrap() {
-        let mut fdes = 0;
-        let scan = section.scan::<A, _>(&mut file, usize::MAX, |_| fdes += 1);
-        assert!(scan.is_ok() && fdes * 8 < bytes.len());
-    }
+    let section = EhFrameSection::find::<A, _>(&mut file, u64::MAX).unwrap();
+    let mut fdes = 0;
+    let scan = section.scan::<A, _>(&mut file, usize::MAX, |_| fdes += 1);
+    assert!(scan.is_ok() && (fdes == 0 || fdes * 8 < bytes.len()));
     for offset in (CODE - 1..CODE + 200).step_by(13) {
         check_lookup::<A>(bytes, found, offset);
         check_walk::<A>(bytes, found, offset);
@@ -82,17 +83,17 @@ fn failing_copy<'a>(bytes: &'a [u8], of: &File<'_>) -> File<'a> {
     file
 }
 
-/// A rule is remembered for good, so it must depend on nothing but the content.
+/// A rule is cached for good, so it must depend on nothing but the content.
 fn check_lookup<A: InstructionSet>(bytes: &[u8], fresh: Tables, offset: u64) {
     let lookup = |tables: &mut Tables, file: &mut File<'_>, work| {
-        tables.lookup::<A, _>(file, Index::EMPTY, offset, &mut Budget(work))
+        reader(tables, file, &mut Budget(work)).lookup::<A>(offset)
     };
     let mut file = File::new(bytes);
     let rule = lookup(&mut { fresh }, &mut file, Budget::PER_STACK).unwrap();
     if file.reads > 0 {
         let failing = &mut failing_copy(bytes, &file);
         let again = lookup(&mut { fresh }, failing, Budget::PER_STACK);
-        assert_eq!(again, Err(Error::Read(())));
+        assert_eq!(again, Err(TableError::Read(())));
     }
     if let Ok(on_a_budget) = lookup(&mut { fresh }, &mut File::new(bytes), 150) {
         assert_eq!(on_a_budget, rule);
@@ -114,21 +115,20 @@ fn check_walk<A: InstructionSet>(bytes: &[u8], mut tables: Tables, offset: u64) 
     let (mut down, mut level) = (0, 0);
     for _ in 0..100 {
         let (sp, offset) = (registers.sp(), registers.lookup_address());
-        let rule = tables
-            .lookup(file, Index::EMPTY, offset, budget)
-            .ok()
-            .filter(|_| sp & 8 != 0);
-        if rule.is_some_and(|(rule, _)| registers.step_fast(&rule, memory).is_some()) {
+        let reader = &mut reader(&mut tables, file, budget);
+        let rule = reader.lookup(offset);
+        let tries_fast = sp & 8 != 0;
+        if tries_fast && rule.is_ok_and(|(rule, _)| registers.step_fast(&rule, memory).is_some()) {
             assert!(registers.sp() > sp);
             continue;
         }
-        match step(&mut registers, &mut tables, file, offset, budget, memory) {
+        match step(&mut registers, reader, offset, memory) {
             Ok(Step::Caller) => {}
-            Ok(Step::Outermost) | Err(Error::Stop(_)) => break,
+            Ok(Step::Outermost) | Err(TableError::Step(_)) => break,
             other => panic!("{other:?}"),
         }
         // As for a uretprobe, the kernel may put any address in its place.
-        registers.set_pc(registers.pc() & !1);
+        registers.pc &= !1;
         down += usize::from(registers.sp() < sp);
         level = if registers.sp() == sp { level + 1 } else { 0 };
     }

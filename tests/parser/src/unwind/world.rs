@@ -1,23 +1,27 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A made-up process and a watched file, for the unwinder to step in.
+//! A made-up process and a file that counts its reads, for the unwinder to step in.
 
-use crate::unwinder::code::{analyze, CodeRule};
+use crate::content::elf::Source;
+use crate::unwinder::budget::Budget;
 use crate::unwinder::cfi::index::Index;
-use crate::unwinder::code::{InstructionSet};
-use crate::unwinder::budget::{Budget};
-use crate::unwinder::cfi::{Error, Rule, Tables};
-use crate::unwinder::step::{Memory, Registers, Step};
-use crate::content::elf::{Source};
+use crate::unwinder::cfi::rule::Rule;
+use crate::unwinder::cfi::tables::{TableReader, Tables};
+use crate::unwinder::code::analyze;
+use crate::unwinder::code::instruction::InstructionSet;
+use crate::unwinder::code::rule::{CodeRule, Fallback};
+use crate::unwinder::error::TableError;
+use crate::unwinder::step::registers::Registers;
+use crate::unwinder::step::{Memory, Step, StepResult};
 
 pub(crate) const SP: u64 = 0x7000_0000_0000;
 
 /// Each register has a value of its own, above sp and a multiple of 8.
 pub(crate) fn register<A: InstructionSet>(number: u8) -> u64 {
-    match number == A::SP {
-        true => SP,
-        false => SP + ((u64::from(number) + 1) << 32),
+    if number == A::SP {
+        return SP;
     }
+    SP + ((u64::from(number) + 1) << 32)
 }
 
 /// So has each word of memory. Two results are then equal only if they came from the same place.
@@ -29,8 +33,11 @@ pub(crate) fn register_count<A: InstructionSet>() -> u8 {
     (size_of::<A::Values>() / 8) as u8
 }
 
-pub(crate) fn registers_with<A: InstructionSet>(pc: u64, value: impl Fn(u8) -> u64) -> Registers<A> {
-    let mut values: A::Values = crate::unwinder::arch::Array::filled(0);
+pub(crate) fn registers_with<A: InstructionSet>(
+    pc: u64,
+    value: impl Fn(u8) -> u64,
+) -> Registers<A> {
+    let mut values: A::Values = Default::default();
     for (number, slot) in (0..).zip(values.as_mut()) {
         *slot = value(number);
     }
@@ -96,27 +103,57 @@ pub(crate) fn code_rule<A: InstructionSet>(
     memory: &mut impl Memory,
 ) -> CodeRule {
     let code = &mut |address| memory.read(address);
-    let rule = analyze::<A>(registers.pc(), !registers.is_interrupted(), code, budget);
-    rule.unwrap_or(CodeRule::UNKNOWN)
+    let rule = analyze::<A>(registers.pc, !registers.is_interrupted(), code, budget);
+    rule.unwrap_or_default()
+}
+
+/// A reader for a file that has a search table.
+pub(crate) fn reader<'a, 'f>(
+    tables: &'a mut Tables,
+    source: &'a mut File<'f>,
+    budget: &'a mut Budget,
+) -> TableReader<'a, File<'f>> {
+    TableReader {
+        tables,
+        source,
+        index: Index::default(),
+        budget,
+    }
+}
+
+/// Steps by a rule that needs no file. Code without an FDE is analyzed within `budget`.
+pub(crate) fn step_by<A: InstructionSet>(
+    registers: &mut Registers<A>,
+    rule: &Rule<A>,
+    budget: &mut Budget,
+    memory: &mut impl Memory,
+) -> StepResult {
+    match rule {
+        Rule::Compact(rule) => registers.step_by_rule(rule, memory),
+        Rule::Outermost | Rule::FiberStart => Ok(Step::Outermost),
+        Rule::NoFde | Rule::Startup => {
+            let mut code_rule = code_rule(registers, budget, memory);
+            if *rule == Rule::Startup {
+                code_rule.fallback = Some(Fallback::Startup);
+            }
+            registers.step_by_code(&code_rule, memory)
+        }
+        Rule::Invalid(error) => Err((*error).into()),
+        Rule::Complex => panic!("the step needs the file"),
+    }
 }
 
 /// Looks up an offset and steps by the result, as the kernel does for a frame.
 pub(crate) fn step<A: InstructionSet>(
     registers: &mut Registers<A>,
-    tables: &mut Tables,
-    file: &mut File<'_>,
+    reader: &mut TableReader<'_, File<'_>>,
     offset: u64,
-    budget: &mut Budget,
     memory: &mut impl Memory,
-) -> Result<Step, Error<()>> {
-    let (mut rule, _) = tables.lookup(file, Index::EMPTY, offset, budget)?;
-    if rule == Rule::NoFde {
-        rule = Rule::Code(code_rule(registers, budget, memory));
-    }
-    match registers.step(&rule, memory).map_err(Error::Stop)? {
-        Step::NeedsTables => {
-            registers.step_by_tables(tables, file, Index::EMPTY, offset, budget, memory)
-        }
-        step => Ok(step),
+) -> Result<Step, TableError<()>> {
+    match reader.lookup(offset)?.0 {
+        Rule::Complex => reader.with_row(offset, |cursor, fde, row| {
+            registers.step_by_row(cursor, fde, row, memory)
+        }),
+        rule => step_by(registers, &rule, reader.budget, memory).map_err(TableError::Step),
     }
 }

@@ -2,18 +2,18 @@
 
 //! A source that panics when the parser breaks its side of the contract.
 
-use crate::content::elf::{Source};
-use crate::notes::{find_build_id, NoteError, FoundId, READS_PER_FILE};
+use crate::content::elf::Source;
+use crate::notes::{find_build_id, FoundId, NoteError, READS_PER_FILE};
 
 pub(crate) type Outcome = Result<FoundId, NoteError<()>>;
 
-struct Watched<F> {
+struct CheckedSource<F> {
     size: u64,
     reads: u32,
     read: F,
 }
 
-impl<F: FnMut(u32, u64, &mut [u8]) -> Result<(), ()>> Source for Watched<F> {
+impl<F: FnMut(u32, u64, &mut [u8]) -> Result<(), ()>> Source for CheckedSource<F> {
     type Error = ();
 
     fn size(&self) -> u64 {
@@ -34,7 +34,7 @@ pub(crate) fn parse_with(
     size: u64,
     read: impl FnMut(u32, u64, &mut [u8]) -> Result<(), ()>,
 ) -> (Outcome, u32) {
-    let mut source = Watched {
+    let mut source = CheckedSource {
         size,
         reads: 0,
         read,
