@@ -61,7 +61,7 @@ impl Writer for StatsFile {
         #[cfg(CONFIG_UNWIND_USER_EH_FRAME)]
         {
             write_counters::<crate::unwind::UnwindEvent>(f)?;
-            write_counters::<crate::unwind::End>(f)?;
+            write_counters::<crate::unwind::StopReason>(f)?;
             write_lines(f, &crate::unwind::gauges())?;
         }
         Ok(())

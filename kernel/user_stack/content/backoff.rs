@@ -6,7 +6,7 @@
 //!
 //! No lock guards the entries. A race only makes one request come early or late.
 
-use super::FileKey;
+use super::file_key::FileKey;
 use crate::clock::Tick;
 use kernel::sync::atomic::{
     Atomic,

@@ -4,7 +4,7 @@
 
 use super::{
     elf::Source,
-    FileKey, //
+    file_key::FileKey, //
 };
 use core::ptr::null_mut;
 use kernel::{

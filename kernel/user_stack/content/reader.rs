@@ -10,8 +10,8 @@
 
 use super::{
     backoff::Backoff,
-    held_file::HeldFile,
-    FileKey, //
+    file_key::FileKey,
+    held_file::HeldFile, //
 };
 use kernel::{
     alloc::flags::__GFP_NOWARN,

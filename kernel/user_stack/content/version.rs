@@ -8,7 +8,7 @@
 //! provided that `watch::start()` was called: only then does a change call [`invalidate`].
 
 #[cfg(CONFIG_INODE_BUILD_ID)]
-use super::FileKey;
+use super::file_key::FileKey;
 use kernel::sync::atomic::{
     self,
     Atomic, //

@@ -29,7 +29,7 @@ use kernel::prelude::*;
 pub(crate) use {
     readahead::prefetch,
     stats::{
-        StopReason as End,
+        StopReason,
         UnwindEvent, //
     },
 };

@@ -7,7 +7,8 @@ use super::{
         arch::{
             bit,
             to_words,
-            Arch, //
+            Arch,
+            WORD, //
         },
         error::CfiError,
     },
@@ -161,6 +162,12 @@ impl<A: Arch> CompactRule<A> {
         }
         if has_slots_from_cfa && rule.slots_from_fp {
             return None;
+        }
+
+        // glibc's lazy resolver on arm64 leaves out of its CFA the two words that the PLT pushed.
+        // The return address is the second, and cannot be in the caller's frame.
+        if A::HAS_LINK_REGISTER && rule.formula == Formula::Direct && rule.return_slot == 1 {
+            (rule.cfa_offset, rule.return_slot) = (rule.cfa_offset.checked_add(2 * WORD)?, -1);
         }
 
         let changes_others = row.changed & !(Self::callee_saved() | bit(return_column)) != 0;

@@ -243,10 +243,18 @@ impl<'a> Comparison<'a> {
         let cfa = oracle.cfa::<A>();
         let in_caller = |number| oracle.in_caller::<A>(number, cfa?);
         let (pc, sp) = (function.return_column, Register(A::SP.into()));
-        let target = in_caller(pc).zip(in_caller(sp));
+        let mut target = in_caller(pc).zip(in_caller(sp));
+        let mut is_below_sp = matches!(oracle.row.register(pc), RegisterRule::Offset(..0));
+        let mut frame_end = cfa;
+        // The frame of glibc's lazy resolver ends two words above its CFA.
+        let is_resolver =
+            A::HAS_LINK_REGISTER && oracle.row.register(pc) == RegisterRule::Offset(8);
+        if is_resolver && matches!(rule, Rule::Compact(it) if it.return_slot == -1) {
+            target = target.map(|(pc, sp)| (pc, sp.wrapping_add(16)));
+            (frame_end, is_below_sp) = (cfa.map(|cfa| cfa.wrapping_add(16)), true);
+        }
         // Where the frame is gone but its row still names slots, the link register is restored.
-        let is_below_sp = matches!(oracle.row.register(pc), RegisterRule::Offset(..0));
-        let is_frame_gone = A::HAS_LINK_REGISTER && cfa == Some(SP) && is_below_sp;
+        let is_frame_gone = A::HAS_LINK_REGISTER && frame_end == Some(SP) && is_below_sp;
         if is_frame_gone && matches!(rule, Rule::Compact(_)) {
             self.tally.count("addresses after the frame was popped");
             let expected = (Ok(Step::Caller), register::<A>(A::RETURN_COLUMN), SP);
@@ -288,7 +296,7 @@ impl<'a> Comparison<'a> {
                 (None, _) if is_optional || may_be_undefined(column) || holds_pc(column) => {}
                 (got, _) if is_popped(column) && got == Some(register::<A>(number)) => {}
                 // The next step refuses the link register of a frame that made a call.
-                _ if column == pc => {}
+                _ if column == pc || (column == sp && is_resolver) => {}
                 (got, want) => return Err(format!("register {number}: {got:x?}, not {want:x?}")),
             }
         }

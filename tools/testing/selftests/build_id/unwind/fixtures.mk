@@ -35,9 +35,7 @@ $(addprefix $(DATA)/unwind-,$(HOPS)): $(DATA)/unwind-%: $(UNWIND_FIXTURES)/hop.c
 	$(Q)$(CC) $(NO_FRAME_POINTER) $(UNWIND_$*) -fPIC -shared -nostdlib \
 		-Wl,--build-id=0x0123456789abcdef $< -o $@
 
-# On arm64, glibc's tables for its lazy resolver leave out what the PLT has pushed.
-BINDING := $(if $(filter x86_64,$(MACHINE)),lazy,now)
-BARE := -fomit-frame-pointer -Wl,-z,$(BINDING)
+BARE := -fomit-frame-pointer -Wl,-z,lazy
 UNWIND_shapes-clang-lld.so := $(TARGET_CLANG) -fuse-ld=lld $(BARE)
 UNWIND_shapes-clang-mold.so := $(TARGET_CLANG) -fuse-ld=mold $(BARE)
 UNWIND_shapes-gcc-bfd.so := gcc -fuse-ld=bfd $(BARE)
