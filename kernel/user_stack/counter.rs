@@ -16,7 +16,7 @@ pub(crate) trait Counter: Copy + 'static {
 macro_rules! counters {
     (
         $(#[$meta:meta])*
-        enum $name:ident from $first:expr;
+        enum $name:ident starts_at $first:expr;
         $($(#[$doc:meta])* $variant:ident = $label:literal,)*
     ) => {
         $(#[$meta])*

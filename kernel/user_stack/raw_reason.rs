@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Why an address has no build ID.
+//! Why a frame is *raw*: it has only its address, and no build ID.
 
 use crate::counter::counters;
 use kernel::{
@@ -11,7 +11,7 @@ use kernel::{
 
 counters! {
     /// Why a frame stays raw. `Documentation/bpf/build_id/contexts.rst` explains each.
-    enum RawReason from 0usize;
+    enum RawReason starts_at 0usize;
     NoMm = "raw_no_mm",
     Exec = "raw_exec",
     SlotBusy = "raw_slot_busy",

@@ -2,6 +2,8 @@
 
 //! The per-CPU counters behind `/sys/kernel/debug/build_id/stats`.
 //!
+//! A frame is *valid* if it got a build ID, and *raw* if it has only its address.
+//!
 //! Context: any, NMI included.
 
 use crate::{
@@ -19,7 +21,7 @@ use kernel::{
 
 counters! {
     /// Stacks resolved, VMAs locked, and releases that were left to an irq_work.
-    enum Event from RawReason::END;
+    enum Event starts_at RawReason::END;
     Stacks = "stacks",
     Vmas = "vmas",
     DeferredMmapUnlock = "deferred_mmap_unlocks",
@@ -29,28 +31,29 @@ counters! {
 
 counters! {
     /// The lock under which a valid frame's VMA was read.
-    enum LockUsed from Event::END;
+    enum LockUsed starts_at Event::END;
     VmaLock = "frames_vma_lock",
     MmapLock = "frames_mmap_lock",
-    /// The VMA was in the cache of VMAs.
-    None = "frames_remembered",
+    /// No lock was needed.
+    VmaCacheHit = "frames_remembered",
 }
 
 counters! {
     /// Where a valid frame's ID came from.
-    enum IdSource from LockUsed::END;
-    Cache = "frames_cache",
+    enum IdSource starts_at LockUsed::END;
+    IdCache = "frames_cache",
     PageCache = "frames_page_cache",
-    Read = "frames_read",
+    BlockingRead = "frames_read",
     Vdso = "frames_vdso",
 }
 
 counters! {
     /// What happened to the cache of IDs.
-    enum CacheEvent from IdSource::END;
+    enum CacheEvent starts_at IdSource::END;
     FillAtMmap = "cache_fills_mmap",
     FillInBackground = "cache_fills_background",
     FillByRead = "cache_fills_read",
+    /// The file had a writer or DMA meanwhile, or its bucket was full.
     FillRefused = "cache_fills_refused",
     NoMemory = "cache_no_memory",
     Invalidation = "cache_invalidations",
@@ -118,7 +121,7 @@ impl FrameCounters {
     /// Returns the counters for a later frame in the same VMA, which the cache of VMAs answers.
     pub(crate) fn for_cache_hit(mut self) -> Self {
         if self.lock != NO_COUNTER {
-            self.lock = LockUsed::None.index() as u32;
+            self.lock = LockUsed::VmaCacheHit.index() as u32;
         }
         self
     }
@@ -126,19 +129,19 @@ impl FrameCounters {
 
 /// Counts one stack and its frames. A run of frames with the same counters is added at once.
 pub(crate) struct StackTally {
-    all: Option<&'static Counters<COUNTERS_MAX>>,
+    per_cpu: Option<&'static Counters<COUNTERS_MAX>>,
     last: FrameCounters,
     frames: usize,
 }
 
 impl StackTally {
     pub(crate) fn new() -> Self {
-        let all = COUNTERS.as_ref();
-        if let Some(all) = all {
-            all.add(Event::Stacks.index(), 1);
+        let per_cpu = COUNTERS.as_ref();
+        if let Some(per_cpu) = per_cpu {
+            per_cpu.add(Event::Stacks.index(), 1);
         }
         Self {
-            all,
+            per_cpu,
             last: FrameCounters::NONE,
             frames: 0,
         }
@@ -155,9 +158,9 @@ impl StackTally {
     // Not inlined, so that the loop over the frames keeps its registers.
     #[inline(never)]
     fn start_run(&mut self, counters: FrameCounters) {
-        if let (Some(all), 1..) = (self.all, self.frames) {
-            all.add(self.last.outcome as usize, self.frames);
-            all.add(self.last.lock as usize, self.frames);
+        if let (Some(per_cpu), 1..) = (self.per_cpu, self.frames) {
+            per_cpu.add(self.last.outcome as usize, self.frames);
+            per_cpu.add(self.last.lock as usize, self.frames);
         }
         (self.last, self.frames) = (counters, 0);
     }

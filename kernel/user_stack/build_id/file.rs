@@ -35,7 +35,7 @@ pub(super) fn cached_id(inode: &Inode, rcu: &rcu::Guard) -> Option<FileId> {
     let id = cache::get(inode, rcu)?.map_err(RawReason::from);
     Some(FileId {
         id,
-        source: IdSource::Cache,
+        source: IdSource::IdCache,
     })
 }
 
@@ -88,6 +88,6 @@ pub(super) fn read_id(file: &LocalFile, requester: Requester, budget: &mut ReadB
     let cached = cached_id(inode, &rcu::read_lock());
     cached.unwrap_or_else(|| FileId {
         id: read(),
-        source: IdSource::Read,
+        source: IdSource::BlockingRead,
     })
 }

@@ -37,20 +37,21 @@ use kernel::{
     },
 };
 
-static UNLOCKS: SetOnce<UnlockSlots> = SetOnce::new();
+/// Where a lookup leaves an mm lock that only an irq_work can release.
+static DEFERRED_UNLOCKS: SetOnce<UnlockSlots> = SetOnce::new();
 
 pub(super) fn init() -> Result {
-    UNLOCKS.populate(UnlockSlots::new()?);
+    DEFERRED_UNLOCKS.populate(UnlockSlots::new()?);
     Ok(())
 }
 
 pub(crate) fn busy_slots() -> usize {
-    UNLOCKS.as_ref().map_or(0, UnlockSlots::busy)
+    DEFERRED_UNLOCKS.as_ref().map_or(0, UnlockSlots::busy)
 }
 
 /// Returns the mapping at `address`. Its resolution is pending unless the ID is cached.
 #[inline(always)]
-pub(crate) fn locate<'a>(
+pub(crate) fn mapping_with_cached_id<'a>(
     locator: &'a mut Locator<'_>,
     address: u64,
 ) -> Result<&'a Mapping, RawReason> {
@@ -64,7 +65,7 @@ pub(crate) fn identify<'a>(
     address: u64,
     budget: &mut ReadBudget,
 ) -> Result<&'a Mapping, RawReason> {
-    // A file that is mapped as data is not read from disk: only a wrong address points into one.
+    // A miss starts a background read only for executable mappings: a frame elsewhere is bogus.
     locator.locate(address, true, |inode, is_code, rcu| {
         Some(file::id_without_waiting(inode, is_code, budget, rcu))
     })
@@ -72,14 +73,14 @@ pub(crate) fn identify<'a>(
 
 /// Resolves `frames` without sleeping.
 pub(super) fn resolve(mm: &MmWithUser, frames: BuildIdFrames<'_>) {
-    let mut locator = match Locator::new(&UNLOCKS, mm) {
+    let mut locator = match Locator::new(&DEFERRED_UNLOCKS, mm) {
         Ok(locator) => locator,
         Err(reason) => return leave_raw(frames, reason),
     };
     let (mut tally, mut budget) = (StackTally::new(), ReadBudget::for_stack());
     for frame in frames.iter() {
         let address = frame.address();
-        match identify(&mut locator, address, &mut budget) {
+        match mapping_with_id(&mut locator, address, &mut budget) {
             Ok(mapping) => write(frame, address, &mapping.resolution, &mut tally),
             Err(reason) => write(frame, address, &Resolution::raw(reason), &mut tally),
         }
@@ -103,12 +104,12 @@ pub(super) fn leave_raw(frames: BuildIdFrames<'_>, reason: RawReason) {
     }
 }
 
-/// Resolves `frames`, reading from disk what is not in memory.
+/// Resolves `frames` for a sleepable BPF program, reading from disk what is not in memory.
 // Not inlined, so that the usual path does not pay for its registers and stack.
 #[inline(never)]
 pub(super) fn resolve_sleepable(mm: &MmWithUser, frames: BuildIdFrames<'_>) {
     let (mut tally, mut budget) = (StackTally::new(), ReadBudget::for_stack());
-    // The cache of VMAs is lost in a sleep, so each file that is read serves a whole batch.
+    // Cached VMAs do not survive a sleep, so each read resolves all the batch's frames in its VMA.
     for batch in frames.chunks(u128::BITS as usize) {
         let mut pending = write_cached(mm, batch, &mut tally);
         while let Some(first) = batch.get(pending.trailing_zeros() as usize) {
@@ -137,12 +138,12 @@ fn bits() -> impl Iterator<Item = u128> {
 
 /// Writes the frames that need no file read, and returns a bit for each of the others.
 fn write_cached(mm: &MmWithUser, batch: BuildIdFrames<'_>, tally: &mut StackTally) -> u128 {
-    let mut locator = Locator::new(&UNLOCKS, mm);
+    let mut locator = Locator::new(&DEFERRED_UNLOCKS, mm);
     let mut pending = 0;
     for (bit, frame) in bits().zip(batch.iter()) {
         let address = frame.address();
         let locator = locator.as_mut().map_err(|reason| *reason);
-        match locator.and_then(|locator| locate(locator, address)) {
+        match locator.and_then(|locator| mapping_with_cached_id(locator, address)) {
             Ok(mapping) if mapping.resolution.is_pending() => pending |= bit,
             Ok(mapping) => write(frame, address, &mapping.resolution, tally),
             Err(reason) => write(frame, address, &Resolution::raw(reason), tally),
@@ -158,19 +159,19 @@ fn read_file_at(
     budget: &mut ReadBudget,
 ) -> Result<(Range<u64>, Resolution), RawReason> {
     // With a reference to the file, every lock can go at the end of this statement.
-    let (file, lock, addresses, bias) =
-        Locator::new(&UNLOCKS, mm)?.with_vma(address, |vma, lock| {
+    let (file, lock_used, addresses, bias) =
+        Locator::new(&DEFERRED_UNLOCKS, mm)?.with_vma(address, |vma, lock_used| {
             // There was a file here a moment ago.
             let Backing::File(file) = Backing::of(vma) else {
                 return Err(RawReason::Changed);
             };
             Ok((
                 ARef::from(file),
-                lock,
+                lock_used,
                 vma.start() as u64..vma.end() as u64,
                 vma::bias(vma),
             ))
         })??;
     let id = file::read_id(&file, Requester::BpfProgram, budget);
-    Ok((addresses, Resolution::new(id, lock, bias)))
+    Ok((addresses, Resolution::new(id, lock_used, bias)))
 }

@@ -33,8 +33,8 @@ use kernel::{
 /// The most reads that one stack gets. An ordinary file takes about a dozen.
 const READS_PER_STACK: u32 = 4096;
 
-/// The most times that one file's reads move to another page, which costs several reads' worth.
-const PAGE_CHANGES_PER_FILE: u64 = 64;
+/// The most times that one file's reads move to another page. Each costs several reads.
+const PAGE_SWITCHES_PER_FILE: u64 = 64;
 
 /// The reads that are left for a stack.
 pub(crate) struct ReadBudget(u32);
@@ -70,7 +70,7 @@ struct FileSource<'a, 'p> {
     budget: &'a mut ReadBudget,
     /// The page in which the last read ended.
     page: u64,
-    changes_left: u64,
+    switches_left: u64,
 }
 
 impl Source for FileSource<'_, '_> {
@@ -95,11 +95,11 @@ impl FileSource<'_, '_> {
     fn read_other_page(&mut self, offset: u64, buf: &mut [u8]) -> Result<(), RawReason> {
         let first = offset >> PAGE_SHIFT;
         let last = offset.wrapping_add(buf.len() as u64).wrapping_sub(1) >> PAGE_SHIFT;
-        let changes = last
+        let switches = last
             .wrapping_sub(first)
             .wrapping_add((first != self.page).into());
-        let changes_left = self.changes_left.checked_sub(changes);
-        (self.page, self.changes_left) = (last, changes_left.ok_or(RawReason::FileBudget)?);
+        let switches_left = self.switches_left.checked_sub(switches);
+        (self.page, self.switches_left) = (last, switches_left.ok_or(RawReason::FileBudget)?);
         match self.pages.read(offset, buf) {
             Err(ReadError::Absent) => self.read_absent(offset, buf),
             result => Ok(result?),
@@ -109,7 +109,7 @@ impl FileSource<'_, '_> {
     #[cold]
     fn read_absent(&mut self, offset: u64, buf: &mut [u8]) -> Result<(), RawReason> {
         let fetch = self.fetch.ok_or(RawReason::NotResident)?;
-        // The range may end in a page that is present, whose DMA pin the reader must check.
+        // The range may end in a resident page. This makes `pages` note if that is pinned for DMA.
         let last = offset.saturating_add(buf.len() as u64).saturating_sub(1);
         let _ = self.pages.read(last, &mut [0]);
         fetch(offset, buf).map_err(|error| {
@@ -126,7 +126,7 @@ impl FileSource<'_, '_> {
         // Only a second read can notice stores through a shared mapping.
         let mut again = [0; ID_SIZE_MAX];
         match found.id.bytes().len() {
-            // The usual length, as a constant.
+            // A constant length lets the compiler inline the copy.
             ID_SIZE_MAX => self.read(found.offset, &mut again),
             len => notes::read_part(self, found.offset, &mut again, len),
         }?;
@@ -149,7 +149,7 @@ pub(crate) fn parse(
     budget: &mut ReadBudget,
 ) -> Result<ParsedId, RawReason> {
     let stamp = pages.inode().begin_read().ok_or(RawReason::Changed)?;
-    // The reader took the size before the stamp, and before any permit to cache the result.
+    // `pages` recorded the size before changes could be detected, so check it again.
     if pages.inode().size() != pages.size() {
         return Err(RawReason::Changed);
     }
@@ -160,7 +160,7 @@ pub(crate) fn parse(
         fetch,
         budget,
         page: 0,
-        changes_left: PAGE_CHANGES_PER_FILE,
+        switches_left: PAGE_SWITCHES_PER_FILE,
     };
     let parsed = notes::find_build_id(&mut source).and_then(|found| {
         source.confirm(&found, stamp).map_err(NoteError::Read)?;

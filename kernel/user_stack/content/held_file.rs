@@ -18,15 +18,15 @@ use kernel::{
 
 /// A file that a worker can read. Dropping it may sleep.
 ///
-/// On a local file system it holds just the inode, and so makes no unmount fail. NFS, FUSE and 9p
-/// cannot read without an open file.
+/// With `FS_CACHE_BUILD_ID` it holds only the inode, so an unmount does not get `EBUSY`. Others,
+/// such as NFS, FUSE and 9p, cannot read without an open file.
 ///
 /// # Invariants
 ///
 /// - If `file` is null, `self` owns a reference to `inode`, whose file system has
 ///   `FS_CACHE_BUILD_ID` and outlives `self`. Otherwise it owns a reference to `file`, whose inode
 ///   is `inode`.
-/// - The kernel may read the inode's own page cache.
+/// - `user_stack_can_read()` returned `true` for `inode` and `file`.
 /// - `memcg` is null, or `self` owns a reference to it.
 pub(crate) struct HeldFile {
     inode: *mut bindings::inode,
@@ -57,7 +57,8 @@ impl HeldFile {
             // SAFETY: By the invariants of `Inode`, somebody holds a reference already.
             unsafe { bindings::ihold(inode) };
         } else {
-            // SAFETY: The first check found a file. It is borrowed, so somebody holds a reference.
+            // SAFETY: Without the flag, `user_stack_can_read()` requires a file. It is borrowed, so
+            // somebody holds a reference.
             unsafe { bindings::get_file(file) };
         }
         // SAFETY: An FFI call with no requirements.
@@ -77,7 +78,7 @@ impl HeldFile {
     }
 
     /// Whether the file system has `FS_CACHE_BUILD_ID`, and was not mounted in a user namespace.
-    pub(super) fn is_trusted(&self) -> bool {
+    pub(super) fn may_use_reserved_queue(&self) -> bool {
         // SAFETY: The superblock is valid, and this field never changes.
         let namespace = unsafe { (*self.inode().super_block()).s_user_ns };
         self.file.is_null() && namespace == &raw mut bindings::init_user_ns
@@ -96,10 +97,10 @@ impl HeldFile {
         }
     }
 
-    /// Keeps a read-only file system from being shut down, unless that has begun.
+    /// Keeps a read-only image, such as squashfs, from being shut down, unless that has begun.
     ///
-    /// The task that unmounts it, perhaps by exiting, then does not wait for the reads. One that is
-    /// writable must be on disk when its unmount returns, so that waits for storage in any case.
+    /// This lets an unmount, or the exit that causes one, return while reads are pending. File
+    /// systems that can be written are excluded: their data must be on disk when unmount returns.
     pub(super) fn delay_shutdown(&self) -> Option<ActiveSuperBlock> {
         let super_block = self.inode().super_block();
         // SAFETY: The superblock is valid.
@@ -114,7 +115,7 @@ impl HeldFile {
     }
 
     /// Charges the memory that `work` allocates to the cgroup of the task that asked for the file.
-    pub(super) fn charging_requester(&self, work: impl FnOnce()) {
+    pub(super) fn with_requester_memcg(&self, work: impl FnOnce()) {
         // SAFETY: By the type invariants the cgroup outlives the scope, which ends below.
         let outer = unsafe { bindings::user_stack_set_memcg(self.memcg) };
         work();
@@ -155,7 +156,7 @@ impl HeldFile {
     }
 }
 
-/// Dropping it may shut the file system down, which waits for the requests on it.
+/// Dropping it may shut the file system down, which waits for its pending background reads.
 ///
 /// # Invariants
 ///

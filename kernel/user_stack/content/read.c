@@ -66,15 +66,16 @@ static struct folio *read_folio_without_oom(struct address_space *mapping, struc
 	return folio;
 }
 
+/* One without ->sync_fs() has nothing to write back, even if it is remounted meanwhile. */
 bool user_stack_get_read_only_super(struct super_block *sb)
 {
-	return sb_rdonly(sb) && atomic_inc_not_zero(&sb->s_active);
+	return sb_rdonly(sb) && !sb->s_op->sync_fs && atomic_inc_not_zero(&sb->s_active);
 }
 
-/* An unmount waits for the reads that are queued, so they give up. */
+/* Reads that are queued would delay the file system's shutdown, so they give up. */
 static bool is_being_unmounted(const struct inode *inode)
 {
-	return !atomic_read(&inode->i_sb->s_active);
+	return !READ_ONCE(inode->i_sb->s_mounts);
 }
 
 /* A FUSE in a user namespace refuses a worker's own credentials. */

@@ -45,7 +45,7 @@ const QUEUE_LENGTH: usize = 64;
 /// The most queues at one time.
 const QUEUES: usize = 256;
 /// Of those, the number that is kept for local file systems that root has mounted.
-const TRUSTED_QUEUES: usize = 64;
+const RESERVED_QUEUES: usize = 64;
 
 /// A kind of background work, such as parsing a file's ID or loading its unwind tables.
 pub(crate) struct Job {
@@ -75,7 +75,8 @@ impl Request {
     }
 
     fn run(self) {
-        self.file.charging_requester(|| (self.job.run)(&self.file));
+        self.file
+            .with_requester_memcg(|| (self.job.run)(&self.file));
         self.job.backoff.note_done(self.file.key());
         self.file.close();
     }
@@ -240,7 +241,7 @@ impl BackgroundReader {
         let queue = match queues.iter_mut().flatten().find(|queue| queue.key == key) {
             Some(queue) if queue.contains(&request) => return Some(request),
             Some(queue) => Some(queue),
-            None => self.start_queue(&mut queues, key, request.file.is_trusted()),
+            None => self.start_queue(&mut queues, key, request.file.may_use_reserved_queue()),
         };
         let refused = match queue {
             Some(queue) => queue.waiting.push_within_capacity(request).err()?.0,
@@ -254,9 +255,13 @@ impl BackgroundReader {
         &'static self,
         queues: &'a mut [Option<Queue>],
         key: QueueKey,
-        is_trusted: bool,
+        may_use_reserved_queue: bool,
     ) -> Option<&'a mut Queue> {
-        let first = if is_trusted { 0 } else { TRUSTED_QUEUES };
+        let first = if may_use_reserved_queue {
+            0
+        } else {
+            RESERVED_QUEUES
+        };
         let mut places = queues.iter_mut().zip(0..QUEUES).skip(first);
         let (place, index) = places.find(|(place, _)| place.is_none())?;
         // Reclaim could wait for stalled storage, and every queue would then wait for the lock.

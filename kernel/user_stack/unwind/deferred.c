@@ -14,49 +14,65 @@
 
 /*
  * A worker takes the page fault, since starting a read from swap can block unkillably.
- * There is one request at a time, so stalled swap makes only one callchain wait.
+ * There is one request at a time, and nobody waits behind one that is overdue.
  */
 static struct mm_struct *fault_mm;
-static unsigned long fault_address;
+static unsigned long fault_address, fault_deadline;
 
 /* A fault on a file or on userfaultfd could wait for ever, so those are refused. */
-static vm_fault_t try_stack_fault(struct mm_struct *mm, unsigned long addr)
+static struct vm_area_struct *lock_stack_vma(struct mm_struct *mm, unsigned long addr)
+{
+	struct vm_area_struct *vma = lock_vma_under_rcu(mm, addr);
+
+	if (!vma || (vma_is_anonymous(vma) && vma->vm_flags & VM_READ && !userfaultfd_armed(vma)))
+		return vma;
+	vma_end_read(vma);
+	return NULL;
+}
+
+/* Returns whether the page had to be read, and so is not mapped yet. */
+static bool try_stack_fault(struct mm_struct *mm, unsigned long addr)
 {
 	const unsigned int flags = FAULT_FLAG_VMA_LOCK | FAULT_FLAG_REMOTE | FAULT_FLAG_ALLOW_RETRY;
-	struct vm_area_struct *vma = lock_vma_under_rcu(mm, addr);
-	vm_fault_t fault = VM_FAULT_SIGSEGV;
+	struct vm_area_struct *vma = lock_stack_vma(mm, addr);
+	vm_fault_t fault;
 
 	if (!vma)
-		return fault;
-	if (vma_is_anonymous(vma) && vma->vm_flags & VM_READ && !userfaultfd_armed(vma))
-		fault = handle_mm_fault(vma, addr, flags, NULL);
+		return false;
+	fault = handle_mm_fault(vma, addr, flags, NULL);
 	if (!(fault & (VM_FAULT_RETRY | VM_FAULT_COMPLETED)))
 		vma_end_read(vma);
-	return fault;
+	return fault & VM_FAULT_RETRY;
 }
 
 static void fault_in_stack(struct work_struct *work)
 {
 	struct mm_struct *mm = fault_mm;
 
-	/* The first try waits for the read with no lock held, and the second maps the page. */
-	if (try_stack_fault(mm, fault_address) & VM_FAULT_RETRY)
+	if (try_stack_fault(mm, fault_address))
 		try_stack_fault(mm, fault_address);
 	/* Pairs with the cmpxchg() that makes the next request. */
 	smp_store_release(&fault_mm, NULL);
-	mmput(mm);
+	mmput_async(mm);
 }
 
 static DECLARE_WORK(fault_work, fault_in_stack);
 
-static bool request_stack_fault(unsigned long addr)
+/* Returns -EAGAIN if it is worth asking again soon. */
+static int request_stack_fault(unsigned long addr)
 {
+	struct vm_area_struct *vma = lock_stack_vma(current->mm, addr);
+
+	if (!vma)
+		return -EFAULT;
+	vma_end_read(vma);
 	if (cmpxchg(&fault_mm, NULL, current->mm))
-		return false;
+		return time_before(jiffies, READ_ONCE(fault_deadline)) ? -EAGAIN : -ETIMEDOUT;
 	mmget(current->mm);
 	fault_address = addr;
+	WRITE_ONCE(fault_deadline, jiffies + WAIT_MAX);
 	queue_work(system_dfl_wq, &fault_work);
-	return true;
+	return 0;
 }
 
 /* Waits killably, and for at most WAIT_MAX in all. Returns what unwind_eh_frame() does. */
@@ -73,16 +89,17 @@ static int unwind_and_wait(unsigned long *entries, unsigned int room)
 	for (;;) {
 		/* Pairs with fault_in_stack(): once that is done, the walk sees the page. */
 		bool fault_pending = requested && smp_load_acquire(&fault_mm) == current->mm;
-		int nr = unwind_eh_frame(task_pt_regs(current), &trace);
+		int nr = unwind_eh_frame(task_pt_regs(current), &trace), err = -EFAULT;
 
 		if (nr < 0 || trace.end == BPF_UNWIND_WHOLE || current->flags & PF_EXITING ||
 		    fatal_signal_pending(current) || time_after(jiffies, deadline))
 			return nr;
 
-		if (trace.unreadable_address && trace.unreadable_address != requested &&
-		    request_stack_fault(trace.unreadable_address))
+		if (trace.unreadable_address && trace.unreadable_address != requested)
+			err = request_stack_fault(trace.unreadable_address);
+		if (!err)
 			requested = trace.unreadable_address;
-		else if (!fault_pending && !trace.tables_pending)
+		else if (err != -EAGAIN && !fault_pending && !trace.tables_pending)
 			return nr;
 		schedule_timeout_killable(1);
 	}

@@ -2,7 +2,7 @@
 
 //! Reads the bytes of a file or a vDSO that are in memory, and checks that they did not change.
 //!
-//! Context: any.
+//! Context: any, NMI included.
 
 use crate::{
     content::{

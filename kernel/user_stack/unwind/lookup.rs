@@ -2,7 +2,7 @@
 
 //! Finds each frame's rule: in this CPU's cache, or else in the file's tables or in the code.
 //!
-//! Context: any.
+//! Context: any, NMI included.
 
 use super::{
     arch::native::Native,

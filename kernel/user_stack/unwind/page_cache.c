@@ -2,6 +2,7 @@
 /*
  * Tracks the state of a file's unwind tables, in flags of its page cache.
  */
+#include <linux/cred.h>
 #include <linux/export.h>
 #include <linux/fs_peek.h>
 #include <linux/shmem_fs.h>
@@ -89,10 +90,16 @@ bool unwind_eh_frame_note_miss(struct file *file, bool *first)
 bool unwind_eh_frame_needs_pages(struct file *file)
 {
 	struct address_space *mapping = file->f_mapping;
+	bool is_owner = false;
 
 	if (!test_bit(AS_UNWIND_NEEDED, &mapping->flags) || !unwind_eh_frame_in_use() ||
 	    !user_stack_content_is_stable(mapping->host))
 		return false;
-	return mapping_mapped(mapping) ||
-	       !inode_owner_or_capable(file_mnt_idmap(file), file_inode(file));
+	if (mapping_mapped(mapping))
+		return true;
+
+	/* overlayfs calls with its mounter's credentials. */
+	scoped_with_creds(current_real_cred())
+		is_owner = inode_owner_or_capable(file_mnt_idmap(file), file_inode(file));
+	return !is_owner;
 }

@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The memory and the mappings of `current`, as a step sees them.
+//! The memory and the mappings of `current`, as needed to unwind one frame.
 //!
-//! Context: any.
+//! Context: any, NMI included.
 
 use super::step::Memory;
 use crate::{
-    build_id::resolve::locate,
+    build_id::resolve::mapping_with_cached_id,
     raw_reason::RawReason,
     vma::Locator, //
 };
@@ -15,12 +15,12 @@ use kernel::uaccess::nofault::NoFaultReader;
 /// The memory without the mappings, for the steps that do not ask what is mapped.
 pub(super) struct UserMemory<'a> {
     pub(super) reader: NoFaultReader<'a>,
-    /// The last address that could not be read, or 0.
+    /// The last address that could not be read, or 0. A deferred callchain has it paged in.
     pub(super) unreadable_address: u64,
 }
 
 impl UserMemory<'_> {
-    /// Does not set `unreadable_address`, since no caller waits for code to be paged in.
+    /// Does not set `unreadable_address`, since only the stack is worth waiting for.
     pub(super) fn read_code(&self, address: u64) -> Option<u64> {
         self.reader.read_u64(address as usize)
     }
@@ -58,7 +58,7 @@ impl Memory for Process<'_> {
     }
 
     fn is_code(&mut self, address: u64) -> bool {
-        match locate(&mut self.locator, address) {
+        match mapping_with_cached_id(&mut self.locator, address) {
             Ok(mapping) => mapping.executable,
             Err(RawReason::Unmapped) => false,
             Err(_) => self.memory.is_code(address),

@@ -21,7 +21,7 @@ use kernel::{
 
 counters! {
     /// Work done.
-    enum UnwindEvent from CacheEvent::END;
+    enum UnwindEvent starts_at CacheEvent::END;
     Stacks = "unwind_stacks",
     Frames = "unwind_frames",
     TableReads = "unwind_rule_misses",
@@ -31,7 +31,7 @@ counters! {
 
 counters! {
     /// Why a stack ends. `Documentation/bpf/build_id/unwinding.rst` explains each.
-    enum StopReason from UnwindEvent::END;
+    enum StopReason starts_at UnwindEvent::END;
     Whole = "unwind_whole",
     Gap = "unwind_gap",
     NoRoom = "unwind_stop_no_room",

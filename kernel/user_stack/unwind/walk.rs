@@ -38,8 +38,8 @@ use super::{
 use crate::{
     build_id::{
         resolve::{
-            identify,
-            locate, //
+            mapping_with_cached_id, //
+            mapping_with_id,
         },
         source::ReadBudget,
     },
@@ -63,15 +63,15 @@ use kernel::{
 
 /// The build ID lookup has its own slots. If they were shared, an unlock that the walk defers
 /// would leave the same stack without build IDs.
-static UNLOCKS: SetOnce<UnlockSlots> = SetOnce::new();
+static DEFERRED_UNLOCKS: SetOnce<UnlockSlots> = SetOnce::new();
 
 pub(super) fn init() -> Result {
-    UNLOCKS.populate(UnlockSlots::new()?);
+    DEFERRED_UNLOCKS.populate(UnlockSlots::new()?);
     Ok(())
 }
 
 pub(super) fn busy_slots() -> usize {
-    UNLOCKS.as_ref().map_or(0, UnlockSlots::busy)
+    DEFERRED_UNLOCKS.as_ref().map_or(0, UnlockSlots::busy)
 }
 
 /// Stores each frame, and returns why there are no more.
@@ -98,7 +98,7 @@ pub(super) fn unwind(
         let mut walk = Walk {
             start,
             process: Process {
-                locator: Locator::new(&UNLOCKS, mm)?,
+                locator: Locator::new(&DEFERRED_UNLOCKS, mm)?,
                 memory: UserMemory {
                     reader: NoFaultReader::new(task, &preempt).ok_or(StopReason::Unreadable)?,
                     unreadable_address: 0,
@@ -179,8 +179,8 @@ impl Walk<'_> {
     ) -> Result<CodeLocation, StopReason> {
         let (address, locator) = (registers.lookup_address(), &mut self.process.locator);
         let mapping = match &mut self.ids {
-            Some(ids) => identify(locator, address, &mut ids.budget),
-            None => locate(locator, address),
+            Some(ids) => mapping_with_id(locator, address, &mut ids.budget),
+            None => mapping_with_cached_id(locator, address),
         };
         let raw;
         let (code, resolution) = match mapping {
@@ -314,7 +314,9 @@ impl Walk<'_> {
     fn vdso_caller(&mut self, code: CodeLocation, registers: &Registers<Native>) -> Option<u64> {
         let link = registers.link(&mut self.process)?;
         vdso::with_key(code.file)?;
-        let caller = locate(&mut self.process.locator, link & self.start.address_mask).ok()?;
+        let caller =
+            mapping_with_cached_id(&mut self.process.locator, link & self.start.address_mask)
+                .ok()?;
         (caller.executable && caller.file != code.file).then_some(link)
     }
 }

@@ -33,6 +33,6 @@ int on_call(void *ctx)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 
-	send_stack(ctx, task, pid_of(task), SAMPLE_TAKEN, 0, 1, true);
+	send_stack(ctx, task, pid_of(task), SAMPLE_RUNNING, 0, 1, true);
 	return 0;
 }

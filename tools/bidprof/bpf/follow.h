@@ -49,7 +49,7 @@ static __always_inline bool is_followed(struct task_struct *task)
 }
 
 /* task must be the current task. */
-static __always_inline bool is_recorded(struct task_struct *task)
+static __always_inline bool should_record(struct task_struct *task)
 {
 	if (settings.one_cgroup)
 		return bpf_current_task_under_cgroup(&chosen_cgroup, 0) == 1;

@@ -36,7 +36,7 @@ struct counters {
 };
 
 enum sample_kind {
-	SAMPLE_TAKEN,
+	SAMPLE_RUNNING,
 	/* The thread leaves the CPU to wait. */
 	SAMPLE_BLOCKED,
 	/* The thread is back on a CPU. Only time, tid and count are set. */

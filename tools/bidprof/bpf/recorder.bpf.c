@@ -30,9 +30,9 @@ static __always_inline int record(void *ctx, bool is_probe, __u32 count, bool in
 	__u32 pid = pid_of(task);
 
 	/* A probe on bidprof's own work would cause more work, and so more hits. */
-	if (!pid || (is_probe && pid == settings.own_pid) || !is_recorded(task))
+	if (!pid || (is_probe && pid == settings.own_pid) || !should_record(task))
 		return 0;
-	send_stack(ctx, task, pid, SAMPLE_TAKEN, is_probe ? bpf_get_attach_cookie(ctx) : 0, count,
+	send_stack(ctx, task, pid, SAMPLE_RUNNING, is_probe ? bpf_get_attach_cookie(ctx) : 0, count,
 		   in_user_mode);
 	return 0;
 }
@@ -47,7 +47,10 @@ static __always_inline bool interrupted_user_mode(void *ctx)
 #endif
 }
 
-/* For a cycle counter, the cookie is the CPU time that a sample stands for. For a timer it is 0. */
+/*
+ * Interrupts by cycles come at uneven times, so for those the cookie is the sampling period,
+ * and pacing.h counts the periods of CPU time since the last sample. For a timer it is 0.
+ */
 SEC("perf_event")
 int on_tick(void *ctx)
 {

@@ -29,7 +29,7 @@ int on_module_load(struct bpf_raw_tracepoint_args *ctx)
 
 /* Never attached: bidprof calls it with BPF_PROG_RUN, and reads the result from `symbol`. */
 SEC("raw_tp")
-int name_address(struct bpf_raw_tracepoint_args *ctx)
+int symbolize_address(struct bpf_raw_tracepoint_args *ctx)
 {
 	static const char format[] = "%pS";
 	__u64 address = ctx->args[0];

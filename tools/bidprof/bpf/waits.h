@@ -47,7 +47,7 @@ int on_switch(__u64 *ctx)
 	if (preempted || !task->__state || task->flags & (PF_EXITING | PF_KTHREAD))
 		return 0;
 	pid = pid_of(task);
-	if (!pid || pid == settings.own_pid || !is_recorded(task))
+	if (!pid || pid == settings.own_pid || !should_record(task))
 		return 0;
 
 	tid = tid_of(task);

@@ -20,8 +20,8 @@ impl FromStr for Endpoint {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let expected = "expected an http:// or https:// URL, such as http://collector:4318";
         let (scheme, rest) = text.split_once("://").ok_or(expected)?;
-        let (place, query) = rest.split_at(rest.find(['?', '#']).unwrap_or(rest.len()));
-        let (authority, path) = place.split_at(place.find('/').unwrap_or(place.len()));
+        let (location, query) = rest.split_at(rest.find(['?', '#']).unwrap_or(rest.len()));
+        let (authority, path) = location.split_at(location.find('/').unwrap_or(location.len()));
         let server = authority.rsplit('@').next().unwrap_or(authority);
         let (host, port) = match server.rsplit_once(':') {
             Some((host, port)) if !server.ends_with(']') => (host, port),

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Threads for work on other users' files, any of which may be slow or never answer.
+//! Threads for work on the profiled processes' files, which can hang, as on FUSE or NFS.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
@@ -8,7 +8,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 const MAX_THREADS: usize = 8;
-/// If no job has started for this long, the threads are taken to be stuck, and one is added.
+/// If no job has started for this long, the threads are taken to be stuck, and `wake` adds one.
 const STALL_TIME: Duration = Duration::from_millis(200);
 
 /// Ignores poisoning: the data behind these locks stays usable after a panic.
@@ -37,6 +37,7 @@ impl Pool {
         lock(&self.queue).jobs.push_back(Box::new(job));
     }
 
+    /// Wakes an idle thread, or starts one if all are stuck. Call it periodically.
     pub fn wake(&self) {
         let mut queue = lock(&self.queue);
         if queue.jobs.is_empty() {

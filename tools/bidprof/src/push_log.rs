@@ -105,7 +105,7 @@ impl PushLog {
             }
         }
         folder.replace(PUSHED, &pushed)?;
-        folder.replace_or_remove(REFUSED, &refused)?;
-        folder.replace_or_remove(PARTLY_PUSHED, &partly_pushed)
+        folder.replace_or_remove_if_empty(REFUSED, &refused)?;
+        folder.replace_or_remove_if_empty(PARTLY_PUSHED, &partly_pushed)
     }
 }

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The share of user stacks that are whole. `record` and `report` both count with this.
+//! The share of user stacks that are *whole*: they reach their thread's start, with no gap.
+//!
+//! `record` and `report` both count with this.
 
 use bidprof_format::StackEnd;
 

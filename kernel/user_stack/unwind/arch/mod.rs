@@ -19,9 +19,9 @@ pub(crate) const WORD: i32 = 8;
 pub(crate) trait Arch: Copy + Debug + Default + PartialEq {
     /// An array with a value for each general register.
     type Values: Copy + Default + AsRef<[u64]> + AsMut<[u64]>;
-    /// An array with a packed rule for each general register and for [`Arch::RETURN_COLUMN`].
+    /// A packed DWARF register rule (`Column`) for each general register, and the return address.
     type Columns: Copy + Default + AsRef<[i32]> + AsMut<[i32]>;
-    /// An array with a stack slot for each of [`Arch::CALLEE_SAVED`].
+    /// Where each of [`Arch::CALLEE_SAVED`] is saved, as an offset in words.
     type Slots: Copy + Debug + Default + PartialEq + AsRef<[i8]> + AsMut<[i8]>;
 
     /// The ELF header's `e_machine`.
@@ -42,7 +42,7 @@ pub(crate) trait Arch: Copy + Debug + Default + PartialEq {
 
     /// The code of a signal trampoline.
     const SIGRETURN_CODE: &'static [u8];
-    /// The offsets, other than 0, at which a task can be interrupted in that code.
+    /// The offsets in that code at which an instruction after the first starts, or the last ends.
     const SIGRETURN_OFFSETS: &'static [u64];
     /// Where the signal frame has each general register, in words from the trampoline's sp.
     const SIGNAL_SLOTS: &'static [u8];

@@ -93,15 +93,15 @@ pub(crate) struct Fde {
     /// The file offset of the FDE. The row's expressions are found from here.
     pub(crate) offset: u64,
     /// The virtual address that the row is for.
-    pub(crate) address: u64,
+    pub(crate) pc: u64,
     /// All the addresses that share the row.
-    pub(crate) addresses: Range<u64>,
+    pub(crate) row_range: Range<u64>,
 }
 
 impl Fde {
     /// Turns `row` from [`Row::at_entry`] into the row for `address`, if the FDE at the cursor
     /// covers that. The search table says that the FDE is for `function`.
-    pub(super) fn run<A: Arch, S: Source>(
+    pub(super) fn execute<A: Arch, S: Source>(
         cursor: &mut Cursor<'_, S>,
         bias: u64,
         cies: &mut CieCache,
@@ -133,8 +133,8 @@ impl Fde {
         Ok(Some(Self {
             cie,
             offset,
-            address,
-            addresses: function.wrapping_add(range.start)..end,
+            pc: address,
+            row_range: function.wrapping_add(range.start)..end,
         }))
     }
 

@@ -87,7 +87,7 @@ pub(crate) fn seek_expression<S: Source>(
     Ok(())
 }
 
-/// Reduces an expression to a [`SimpleExpression`] that is valid at `fde.address`, if it can.
+/// Reduces an expression to a [`SimpleExpression`] that is valid at `fde.pc`, if it can.
 #[inline(never)]
 pub(crate) fn simplify<A: Arch, S: Source>(
     cursor: &mut Cursor<'_, S>,
@@ -117,7 +117,7 @@ pub(crate) fn simplify<A: Arch, S: Source>(
             else {
                 return Ok(None);
             };
-            if fde.address & 15 >= from.wrapping_sub(LIT0).into() {
+            if fde.pc & 15 >= from.wrapping_sub(LIT0).into() {
                 simple.offset = simple.offset.wrapping_add(8);
             }
         }

@@ -45,7 +45,7 @@ use core::ops::Range;
 
 const EH_FRAME_HDR_VERSION: u8 = 1;
 
-/// The C libraries make their first calls within this many bytes of the entry point.
+/// Code without an FDE this close after the entry point is `_start`: see [`Rule::Startup`].
 const STARTUP_SIZE: u64 = 64;
 
 type TableResult<T, S> = Result<T, TableError<<S as Source>::Error>>;
@@ -53,22 +53,23 @@ type TableResult<T, S> = Result<T, TableError<<S as Source>::Error>>;
 /// Whether a file has unwind tables, and where.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Tables {
-    /// It is not an ELF file for this machine, so the mapped code may differ from the file.
+    /// Not an ELF file for this machine. It may hold JIT code, which is read from the process.
     NotElf,
     Invalid(CfiError),
-    Present(TableLayout),
+    /// The layout has no search table if the file has no `.eh_frame_hdr`.
+    Elf(TableLayout),
 }
 
-/// Where the tables are. It also keeps the headers that the last lookups read, for the next ones.
+/// Where the tables are. It also caches the segments and CIEs that recent lookups used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct TableLayout {
     program_headers: HeaderTable,
     entry_point: u64,
-    /// `None` if the linker wrote none. Lookups then need an [`Index`].
+    /// `None` if the linker wrote none. Lookups then need an [`Index`], which the kernel builds.
     search_table: Option<SearchTable>,
     /// The file offset of `.eh_frame`, if there is a search table.
     eh_frame_offset: u64,
-    /// The segment of the last address, and that of the last FDE. Few files have two of either.
+    /// The most recently used segments with code and with FDEs. Most files have one of each.
     code_segment: Segment,
     fde_segment: Segment,
     cies: CieCache,
@@ -97,14 +98,14 @@ impl Tables {
                 return Ok(Self::NotElf);
             }
             layout.read_eh_frame_hdr(cursor)?;
-            Ok(Self::Present(layout))
+            Ok(Self::Elf(layout))
         })?;
         Ok(tables.unwrap_or_else(Self::Invalid))
     }
 
     /// Whether lookups find FDEs only through an [`Index`].
     pub(crate) fn needs_index(&self) -> bool {
-        matches!(self, Self::Present(layout) if layout.search_table.is_none())
+        matches!(self, Self::Elf(layout) if layout.search_table.is_none())
     }
 
     /// The file offsets of the search table and of `.eh_frame`, for reading ahead.
@@ -112,7 +113,7 @@ impl Tables {
     /// No header gives the size of `.eh_frame`, so its range may include what follows it in its
     /// segment. Both ranges come from the file, and can be as large as the file.
     pub(crate) fn extents(&self) -> Option<[Range<u64>; 2]> {
-        let Self::Present(layout) = self else {
+        let Self::Elf(layout) = self else {
             return None;
         };
         let table = layout.search_table?;
@@ -145,7 +146,7 @@ impl<S: Source> TableReader<'_, S> {
         let layout = match self.tables {
             Tables::NotElf => return Ok((Rule::NoFde, 0..u64::MAX)),
             Tables::Invalid(error) => return Ok((Rule::Invalid(*error), 0..u64::MAX)),
-            Tables::Present(layout) => layout,
+            Tables::Elf(layout) => layout,
         };
         let rule = Cursor::with(self.source, self.budget, |cursor| {
             let mut row = Row::at_entry();
@@ -154,9 +155,8 @@ impl<S: Source> TableReader<'_, S> {
             };
             let rule = Rule::from_row(cursor, &fde, &row)?;
             if !rule.is_for_one_address(&row) {
-                offsets.start =
-                    offset.saturating_sub(fde.address.wrapping_sub(fde.addresses.start));
-                offsets.end = offset.saturating_add(fde.addresses.end.wrapping_sub(fde.address));
+                offsets.start = offset.saturating_sub(fde.pc.wrapping_sub(fde.row_range.start));
+                offsets.end = offset.saturating_add(fde.row_range.end.wrapping_sub(fde.pc));
             }
             Ok(rule)
         })?;
@@ -170,7 +170,7 @@ impl<S: Source> TableReader<'_, S> {
         offset: u64,
         step: impl FnOnce(&mut Cursor<'_, S>, &Fde, &Row<A>) -> Result<T, StepError>,
     ) -> TableResult<T, S> {
-        let Tables::Present(layout) = self.tables else {
+        let Tables::Elf(layout) = self.tables else {
             return Err(TableError::Step(StepError::BadTables));
         };
         let result = Cursor::with(self.source, self.budget, |cursor| {
@@ -185,7 +185,7 @@ impl<S: Source> TableReader<'_, S> {
     /// Whether a return address was put on the stack by hand, as `makecontext()` does it: a
     /// function starts there, and no call comes before.
     pub(crate) fn starts_fiber<A: InstructionSet>(&mut self, offset: u64) -> TableResult<bool, S> {
-        let Tables::Present(layout) = self.tables else {
+        let Tables::Elf(layout) = self.tables else {
             return Ok(false);
         };
         let starts = Cursor::with(self.source, self.budget, |cursor| {
@@ -257,7 +257,7 @@ impl TableLayout {
         Ok(())
     }
 
-    /// Converts a file offset in `code_segment`.
+    /// Converts a file offset in `code_segment` to a virtual address.
     fn address_of(&self, offset: u64) -> u64 {
         offset.wrapping_add(self.code_segment.bias())
     }
@@ -308,7 +308,7 @@ impl TableLayout {
         };
         self.seek(cursor, location.fde)?;
         let (bias, address) = (self.fde_segment.bias(), self.address_of(offset));
-        Fde::run(
+        Fde::execute(
             cursor,
             bias,
             &mut self.cies,

@@ -65,7 +65,7 @@ fn check_as<A: InstructionSet>(bytes: &[u8]) {
     }
     assert_eq!(
         found.extents().is_some(),
-        matches!(found, Tables::Present(_)) && !found.needs_index()
+        matches!(found, Tables::Elf(_)) && !found.needs_index()
     );
     let section = EhFrameSection::find::<A, _>(&mut file, u64::MAX).unwrap();
     let mut fdes = 0;

@@ -244,7 +244,7 @@ impl<W: Write> Writer<W> {
     }
 
     /// Whether a reader would soon refuse the recording as too large.
-    pub fn is_nearly_full(&self) -> bool {
+    pub fn is_near_format_limit(&self) -> bool {
         self.table_bytes > MAX_TABLE_BYTES / 8 * 7
     }
 

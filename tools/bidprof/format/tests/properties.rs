@@ -314,11 +314,11 @@ fn a_small_file_that_asks_for_gigabytes_is_refused() {
         return_address: false,
         symbol: None,
     });
-    assert!(!writer.is_nearly_full());
+    assert!(!writer.is_near_format_limit());
     for _ in 0..8500 {
         writer.stack(source, thread, StackEnd::Whole, &[frame; MAX_DEPTH]);
     }
-    assert!(writer.is_nearly_full());
+    assert!(writer.is_near_format_limit());
     writer.finish(&Progress::default()).unwrap();
     assert!(file.len() < 2 << 20);
     assert!(matches!(

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Asks the kernel for the symbol at one of its addresses. `bpf/symbols.h` is the other side.
+//! Asks the kernel for the symbol at one of its addresses. `bpf/symbols.h` is the BPF half.
 
 use std::ops::Range;
 
@@ -15,11 +15,12 @@ use crate::clock::Time;
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct KernelSymbol {
     pub function: String,
-    /// From the start of the function, or of the image: see `KernelSymbols::lookup`.
+    /// From the start of the function. For the kernel's image, `objects::kernel` then makes it
+    /// count from the start of that.
     pub offset: u64,
     /// `None` for the kernel's image.
     pub module: Option<String>,
-    /// Before this time, other code may have had the address. 0 if that was before the recording.
+    /// When its module was loaded, or 0 if before the recording. Earlier samples are in other code.
     pub loaded_at: Time,
 }
 
@@ -71,7 +72,7 @@ impl Recorder {
             context_in: Some(&mut arguments),
             ..Default::default()
         };
-        let output = self.skeleton.progs.name_address.test_run(input).ok()?;
+        let output = self.skeleton.progs.symbolize_address.test_run(input).ok()?;
         if output.return_value != 0 {
             return None;
         }

@@ -27,7 +27,7 @@ pub struct Sample {
     pub source: u16,
     /// It ends at the first zero.
     pub thread_name: [u8; 16],
-    pub end: StackEnd,
+    pub stack_end: StackEnd,
     /// Whether the unwinder got to the start of the thread, even if across a gap.
     pub reaches_start: bool,
     pub kernel_addresses: Vec<u64>,
@@ -68,7 +68,7 @@ impl Sample {
             cgroup_id: header.cgroup,
             source: header.source,
             thread_name: header.thread,
-            end: explain_end(end, &user_frames),
+            stack_end: explain_end(end, &user_frames),
             reaches_start: matches!(end, stack_end::END_WHOLE | stack_end::END_GAP),
             kernel_addresses: kernel.map(|it| u64::from_ne_bytes(field(it, 0))).collect(),
             user_frames,
@@ -77,7 +77,7 @@ impl Sample {
 
     /// Also true if the unwinder ran and found no frame.
     pub fn has_user_stack(&self) -> bool {
-        self.end != StackEnd::Unknown || !self.user_frames.is_empty()
+        self.stack_end != StackEnd::Unknown || !self.user_frames.is_empty()
     }
 }
 
@@ -214,7 +214,7 @@ pub mod tests {
         ];
         let sample = Sample::parse(&header, &frames.concat());
         assert_eq!(sample.kernel_addresses, [7]);
-        assert_eq!(sample.end, StackEnd::Unknown);
+        assert_eq!(sample.stack_end, StackEnd::Unknown);
         let [inner, outer] = sample.user_frames[..] else {
             panic!("two frames were sent");
         };

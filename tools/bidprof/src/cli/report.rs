@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum, ValueHint};
 
-use crate::output::rows::By;
+use crate::output::rows::GroupBy;
 use crate::output::top::Sort;
 use crate::profile::Filter;
 
@@ -58,7 +58,7 @@ pub struct Table {
 
     /// What a row stands for [default: function]
     #[arg(long, value_enum, value_name = "WHAT")]
-    pub by: Option<By>,
+    pub by: Option<GroupBy>,
 
     /// The column to sort by [default: self]
     #[arg(long, value_enum, value_name = "COLUMN", conflicts_with_all = ["callers", "callees"])]

@@ -93,7 +93,7 @@ impl FileLookup {
 }
 
 pub struct Binaries {
-    /// By the device and the inode number that a mapping has. A vDSO has 0 and its size.
+    /// Keyed by a mapping's device and inode number. A vDSO has 0 and its size.
     known: Mutex<HashMap<(u64, u64), Arc<Binary>>>,
     next_serial: AtomicU64,
     /// The vDSO that all 64-bit processes share.
@@ -104,7 +104,7 @@ pub struct Binaries {
     /// For short jobs: opening files, and reading their headers and perf maps.
     pub lookup_pool: Pool,
     archive_pools: [Pool; SIZE_CLASSES.len()],
-    /// By serial number, the paths of the binaries that are being archived.
+    /// Keyed by serial number: the paths of the binaries that are being archived.
     unfinished: Mutex<HashMap<u64, Vec<u8>>>,
 }
 

@@ -42,7 +42,7 @@ pub struct KernelSymbols {
     ask_kernel: AskKernel,
     image_start: Option<u64>,
     cache: HashMap<u64, Option<Rc<KernelSymbol>>>,
-    /// By address, each with the time of its load. One may be unloaded before the kernel is asked.
+    /// Keyed by address, with the time of each load. One may be unloaded before it is looked up.
     bpf_functions: BTreeMap<u64, (BpfFunction, Time)>,
 }
 

@@ -23,14 +23,14 @@ const drawn = Array.from(document.querySelectorAll(".frame"), (element) => {
   };
 });
 // These get an element once they are wide enough.
-const listed = lines("listed").map((line) => {
+const deferred = lines("deferred").map((line) => {
   const [number, y, start, weight, fill, figures] = line.split("|");
   const end = Number(start) + Number(weight);
   const [name, label] = names[number];
   return { start: Number(start), end, y: Number(y), name, label, fill, figures };
 });
 // In the order of their start, each before those that it calls.
-const frames = [...drawn, ...listed].sort((a, b) => a.start - b.start || a.y - b.y);
+const frames = [...drawn, ...deferred].sort((a, b) => a.start - b.start || a.y - b.y);
 const root = frames[0];
 
 function listen(frame) {

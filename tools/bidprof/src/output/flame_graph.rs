@@ -3,7 +3,7 @@
 //! A flame graph in one SVG or HTML file. Names appear only as escaped text, never in script.
 //!
 //! The root is at the top, where a browser opens the page. Boxes that are too narrow to see are
-//! only listed, and the script draws them when they are zoomed into.
+//! only stored as data, and the script draws them when they are zoomed into.
 
 use std::cmp::Reverse;
 use std::io::{self, Write};
@@ -23,13 +23,13 @@ const HEADER_HEIGHT: usize = 72;
 const NOTE_HEIGHT: usize = 16;
 /// A box is left out if its weight is less than the total divided by this.
 const MIN_SHARE_DIVISOR: u64 = 20_000;
-/// A narrower box is listed, not drawn.
+/// A box narrower than this is stored as data, and drawn only on zooming in.
 const NARROWEST_BOX_PERCENT: f64 = 0.2;
-/// A narrower box shows no name until it is zoomed into.
+/// A box narrower than this shows no name until it is zoomed into.
 const NARROWEST_LABEL_PERCENT: f64 = 1.5;
 /// Boxes are drawn, the widest first, until the file has this size.
 const MAX_DRAWN_BYTES: usize = 600_000;
-/// Further boxes are listed until the file has this size.
+/// Further boxes are stored as data until the file has this size.
 const MAX_BYTES: usize = 940_000;
 /// In characters.
 const LONGEST_NAME: usize = 400;
@@ -63,12 +63,12 @@ struct GraphLayout {
     /// The widest first, and each after its caller.
     boxes: Vec<FrameBox>,
     /// The base's weight in paths that only the base has. Those paths get no box.
-    gone: u64,
+    base_only: u64,
 }
 
 /// Neighbouring paths that start with the same names share the boxes of those names.
 fn lay_out(paths: &Paths<'_>, total: u64) -> io::Result<GraphLayout> {
-    let (mut boxes, mut gone) = (Vec::new(), 0);
+    let (mut boxes, mut base_only) = (Vec::new(), 0);
     // The name and start of each box of the last path.
     let mut open: Vec<(NameIndex, Weights)> = Vec::new();
     let mut position = Weights::default();
@@ -92,13 +92,13 @@ fn lay_out(paths: &Paths<'_>, total: u64) -> io::Result<GraphLayout> {
         open.extend(path[shared..].iter().map(|&name| (name, position)));
         position.main += weights.main;
         position.base += weights.base;
-        gone += if weights.main == 0 { weights.base } else { 0 };
+        base_only += if weights.main == 0 { weights.base } else { 0 };
         Ok(())
     };
     paths.for_each(&mut advance)?;
     advance(&[], Weights::default())?;
     boxes.sort_unstable_by_key(|it| (Reverse(it.weights.main), it.depth, it.start));
-    Ok(GraphLayout { boxes, gone })
+    Ok(GraphLayout { boxes, base_only })
 }
 
 /// A name has the same colour in every graph.
@@ -110,7 +110,7 @@ fn colour(name: &PathName) -> String {
     let (hue, saturation) = match name.role {
         Role::User => (12 + hash % 36, 90),
         Role::Kernel => (190 + hash % 30, 60),
-        Role::Label => (110, 30),
+        Role::Synthetic => (110, 30),
         Role::Unnamed => (30, 8),
     };
     format!("hsl({hue},{saturation}%,{}%)", 66 + hash / 64 % 12)
@@ -121,34 +121,36 @@ struct Painter<'a> {
     totals: Weights,
     /// The change in share that gets the strongest colour.
     greatest_change: f64,
-    /// A build ID would fill its box, so code with no name shows its binary's name instead.
-    shown_names: HashMap<&'a str, String>,
+    /// Unnamed code is known by a build ID, which would fill its box. This has the binary's name.
+    placeholder_titles: HashMap<&'a str, String>,
     /// A box shows only the start of a name, so a method's return type and package are left out.
-    labels: HashMap<&'a str, &'a str>,
+    short_names: HashMap<&'a str, &'a str>,
 }
 
 /// Shortens a Java or .NET method, such as `long com.shop.Cart.total(int)`, to `Cart.total(int)`.
 fn method_label(name: &str) -> Option<&str> {
     let (head, _) = name.split_once('(')?;
-    let (result, method) = head.rsplit_once(' ')?;
-    if result.contains(':') {
+    let (return_type, method) = head.rsplit_once(' ')?;
+    // V8's names, such as `JS:*total file.js:1`, have no return type.
+    if return_type.contains(':') {
         return None;
     }
     // A lambda's class ends in a dot and an address.
     let (class, _) = method.split_once("$$").or(method.rsplit_once('.'))?;
     let package = class.rfind('.').map_or(0, |dot| dot + 1);
-    Some(&name[result.len() + 1 + package..])
+    Some(&name[return_type.len() + 1 + package..])
 }
 
 impl<'a> Painter<'a> {
     fn new(profile: &'a Profile, totals: Weights, boxes: &[FrameBox]) -> Self {
-        let (mut shown_names, mut labels) = (HashMap::default(), HashMap::default());
+        let (mut placeholder_titles, mut short_names) = (HashMap::default(), HashMap::default());
         for (index, function) in profile.functions.indices().zip(profile.functions.iter()) {
             let name = &function.name[..];
             if function.is_placeholder {
-                shown_names.insert(name, profile.shown_name(index));
+                placeholder_titles.insert(name, profile.shown_name(index));
             } else if profile.objects[function.object].kind == ObjectKind::Anonymous {
-                labels.extend(method_label(name).map(|label| (name, label)));
+                // It is JIT code.
+                short_names.extend(method_label(name).map(|label| (name, label)));
             }
         }
         let changes = boxes.iter().map(|it| it.weights.change(totals).abs());
@@ -156,8 +158,8 @@ impl<'a> Painter<'a> {
             profile,
             totals,
             greatest_change: changes.fold(1.0, f64::max),
-            shown_names,
-            labels,
+            placeholder_titles,
+            short_names,
         }
     }
 
@@ -174,12 +176,16 @@ impl<'a> Painter<'a> {
 
     /// The start of a box's tooltip. A search looks in this.
     fn title(&self, name: &str) -> String {
-        escape(self.shown_names.get(name).map_or(name, String::as_str))
+        escape(
+            self.placeholder_titles
+                .get(name)
+                .map_or(name, String::as_str),
+        )
     }
 
     /// The text in a box, if it differs from the title.
     fn label(&self, name: &str) -> Option<String> {
-        self.labels.get(name).map(|it| escape(it))
+        self.short_names.get(name).map(|it| escape(it))
     }
 
     /// The rest of the tooltip: the figures, and the full name if the title is not that.
@@ -190,7 +196,7 @@ impl<'a> Painter<'a> {
             let before = percent(weights.base, self.totals.base);
             text += &format!("; base {before:.2}%, {:+.2}", weights.change(self.totals));
         }
-        match self.shown_names.get(name) {
+        match self.placeholder_titles.get(name) {
             Some(shown) if shown != name => format!("{text}) {}", escape(name)),
             _ => text + ")",
         }
@@ -231,7 +237,7 @@ fn note_rows(notes: &[String]) -> Vec<String> {
     }
     if rows.len() > MAX_NOTE_ROWS {
         rows.truncate(MAX_NOTE_ROWS - 1);
-        rows.push("⚠ and more, which bidprof report printed".to_owned());
+        rows.push("⚠ more warnings: see the output of bidprof report".to_owned());
     }
     rows
 }
@@ -258,19 +264,19 @@ pub fn write_html(
 fn write_graph(profile: &Profile, summary: &Summary<'_>, out: &mut impl Write) -> io::Result<()> {
     let totals = profile.total_weights();
     let paths = Paths::new(profile, str::to_owned);
-    let GraphLayout { boxes, gone } = lay_out(&paths, totals.main)?;
+    let GraphLayout { boxes, base_only } = lay_out(&paths, totals.main)?;
     let painter = Painter::new(profile, totals, &boxes);
 
     let root = FrameBox {
         weights: totals,
         ..FrameBox::default()
     };
-    let mut drawn = painter.draw(&PathName::label("all".to_owned()), &root);
-    // The script reads one line for each listed box, and one for each of their distinct names.
-    let (mut listed, mut names) = (String::new(), String::new());
+    let mut drawn = painter.draw(&PathName::synthetic("all".to_owned()), &root);
+    // The script reads one line for each deferred box, and one for each of their distinct names.
+    let (mut deferred, mut names) = (String::new(), String::new());
     let (mut numbers, mut deepest) = (Interner::<_>::default(), 0);
     for frame in &boxes {
-        if drawn.len() + listed.len() + names.len() > MAX_BYTES {
+        if drawn.len() + deferred.len() + names.len() > MAX_BYTES {
             break;
         }
         let (name, weights) = (&paths.names[frame.name], frame.weights);
@@ -287,13 +293,13 @@ fn write_graph(profile: &Profile, summary: &Summary<'_>, out: &mut impl Write) -
         let (number, y) = (numbers.add(frame.name), frame.depth * ROW_HEIGHT);
         let (start, weight, fill) = (frame.start, weights.main, painter.fill(name, weights));
         let details = painter.details(&name.text, weights);
-        listed += &format!("{number}|{y}|{start}|{weight}|{fill}|{details}\n");
+        deferred += &format!("{number}|{y}|{start}|{weight}|{fill}|{details}\n");
     }
 
-    let (mut notes, gone) = (summary.notes(), percent(gone, totals.base));
-    if gone >= 1.0 {
-        let note = "of the base is in stacks that no longer occur; the table of --diff has their functions";
-        notes.insert(0, format!("{gone:.0}% {note}"));
+    let (mut notes, base_only) = (summary.notes(), percent(base_only, totals.base));
+    if base_only >= 1.0 {
+        let note = "of the base is in stacks that no longer occur; the text table of --diff lists their functions";
+        notes.insert(0, format!("{base_only:.0}% {note}"));
     }
     let rows = note_rows(&notes);
     let top = HEADER_HEIGHT + rows.len() * NOTE_HEIGHT;
@@ -316,7 +322,7 @@ fn write_graph(profile: &Profile, summary: &Summary<'_>, out: &mut impl Write) -
         top = top,
         drawn = drawn,
         names = names,
-        listed = listed,
+        deferred = deferred,
         script = include_str!("flame_graph.js"),
     )
 }

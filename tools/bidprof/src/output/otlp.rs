@@ -11,9 +11,9 @@ use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use sha1::{Digest, Sha1};
 
-use super::protobuf::{Message, StringTable, line, new, signed};
+use super::protobuf::{Message, StringTable, clamp_to_i64, line_message};
 use crate::profile::interner::Interner;
-use crate::profile::{self, FrameIndex, Origin, OriginIndex, Owner, Profile, Stack, Unit};
+use crate::profile::{self, FrameIndex, Origin, OriginIndex, Profile, SampleContext, Stack, Unit};
 use crate::text;
 
 /// The numbers of each message's fields.
@@ -101,7 +101,7 @@ struct Dictionary {
 }
 
 fn any_value(text: &str) -> Message {
-    new().bytes(field::any_value::STRING, text.as_bytes())
+    Message::new().bytes(field::any_value::STRING, text.as_bytes())
 }
 
 impl Dictionary {
@@ -120,7 +120,7 @@ impl Dictionary {
     fn attribute(&mut self, key: &str, value: &str) -> Option<u32> {
         use field::attribute::{KEY, VALUE};
         (!value.is_empty()).then(|| {
-            let key = new().number(KEY, self.strings.add(key));
+            let key = Message::new().number(KEY, self.strings.add(key));
             self.attributes.add(key.message(VALUE, &any_value(value)))
         })
     }
@@ -145,7 +145,7 @@ impl Dictionary {
         let build_id = profile::build_id(object);
         let path = self.strings.add(&text::printable(&object.path));
         let attribute = self.attribute("process.executable.build_id.gnu", &build_id);
-        let mapping = new()
+        let mapping = Message::new()
             .number(mapping::MEMORY_START, segment.address)
             .number(mapping::MEMORY_LIMIT, segment.end())
             .number(mapping::FILE_OFFSET, segment.offset)
@@ -154,7 +154,7 @@ impl Dictionary {
         let is_kernel = profile.is_kernel(frame);
         let kind = if is_kernel { "kernel" } else { "native" };
         let kind = self.attribute("profile.frame.type", kind);
-        let mut message = new()
+        let mut message = Message::new()
             .number(location::MAPPING, self.mappings.add(mapping))
             .number(location::ADDRESS, address)
             .packed(location::ATTRIBUTES, kind);
@@ -167,16 +167,16 @@ impl Dictionary {
         for it in profile.lines(frame) {
             let name = self.strings.add(&profile.functions[it.function].name);
             let file = self.strings.add(&profile.strings[it.file]);
-            let function = new()
+            let function = Message::new()
                 .number(function::NAME, name)
                 .number(function::FILENAME, file);
             let function = self.functions.add(function);
-            message = message.message(location::LINES, &line(function, it.line));
+            message = message.message(location::LINES, &line_message(function, it.line));
         }
         self.locations.add(message)
     }
 
-    fn sample_attributes(&mut self, profile: &Profile, owner: &Owner) -> Vec<u32> {
+    fn sample_attributes(&mut self, profile: &Profile, owner: &SampleContext) -> Vec<u32> {
         // As in /proc/PID/cgroup.
         let cgroup = match &profile.strings[owner.cgroup][..] {
             "" => String::new(),
@@ -202,7 +202,7 @@ impl Dictionary {
             Unit::WaitTime => (("off_cpu", "nanoseconds"), ("", ""), 0),
         };
         let start = info.span.start.saturating_add(delay);
-        new()
+        Message::new()
             .message(SAMPLE_TYPE, &self.strings.pair(kind, unit))
             .fixed(TIME, start)
             .number(DURATION, info.span.end - info.span.start)
@@ -212,12 +212,12 @@ impl Dictionary {
 
     fn encode(&self) -> Message {
         use field::dictionary::*;
-        let tables = new()
+        let tables = Message::new()
             .messages(MAPPINGS, self.mappings.iter())
             .messages(LOCATIONS, self.locations.iter())
             .messages(FUNCTIONS, self.functions.iter())
             // The schema also allows IDs of all zeros here, but Parca refuses those.
-            .message(LINKS, &new())
+            .message(LINKS, &Message::new())
             .messages(ATTRIBUTES, self.attributes.iter())
             .messages(STACKS, self.stacks.iter());
         self.strings.append_to(tables, STRINGS)
@@ -232,10 +232,10 @@ fn resource(origin: &Origin) -> Message {
     attributes.extend(labels.map(|(key, value)| (&key[..], &value[..])));
     attributes.retain(|_, value| !value.is_empty());
     let attributes = attributes.into_iter().map(|(key, value)| {
-        let key = new().bytes(KEY, key.as_bytes());
+        let key = Message::new().bytes(KEY, key.as_bytes());
         key.message(VALUE, &any_value(value))
     });
-    new().messages(field::resource::ATTRIBUTES, attributes)
+    Message::new().messages(field::resource::ATTRIBUTES, attributes)
 }
 
 /// Indices into the dictionary. Stacks that differ only in what OTLP lacks have equal keys.
@@ -270,7 +270,7 @@ pub fn encode_part(profile: &Profile, stacks: &[Stack], delay: u64) -> EncodedPa
         let frames = profile.frames_of(it).iter().map(|&frame| {
             *locations[frame].get_or_insert_with(|| dictionary.location(profile, frame))
         });
-        let encoded = new().packed(stack::LOCATIONS, frames);
+        let encoded = Message::new().packed(stack::LOCATIONS, frames);
         let (size, known) = (encoded.0.len(), dictionary.stacks.len());
         let stack = dictionary.stacks.add(encoded);
         let owner = profile.owner(it);
@@ -288,17 +288,17 @@ pub fn encode_part(profile: &Profile, stacks: &[Stack], delay: u64) -> EncodedPa
     let header = dictionary.header(profile, delay);
     let dictionary = dictionary.encode();
     let dictionary_digest = Sha1::new_with_prefix(&dictionary.0);
-    let scope = new()
+    let scope = Message::new()
         .bytes(scope::NAME, b"bidprof")
         .bytes(scope::VERSION, env!("CARGO_PKG_VERSION").as_bytes());
-    let mut message = new();
+    let mut message = Message::new();
     for (origin, values) in samples {
         let mut body = header.clone();
         for (OtlpSample { stack, attributes }, value) in values {
-            let sample = new()
+            let sample = Message::new()
                 .number(sample::STACK, stack)
                 .packed(sample::ATTRIBUTES, attributes)
-                .packed(sample::VALUES, [signed(value)]);
+                .packed(sample::VALUES, [clamp_to_i64(value)]);
             body = body.message(field::profile::SAMPLES, &sample);
         }
         // The ID is a hash of the content, so that a server can drop a request that is sent twice.
@@ -306,10 +306,10 @@ pub fn encode_part(profile: &Profile, stacks: &[Stack], delay: u64) -> EncodedPa
         let digest = dictionary_digest.clone().chain_update(&resource.0);
         let digest = digest.chain_update(&body.0);
         let body = body.bytes(field::profile::ID, &digest.finalize()[..16]);
-        let scoped = new()
+        let scoped = Message::new()
             .message(scope_profiles::SCOPE, &scope)
             .message(scope_profiles::PROFILES, &body);
-        let part = new()
+        let part = Message::new()
             .message(resource_profiles::RESOURCE, &resource)
             .message(resource_profiles::SCOPE_PROFILES, &scoped);
         message = message.message(request::RESOURCE_PROFILES, &part);

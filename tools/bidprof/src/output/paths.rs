@@ -20,7 +20,7 @@ indices! { NameIndex }
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Role {
     /// A thread or a probe.
-    Label,
+    Synthetic,
     User,
     Kernel,
     Unnamed,
@@ -33,8 +33,8 @@ pub struct PathName {
 }
 
 impl PathName {
-    pub fn label(text: String) -> Self {
-        let role = Role::Label;
+    pub fn synthetic(text: String) -> Self {
+        let role = Role::Synthetic;
         Self { text, role }
     }
 }
@@ -88,8 +88,8 @@ impl<'a> Paths<'a> {
             }
         }
         let label = |string| match &profile.strings[string][..] {
-            "" => PathName::label("[unnamed]".to_owned()),
-            name => PathName::label(spell(name)),
+            "" => PathName::synthetic("[unnamed]".to_owned()),
+            name => PathName::synthetic(spell(name)),
         };
         let has_thread = !threads_differ(profile);
         let has_probe = profile.unit == Unit::Hits && profile.info.sources.len() > 1;

@@ -8,9 +8,9 @@ use bidprof_format::ObjectKind;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
-use super::protobuf::{Message, StringTable, line, new, signed};
+use super::protobuf::{Message, StringTable, clamp_to_i64, line_message};
 use crate::profile::interner::Interner;
-use crate::profile::{Owner, Profile, Unit, build_id};
+use crate::profile::{Profile, SampleContext, Unit, build_id};
 use crate::text;
 
 /// The numbers of each message's fields.
@@ -58,10 +58,10 @@ mod field {
 }
 use field::{function, location, mapping, profile as top, sample};
 
-/// A recording has no addresses, so each object is given a range of this size.
+/// Frames hold file offsets, so each object gets a made-up address range of this size.
 const MAPPING_SIZE: u64 = 1 << 40;
 
-/// Writes the fields of `Profile` as they come; only the strings are kept until the end.
+/// Writes the fields of pprof's `Profile` message as they come, and the strings at the end.
 struct Encoder<'a, W> {
     profile: &'a Profile,
     out: W,
@@ -70,7 +70,8 @@ struct Encoder<'a, W> {
 
 impl<W: Write> Encoder<'_, W> {
     fn put(&mut self, field: u64, message: Message) -> io::Result<()> {
-        self.out.write_all(&new().message(field, &message).0)
+        self.out
+            .write_all(&Message::new().message(field, &message).0)
     }
 
     fn value_type(&mut self, field: u64, kind: &str, unit: &str) -> io::Result<()> {
@@ -80,9 +81,9 @@ impl<W: Write> Encoder<'_, W> {
 
     fn header(&mut self) -> io::Result<()> {
         let info = &self.profile.info;
-        let mut header = new()
-            .number(top::TIME_NANOS, signed(info.span.start))
-            .number(top::DURATION_NANOS, signed(info.duration))
+        let mut header = Message::new()
+            .number(top::TIME_NANOS, clamp_to_i64(info.span.start))
+            .number(top::DURATION_NANOS, clamp_to_i64(info.duration))
             .number(top::COMMENT, self.strings.add(&info.subject));
         self.value_type(top::SAMPLE_TYPE, "samples", "count")?;
         match self.profile.unit {
@@ -97,7 +98,7 @@ impl<W: Write> Encoder<'_, W> {
         self.out.write_all(&header.0)
     }
 
-    fn labels(&mut self, owner: &Owner) -> Vec<Message> {
+    fn labels(&mut self, owner: &SampleContext) -> Vec<Message> {
         let profile = self.profile;
         let origin = &profile.origins[owner.origin];
         let mut labels = vec![
@@ -119,9 +120,9 @@ impl<W: Write> Encoder<'_, W> {
             let time = (profile.unit != Unit::Hits).then_some(stack.amount.nanoseconds);
             let values = [stack.amount.samples].into_iter().chain(time);
             let locations = profile.frames_of(stack).iter().map(|it| it.0 + 1);
-            let message = new()
+            let message = Message::new()
                 .packed(sample::LOCATION_ID, locations)
-                .packed(sample::VALUE, values.map(signed))
+                .packed(sample::VALUE, values.map(clamp_to_i64))
                 .messages(sample::LABEL, &labels[stack.owner]);
             self.put(top::SAMPLE, message)?;
         }
@@ -140,7 +141,7 @@ impl<W: Write> Encoder<'_, W> {
         for (id, object) in objects {
             let start = MAPPING_SIZE.wrapping_mul(id);
             let path = text::printable(&object.path);
-            let message = new()
+            let message = Message::new()
                 .number(mapping::ID, id)
                 .number(mapping::MEMORY_START, start)
                 .number(mapping::MEMORY_LIMIT, start.wrapping_add(MAPPING_SIZE))
@@ -164,8 +165,9 @@ impl<W: Write> Encoder<'_, W> {
             let mapping = u64::from(frame.object.0) + 1;
             let address = MAPPING_SIZE.wrapping_mul(mapping) | (frame.offset % MAPPING_SIZE);
             let lines = profile.lines(index).iter();
-            let lines = lines.map(|it| line(functions.add((it.function, it.file)) + 1, it.line));
-            let message = new()
+            let lines =
+                lines.map(|it| line_message(functions.add((it.function, it.file)) + 1, it.line));
+            let message = Message::new()
                 .number(location::ID, index.0 + 1)
                 .number(location::MAPPING_ID, mapping)
                 .number(location::ADDRESS, address)
@@ -174,8 +176,8 @@ impl<W: Write> Encoder<'_, W> {
         }
         for (id, &(index, file)) in (1u64..).zip(functions.iter()) {
             let (name, file) = (&profile.functions[index].name, &profile.strings[file]);
-            // With no system name, pprof leaves the name as it is.
-            let message = new()
+            // `system_name` is left out, so that pprof does not demangle the name again.
+            let message = Message::new()
                 .number(function::ID, id)
                 .number(function::NAME, self.strings.add(name))
                 .number(function::FILENAME, self.strings.add(file));
@@ -195,7 +197,7 @@ pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
     encoder.samples()?;
     encoder.mappings()?;
     encoder.locations()?;
-    let strings = encoder.strings.append_to(new(), top::STRING_TABLE);
+    let strings = encoder.strings.append_to(Message::new(), top::STRING_TABLE);
     encoder.out.write_all(&strings.0)?;
     encoder.out.into_inner()?.finish()?;
     Ok(())

@@ -20,6 +20,10 @@ const DELIMITED: u64 = 2;
 pub struct Message(pub Vec<u8>);
 
 impl Message {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
     fn key(&mut self, field: u64, wire_type: u64) {
         put_number(&mut self.0, (field << 3) | wire_type);
     }
@@ -82,7 +86,9 @@ impl StringTable {
     /// `ValueType`, which holds a type and a unit, or pprof's `Label`, which holds a key and a
     /// value.
     pub fn pair(&mut self, first: &str, second: &str) -> Message {
-        new().number(1, self.add(first)).number(2, self.add(second))
+        Message::new()
+            .number(1, self.add(first))
+            .number(2, self.add(second))
     }
 
     pub fn append_to(&self, message: Message, field: u64) -> Message {
@@ -92,15 +98,11 @@ impl StringTable {
 }
 
 /// The message `Line`.
-pub fn line(function: u32, line: u32) -> Message {
-    new().number(1, function).number(2, line)
-}
-
-pub fn new() -> Message {
-    Message::default()
+pub fn line_message(function: u32, line: u32) -> Message {
+    Message::new().number(1, function).number(2, line)
 }
 
 /// Caps a number at what a field of type `int64` holds.
-pub fn signed(number: u64) -> u64 {
+pub fn clamp_to_i64(number: u64) -> u64 {
     number.min(i64::MAX as u64)
 }

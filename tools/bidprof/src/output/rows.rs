@@ -7,13 +7,13 @@ use foldhash::HashMap;
 
 use crate::profile::indices::indices;
 use crate::profile::interner::Interner;
-use crate::profile::{FunctionIndex, Line, Owner, Profile, Side, Stack, StringIndex};
+use crate::profile::{FunctionIndex, Line, Profile, SampleContext, Side, Stack, StringIndex};
 
 indices! { RowIndex }
 
 /// What a row stands for.
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
-pub enum By {
+pub enum GroupBy {
     #[default]
     Function,
     Binary,
@@ -87,7 +87,7 @@ fn or_unknown(profile: &Profile, string: StringIndex) -> String {
 
 impl Rows {
     /// `binary` gives the name of a function's binary. Equal rows are merged.
-    pub fn new(profile: &Profile, by: By, binary: impl Fn(FunctionIndex) -> String) -> Self {
+    pub fn new(profile: &Profile, by: GroupBy, binary: impl Fn(FunctionIndex) -> String) -> Self {
         let (name, string) = (|it| profile.shown_name(it), |it| or_unknown(profile, it));
         // The last name that a thread had counts. A process has the name of its main thread, or
         // of another thread if the main one has no samples.
@@ -96,28 +96,30 @@ impl Rows {
         let main_threads_last = owners.clone().chain(owners.filter(|it| it.tid == it.pid));
         let processes = HashMap::from_iter(main_threads_last.map(|it| (it.pid, it.thread)));
         match by {
-            By::Function => Self::of_code(profile, &["binary", "function"], true, |it| {
+            GroupBy::Function => Self::of_code(profile, &["binary", "function"], true, |it| {
                 vec![binary(it.function), name(it.function)]
             }),
-            By::Binary => {
+            GroupBy::Binary => {
                 Self::of_code(profile, &["binary"], false, |it| vec![binary(it.function)])
             }
-            By::Line => Self::of_code(profile, &["function", "line"], true, |it| {
+            GroupBy::Line => Self::of_code(profile, &["function", "line"], true, |it| {
                 let place = match it.file {
                     StringIndex::EMPTY => string(it.file),
                     file => format!("{}:{}", string(file), it.line),
                 };
                 vec![name(it.function), place]
             }),
-            By::Comm => Self::of_owners(profile, &["comm"], |it| vec![string(it.thread)]),
-            By::Thread => Self::of_owners(profile, &["pid", "tid", "comm"], |it| {
+            GroupBy::Comm => Self::of_contexts(profile, &["comm"], |it| vec![string(it.thread)]),
+            GroupBy::Thread => Self::of_contexts(profile, &["pid", "tid", "comm"], |it| {
                 let comm = string(threads[&(it.pid, it.tid)]);
                 vec![it.pid.to_string(), it.tid.to_string(), comm]
             }),
-            By::Process => Self::of_owners(profile, &["pid", "comm"], |it| {
+            GroupBy::Process => Self::of_contexts(profile, &["pid", "comm"], |it| {
                 vec![it.pid.to_string(), string(processes[&it.pid])]
             }),
-            By::Cgroup => Self::of_owners(profile, &["cgroup"], |it| vec![string(it.cgroup)]),
+            GroupBy::Cgroup => {
+                Self::of_contexts(profile, &["cgroup"], |it| vec![string(it.cgroup)])
+            }
         }
     }
 
@@ -139,10 +141,10 @@ impl Rows {
         Self { headings, ..table }
     }
 
-    fn of_owners(
+    fn of_contexts(
         profile: &Profile,
         headings: &'static [&'static str],
-        cells: impl Fn(&Owner) -> Vec<String>,
+        cells: impl Fn(&SampleContext) -> Vec<String>,
     ) -> Self {
         let mut table = Self::default();
         for owner in profile.owners.iter() {

@@ -7,7 +7,7 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
-use crate::profile::{Owner, Profile, Stack, StackIndex, TimelineSample, Unit};
+use crate::profile::{Profile, SampleContext, Stack, StackIndex, TimelineSample, Unit};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -76,7 +76,7 @@ fn intervals(profile: &Profile, samples: &[&TimelineSample]) -> Vec<Interval> {
     intervals
 }
 
-fn thread_name(profile: &Profile, owner: &Owner) -> String {
+fn thread_name(profile: &Profile, owner: &SampleContext) -> String {
     let (thread, host) = (
         &profile.strings[owner.thread],
         &profile.origins[owner.origin].host,

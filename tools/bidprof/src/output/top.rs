@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use anyhow::{Result, bail};
 use clap::ValueEnum;
 
-use super::rows::{By, Rows, Tally, totals};
+use super::rows::{GroupBy, Rows, Tally, totals};
 use super::text_table::{TextTable, amount, amount_heading, share};
 use crate::profile::{FunctionIndex, Profile, Side, Stack, StringIndex, Unit};
 use crate::text;
@@ -36,7 +36,7 @@ impl Sort {
     }
 
     /// Returns the column that rows are sorted by, and then the other column.
-    pub fn order<T>(self, own: T, total: T) -> (T, T) {
+    pub fn sorted_column_first<T>(self, own: T, total: T) -> (T, T) {
         match self {
             Self::Own => (own, total),
             Self::Total => (total, own),
@@ -49,9 +49,14 @@ fn format_rows(profile: &Profile, rows: &Rows, tallies: &[Tally], sort: Sort) ->
     let mut table = TextTable::new(&["self", "total", amount_heading(unit)], rows.headings);
     let mut rows: Vec<_> = tallies.iter().zip(rows.rows.iter()).collect();
     rows.retain(|(tally, _)| tally.has_samples());
-    rows.sort_by_key(|(it, row)| (Reverse(sort.order(it.own, it.total)), row.cells.last()));
+    rows.sort_by_key(|(it, row)| {
+        (
+            Reverse(sort.sorted_column_first(it.own, it.total)),
+            row.cells.last(),
+        )
+    });
     for (&Tally { own, total, .. }, row) in rows {
-        let (sorted_by, _) = sort.order(own, total);
+        let (sorted_by, _) = sort.sorted_column_first(own, total);
         let figures = [
             share(own, whole),
             share(total, whole),
@@ -62,7 +67,7 @@ fn format_rows(profile: &Profile, rows: &Rows, tallies: &[Tally], sort: Sort) ->
     table
 }
 
-pub fn table(profile: &Profile, by: By, sort: Sort) -> TextTable {
+pub fn table(profile: &Profile, by: GroupBy, sort: Sort) -> TextTable {
     let rows = Rows::new(profile, by, |function| profile.binary_of(function));
     format_rows(profile, &rows, &rows.tally(profile, Side::Main), sort)
 }
@@ -154,7 +159,7 @@ pub fn related(profile: &Profile, function: &str, relation: Relation) -> Result<
 /// The source lines of `function`.
 pub fn lines(profile: &Profile, function: &str, sort: Sort) -> Result<TextTable> {
     let is_meant = select(profile, function)?;
-    let rows = Rows::new(profile, By::Line, |_| String::new());
+    let rows = Rows::new(profile, GroupBy::Line, |_| String::new());
     let (all, mut has_source) = (rows.tally(profile, Side::Main), false);
     let mut kept = vec![Tally::default(); all.len()];
     for (location, rows) in profile.locations.iter().zip(&rows.of_frame) {

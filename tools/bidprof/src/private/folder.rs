@@ -104,7 +104,7 @@ impl Folder {
     }
 
     /// As `replace`, but removes the file if `text` is empty.
-    pub fn replace_or_remove(&self, name: &str, text: &str) -> io::Result<()> {
+    pub fn replace_or_remove_if_empty(&self, name: &str, text: &str) -> io::Result<()> {
         if text.is_empty() && self.has(name) {
             return self.remove(name);
         }

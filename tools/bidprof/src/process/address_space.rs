@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-/// A new mapping replaces the parts of older ones that it overlaps. The kernel reports no
-/// unmapping.
+/// A new mapping replaces the parts of older ones that it overlaps. perf has no event for
+/// `munmap()`, so an old mapping stays until then.
 #[derive(Clone)]
 pub struct AddressSpace<T> {
     by_start: BTreeMap<u64, Region<T>>,
@@ -86,7 +86,7 @@ impl<T: Clone> AddressSpace<T> {
         }
     }
 
-    /// A number that changes with every mapping, and that only copies and subsets share.
+    /// Each change gives a number that no other address space has. Clones and subsets inherit it.
     pub fn version(&self) -> u64 {
         self.version
     }

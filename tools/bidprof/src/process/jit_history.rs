@@ -40,8 +40,8 @@ pub struct SampleGroup {
 #[derive(Default)]
 pub struct NameHistory {
     entries: MapEntries,
-    /// By address, the groups that a later write can affect. A group lives as long as a recording
-    /// file uses it.
+    /// Keyed by address: the groups that a later write can affect. A group lives as long as a
+    /// recording file uses it.
     groups: BTreeMap<u64, Vec<Weak<SampleGroup>>>,
     /// The size of `groups` at which the dead ones are next removed.
     prune_at: usize,

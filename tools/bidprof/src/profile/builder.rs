@@ -15,8 +15,8 @@ use super::interner::Interner;
 use super::naming::PackedNames;
 use super::sums::{SampleKey, Sums};
 use super::{
-    Frame, FrameIndex, Granularity, ObjectIndex, Origin, OriginIndex, Owner, OwnerIndex, Profile,
-    Side, Stack, StackIndex, StringIndex, TimelineSample,
+    Frame, FrameIndex, Granularity, ObjectIndex, Origin, OriginIndex, OwnerIndex, Profile,
+    SampleContext, Side, Stack, StackIndex, StringIndex, TimelineSample,
 };
 use crate::symbolize::{Locator, demangle};
 use crate::text;
@@ -152,7 +152,7 @@ impl Builder {
         let cgroup = task.and_then(|it| it.cgroup);
         let side = self.side;
         let mut string = |bytes| self.add_string(text::printable(bytes));
-        let owner = Owner {
+        let owner = SampleContext {
             side,
             origin,
             cgroup: string(cgroup.map_or(b"", |it| recording.string(it)))?,

@@ -32,7 +32,7 @@ pub use unit::Unit;
 /// How finely samples are told apart.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Granularity {
-    /// By their stack and their thread's name.
+    /// Samples are merged by their stack and their thread's name.
     #[default]
     Stacks,
     /// Also by host, labels and cgroup.
@@ -40,7 +40,7 @@ pub enum Granularity {
     /// Also by process, and by whether the thread is its main one.
     Processes,
     Threads,
-    /// By thread, and each sample with its time.
+    /// Samples are kept by thread, each with its time.
     Timeline,
 }
 
@@ -53,7 +53,7 @@ pub enum Side {
     Base,
 }
 
-/// A weight on each side of a comparison.
+/// A weight in the profile, and in the baseline that `--diff` compares it with.
 #[derive(Clone, Copy, Default)]
 pub struct Weights {
     pub main: u64,
@@ -107,7 +107,7 @@ pub struct Origin {
 
 /// Whose samples a stack holds. A field that [`Granularity`] does not ask for is 0 or empty.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub struct Owner {
+pub struct SampleContext {
     pub side: Side,
     pub origin: OriginIndex,
     pub cgroup: StringIndex,
@@ -173,7 +173,7 @@ pub struct Profile {
     pub has_base: bool,
     pub strings: Interner<String, StringIndex>,
     pub origins: Interner<Origin, OriginIndex>,
-    pub owners: Interner<Owner, OwnerIndex>,
+    pub owners: Interner<SampleContext, OwnerIndex>,
     pub objects: Vec<Object>,
     pub frames: Interner<Frame, FrameIndex>,
     /// One for each frame.
@@ -302,12 +302,12 @@ impl Profile {
         }
     }
 
-    pub fn owner(&self, stack: &Stack) -> &Owner {
+    pub fn owner(&self, stack: &Stack) -> &SampleContext {
         &self.owners[stack.owner]
     }
 
     /// The name of the probe that was hit. Empty unless the profile counts hits.
-    pub fn probe(&self, owner: &Owner) -> &str {
+    pub fn probe(&self, owner: &SampleContext) -> &str {
         match self.unit {
             Unit::Hits => &self.strings[owner.source],
             _ => "",

@@ -395,7 +395,7 @@ mod tests {
                 (StackEnd::NoRegisters, &[]),
             ] {
                 let mut sample = sample(frames);
-                sample.end = end;
+                sample.stack_end = end;
                 sample.reaches_start = matches!(end, StackEnd::Whole | StackEnd::Guessed);
                 it.handle(0, Event::Sample(sample));
             }

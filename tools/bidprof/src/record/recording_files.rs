@@ -2,7 +2,8 @@
 
 //! The files that one run writes: a single one, or with `--rotate` one after another.
 //!
-//! A file stays open after its end, until its queued samples and its fingerprints have arrived.
+//! A file stays open after its time span has ended, until its queued samples have arrived, and the
+//! *fingerprints* of its binaries: content hashes, which are computed in the background.
 
 use std::fs::File;
 use std::io;
@@ -20,7 +21,7 @@ use crate::clock::{self, SECOND, Time};
 use crate::objects::binaries::Binaries;
 use crate::whole_share::WholeShare;
 
-/// How long a file waits for fingerprints after its end.
+/// How long a file waits for fingerprints after its time span has ended.
 const FINGERPRINT_TIMEOUT: Time = 60 * SECOND;
 
 pub enum RecordingOutput {
@@ -41,7 +42,7 @@ pub struct Losses {
 pub struct RunTotals {
     pub samples: u64,
     pub user_frames: FrameCounts,
-    pub whole: WholeShare,
+    pub whole_stacks: WholeShare,
     pub losses: Losses,
     pub files: u64,
     /// The size of the closed files.
@@ -143,7 +144,9 @@ impl RecordingFiles {
         writer.sample(pending);
         totals.samples += 1;
         if sample.has_user_stack() || pending.wait.is_some() {
-            totals.whole.add(sample.end, pending.wait.unwrap_or(1));
+            // A wait weighs as much as it lasted.
+            let weight = pending.wait.unwrap_or(1);
+            totals.whole_stacks.add(sample.stack_end, weight);
         }
     }
 
@@ -166,7 +169,7 @@ impl RecordingFiles {
         while let Some(index) = self.open.iter().position(is_complete) {
             self.close(index)?;
         }
-        self.is_on_disk().map(drop)
+        self.join_finished_writers()
     }
 
     fn close(&mut self, index: usize) -> io::Result<()> {
@@ -181,17 +184,22 @@ impl RecordingFiles {
         (0..self.open.len()).try_for_each(|_| self.close(0))
     }
 
-    /// Whether all closed files are on the disk. Fails if writing one has failed.
-    pub fn is_on_disk(&mut self) -> io::Result<bool> {
+    fn join_finished_writers(&mut self) -> io::Result<()> {
         while let Some(index) = self.closing.iter().position(SinkThread::is_finished) {
             sink::join(self.closing.remove(index))?;
         }
+        Ok(())
+    }
+
+    /// Whether all closed files are on the disk. Fails if writing one has failed.
+    pub fn is_on_disk(&mut self) -> io::Result<bool> {
+        self.join_finished_writers()?;
         Ok(self.closing.is_empty())
     }
 
-    pub fn is_nearly_full(&self) -> bool {
+    pub fn is_near_format_limit(&self) -> bool {
         let current = self.open.last();
-        current.is_some_and(|it| it.writer.is_nearly_full())
+        current.is_some_and(|it| it.writer.is_near_format_limit())
     }
 
     /// The size of all files so far.

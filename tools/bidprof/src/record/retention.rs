@@ -1,29 +1,29 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! For `--max-size`: removes old files of the folder, and counts those that were never pushed.
+//! For `--max-size`: removes the folder's old files, and counts those that `push` had not sent.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::HashSet;
 
-use super::rotation::{UNFINISHED, is_own_name};
+use super::rotation::{UNFINISHED_SUFFIX, is_recording_name};
 use crate::private::{Folder, is_locked_by_another};
 use crate::push_log::{PushLog, PushState};
 use crate::text::say;
 
 /// A file that lists the recordings from the oldest to the newest, for the next run. It exists only
 /// while that is not the order of their names, as after the clock has stepped back.
-const ORDER: &str = ".order";
-/// On a full disk, a tenth of the files' size is freed, so that the pusher's lists find room too.
+const ORDER_FILE: &str = ".order";
+/// On a full disk, a tenth of the files' size is freed, which leaves room for the [`PushLog`] too.
 const FULL_DISK_DIVISOR: u64 = 10;
 
 /// Sorts files in the order in which they were begun, whatever the clock showed.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum FileOrder {
-    /// From an earlier run, with its line in `ORDER`.
+    /// From an earlier run, with its line in `ORDER_FILE`.
     Listed(usize),
-    /// From an earlier run, and not in `ORDER`. These are sorted by name.
+    /// From an earlier run, and not in `ORDER_FILE`. These are sorted by name.
     Unlisted,
     /// From this run, with its serial number.
     ThisRun(u64),
@@ -48,7 +48,7 @@ pub struct Retention {
 
 impl Retention {
     pub fn new(folder: Arc<Folder>, limit: u64, is_pushing: bool) -> Self {
-        let order = folder.read_text(ORDER).unwrap_or_default();
+        let order = folder.read_text(ORDER_FILE).unwrap_or_default();
         let lines = order.lines().enumerate();
         Self {
             order_of: lines
@@ -78,8 +78,8 @@ impl Retention {
 
     /// Frees some space on a full disk. Returns whether a file was removed.
     pub fn make_room(&mut self) -> bool {
-        // Give up at half the size. Removing more does not help if a snapshot or another program
-        // takes the freed space.
+        // Stop at half of `size_when_full`. Removing more does not help if a file system snapshot
+        // or another program takes the freed space.
         let size = self.size_with_unfinished();
         self.size_when_full = self.size_when_full.max(size);
         if size <= self.size_when_full / 2 {
@@ -99,7 +99,7 @@ impl Retention {
     fn size_with_unfinished(&self) -> u64 {
         let entries = self.folder.list().into_iter();
         entries
-            .filter(|(name, _)| is_own_name(name.trim_end_matches(UNFINISHED)))
+            .filter(|(name, _)| is_recording_name(name.trim_end_matches(UNFINISHED_SUFFIX)))
             .fold(0, |sum, (_, metadata)| sum.saturating_add(metadata.len()))
     }
 
@@ -107,8 +107,8 @@ impl Retention {
     fn scan(&mut self) -> Vec<FinishedFile> {
         let (mut files, mut present) = (Vec::new(), HashSet::default());
         for (name, metadata) in self.folder.list() {
-            present.insert(name.trim_end_matches(UNFINISHED).to_owned());
-            if is_own_name(&name) && metadata.is_file() {
+            present.insert(name.trim_end_matches(UNFINISHED_SUFFIX).to_owned());
+            if is_recording_name(&name) && metadata.is_file() {
                 self.order_of
                     .entry(name.clone())
                     .or_insert(FileOrder::Unlisted);
@@ -123,8 +123,8 @@ impl Retention {
         files
     }
 
-    /// The lists of pushed files. `None` if nobody pushes this folder.
-    fn log(&self) -> Option<PushLog> {
+    /// Reads which files were sent. `None` if nobody pushes this folder.
+    fn read_push_log(&self) -> Option<PushLog> {
         let is_pushed = self.is_pushing || PushLog::exists_in(&self.folder);
         is_pushed.then(|| PushLog::read(&self.folder).unwrap_or_default())
     }
@@ -135,7 +135,7 @@ impl Retention {
             return 0;
         }
         files.pop();
-        let before = self.log();
+        let before = self.read_push_log();
         if let Some(log) = &before {
             files.sort_by_key(|it| log.get(&it.name).state);
         }
@@ -154,8 +154,8 @@ impl Retention {
             }
         }
 
-        // Read the lists again, since a file may have been pushed meanwhile.
-        if let (Some(before), Some(after)) = (before, self.log()) {
+        // Read the log again, since a file may have been pushed meanwhile.
+        if let (Some(before), Some(after)) = (before, self.read_push_log()) {
             for name in &removed {
                 if ![&before, &after]
                     .map(|it| it.get(name).state)
@@ -181,7 +181,7 @@ impl Retention {
             lines = order.iter().flat_map(|(_, name)| [name, "\n"]).collect();
         }
         // A failure does not affect this run, which tries again after the next file.
-        let _ = self.folder.replace_or_remove(ORDER, &lines);
+        let _ = self.folder.replace_or_remove_if_empty(ORDER_FILE, &lines);
     }
 }
 

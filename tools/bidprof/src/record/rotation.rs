@@ -22,7 +22,7 @@ use crate::{sudo, text};
 
 /// What a file is called, with a 0 for each digit. The time is its start, in UTC.
 const PATTERN: &str = "00000000T000000.000Z.bid";
-pub const UNFINISHED: &str = ".part";
+pub const UNFINISHED_SUFFIX: &str = ".part";
 
 pub struct Rotation {
     folder: Arc<Folder>,
@@ -40,7 +40,7 @@ fn name_for(time: SystemTime) -> String {
 }
 
 /// Whether `name` is that of a finished file of `--rotate`.
-pub fn is_own_name(name: &str) -> bool {
+pub fn is_recording_name(name: &str) -> bool {
     name.bytes()
         .map(|it| if it.is_ascii_digit() { b'0' } else { it })
         .eq(PATTERN.bytes())
@@ -49,8 +49,8 @@ pub fn is_own_name(name: &str) -> bool {
 /// Renames the unfinished files that a killed recorder or a full disk left, and removes empty ones.
 fn recover(folder: &Folder) {
     for (name, metadata) in folder.list() {
-        let finished = name.strip_suffix(UNFINISHED).unwrap_or(&name);
-        if !is_own_name(finished) || !metadata.is_file() || !folder.is_abandoned(&name) {
+        let finished = name.strip_suffix(UNFINISHED_SUFFIX).unwrap_or(&name);
+        if !is_recording_name(finished) || !metadata.is_file() || !folder.is_abandoned(&name) {
             continue;
         }
         if is_empty_recording(&folder.path().join(&name)) {
@@ -126,7 +126,7 @@ struct RotatedFile {
 
 impl RotatedFile {
     fn unfinished_name(&self) -> String {
-        format!("{}{UNFINISHED}", self.name)
+        format!("{}{UNFINISHED_SUFFIX}", self.name)
     }
 }
 
@@ -214,7 +214,7 @@ mod tests {
     fn only_the_oldest_of_its_own_files_are_pruned() {
         let folder = tempdir().unwrap();
         fs::write(folder.path().join("mine.bid"), [0; 999]).unwrap();
-        fs::write(folder.path().join(name(2) + UNFINISHED), [0; 100]).unwrap();
+        fs::write(folder.path().join(name(2) + UNFINISHED_SUFFIX), [0; 100]).unwrap();
         fs::write(folder.path().join(name(1)), [0; 100]).unwrap();
         record(&folder, 350, &[3, 4]).unwrap();
         assert_eq!(name(2), "19700101T000002.000Z.bid");
@@ -247,12 +247,12 @@ mod tests {
     fn a_start_removes_empty_files_and_prunes_before_it_writes() {
         let folder = tempdir().unwrap();
         record(&folder, 999, &[1, 2, 3]).unwrap();
-        for empty in [name(4), name(5) + UNFINISHED] {
+        for empty in [name(4), name(5) + UNFINISHED_SUFFIX] {
             fs::write(folder.path().join(empty), "").unwrap();
         }
         let rotation = Rotation::open(folder.path(), Some(100), false).unwrap();
         rotation.file(at(6)).open().unwrap();
-        assert_eq!(names(&folder), [name(3), name(6) + UNFINISHED]);
+        assert_eq!(names(&folder), [name(3), name(6) + UNFINISHED_SUFFIX]);
     }
 
     #[test]

@@ -103,13 +103,13 @@ impl Session<'_> {
 
             let drained = now.min(file_end);
             self.drain(drained);
-            if self.files.is_nearly_full() && file_length.is_none() {
+            if self.files.is_near_format_limit() && file_length.is_none() {
                 self.warnings.add(
                     "the recording ends here, as more would not fit in one file; use --rotate",
                 );
                 return Ok(StopReason::TimeUp);
             }
-            if now >= file_end || self.files.is_nearly_full() {
+            if now >= file_end || self.files.is_near_format_limit() {
                 self.rotate(drained)?;
                 // After a pause, such as a suspend, write one long file rather than many.
                 file_end = after(drained, file_length).max(now.min(run_end));

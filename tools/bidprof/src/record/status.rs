@@ -58,7 +58,7 @@ impl<'a> StatusLine<'a> {
             totals.losses.samples,
             percent(totals.user_frames.raw, totals.user_frames.all),
         );
-        if let Some(share) = totals.whole.percent() {
+        if let Some(share) = totals.whole_stacks.percent() {
             line += &format!(", {share:.1}% whole stacks");
         }
         line += &format!(", {} KiB", files.bytes().div_ceil(1024));
@@ -113,7 +113,8 @@ impl<'a> StatusLine<'a> {
                 text::path(&options.output),
                 self.summary(files, duration)
             );
-            let none_unwound = totals.user_frames.all > 0 && totals.whole.percent().is_none();
+            let none_unwound =
+                totals.user_frames.all > 0 && totals.whole_stacks.percent().is_none();
             if none_unwound && !options.frame_pointers {
                 say!(
                     "user stacks were walked by frame pointers, and end at code without them; \

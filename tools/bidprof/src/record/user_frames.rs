@@ -162,7 +162,7 @@ impl UserFrames {
             counts.raw += u64::from(cached.is_raw);
         }
         counts.all += frames.len() as u64;
-        if !sample.reaches_start && sample.end != StackEnd::Unknown {
+        if !sample.reaches_start && sample.stack_end != StackEnd::Unknown {
             writer.push_label(ObjectKey::Gap, GAP);
         }
     }

@@ -231,7 +231,7 @@ impl FileWriter {
             cgroup_id,
             source,
             thread_name,
-            end,
+            stack_end: end,
             ..
         } = pending.sample;
         let (strings, writer) = (&mut self.strings, &mut self.writer);
@@ -290,8 +290,8 @@ impl FileWriter {
         !self.unidentified.is_empty()
     }
 
-    pub fn is_nearly_full(&self) -> bool {
-        self.writer.is_nearly_full()
+    pub fn is_near_format_limit(&self) -> bool {
+        self.writer.is_near_format_limit()
     }
 
     pub fn bytes_written(&self) -> u64 {

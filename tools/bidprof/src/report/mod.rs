@@ -11,7 +11,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 use crate::cli::{self, Format};
-use crate::output::rows::By;
+use crate::output::rows::GroupBy;
 use crate::output::summary::Summary;
 use crate::output::top::{Relation, Sort};
 use crate::output::{TextTable, diff, flame_graph, folded, otlp, pprof, speedscope, top};
@@ -87,8 +87,8 @@ fn load(
     let locator = inputs::locator(&options.symbols)?;
     let granularity = match (format, options.table.by) {
         (Format::Speedscope, _) => Granularity::Timeline,
-        (_, Some(By::Thread)) => Granularity::Threads,
-        (_, Some(By::Process | By::Cgroup)) => Granularity::Processes,
+        (_, Some(GroupBy::Thread)) => Granularity::Threads,
+        (_, Some(GroupBy::Process | GroupBy::Cgroup)) => Granularity::Processes,
         (Format::Pprof | Format::Otlp, _) => Granularity::Origins,
         _ => Granularity::Stacks,
     };

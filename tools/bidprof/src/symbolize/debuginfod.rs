@@ -43,10 +43,10 @@ impl Debuginfod {
         }
         let advice = "DEBUGINFOD_URLS is set, but to use it you must install libdebuginfod";
         let warn = |error: &_| crate::text::say!("warning: {advice}: {error}");
-        Self::connect().inspect_err(warn).ok()
+        Self::load_library().inspect_err(warn).ok()
     }
 
-    fn connect() -> Result<Self> {
+    fn load_library() -> Result<Self> {
         // SAFETY: The library's initializers have no preconditions, and the types are those in
         // <elfutils/debuginfod.h> for this soname.
         unsafe {

@@ -29,7 +29,7 @@ impl Symbol {
 
 /// What a file has for one address.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Finding {
+pub struct AddressLookup {
     /// The inlined functions, innermost first, then the real one. Empty if there is no name.
     pub symbols: Vec<Symbol>,
     /// A hash of each name that the file has for the real function.
@@ -40,7 +40,7 @@ pub struct Finding {
     pub unwind_bounds: Range<u64>,
 }
 
-impl Finding {
+impl AddressLookup {
     pub fn is_named(&self) -> bool {
         !self.symbols.is_empty()
     }
@@ -65,7 +65,7 @@ impl Finding {
 #[derive(Default, Serialize, Deserialize)]
 pub struct Findings {
     /// In the order of the addresses that were looked up.
-    pub by_address: Vec<Finding>,
+    pub by_address: Vec<AddressLookup>,
     /// Debug data that is there, or is referred to, but cannot be used.
     pub problems: Vec<String>,
     /// The file's DWARF was compressed or went through dwz, either of which changes its CRC.

@@ -14,14 +14,14 @@ use super::locate::{Candidate, Locator};
 use super::names::MissingCause;
 use super::read::read;
 use super::resolver::SymbolSource;
-use super::similarity::{self, Similarity};
+use super::similarity::{self, MatchRank};
 use crate::objects::elf::{Detail, Elf};
 use crate::objects::fingerprint::{file_digest, fingerprint};
 use crate::text;
 
 /// A file that has the object's ID, and is not known to be another program.
 struct MatchingFile {
-    similarity: Similarity,
+    rank: MatchRank,
     candidate: Candidate,
     fingerprint: Option<Fingerprint>,
 }
@@ -74,11 +74,11 @@ impl<'a> MatchingFiles<'a> {
         if !files.has_dwarf() {
             files.download(Artifact::DebugFile);
         }
-        let has_code = files.binary(Similarity::SameLayout).is_some();
+        let has_code = files.binary(MatchRank::SameLayout).is_some();
         if !has_code && (object.segments.is_empty() || !files.has_dwarf()) {
             files.download(Artifact::Executable);
         }
-        files.matches.sort_by_key(|it| it.similarity);
+        files.matches.sort_by_key(|it| it.rank);
         files
     }
 
@@ -95,21 +95,21 @@ impl<'a> MatchingFiles<'a> {
     }
 
     /// The binary that is closest to the mapped one, if it is at least this close.
-    fn binary(&self, least: Similarity) -> Option<&MatchingFile> {
+    fn binary(&self, least: MatchRank) -> Option<&MatchingFile> {
         let binaries = self.matches.iter().filter(|it| !it.elf().is_debug_file);
-        let closest = binaries.min_by_key(|it| it.similarity);
-        closest.filter(|it| it.similarity <= least)
+        let closest = binaries.min_by_key(|it| it.rank);
+        closest.filter(|it| it.rank <= least)
     }
 
     /// Hashing is slow, so a file gets no fingerprint if a look at its headers is enough.
-    fn classify(&self, candidate: &Candidate) -> (Similarity, Option<Fingerprint>) {
+    fn classify(&self, candidate: &Candidate) -> (MatchRank, Option<Fingerprint>) {
         let elf = &candidate.elf;
-        let known = self.binary(Similarity::SameCode).map(MatchingFile::elf);
+        let known = self.binary(MatchRank::SameCode).map(MatchingFile::elf);
         if elf.is_debug_file {
             return (similarity::of_debug_file(self.object, elf, known), None);
         }
         if known.is_some_and(|known| !similarity::same_sections(known, elf)) {
-            return (Similarity::Mismatch, None);
+            return (MatchRank::Mismatch, None);
         }
         let is_file = |mapped: &Fingerprint| {
             self.locator.is_stored_as(candidate, mapped)
@@ -119,12 +119,12 @@ impl<'a> MatchingFiles<'a> {
             Identity::Known(mapped) if is_file(&mapped) => Some(mapped),
             _ => fingerprint(&candidate.file, elf).ok(),
         };
-        let similarity = similarity::of_binary(self.object, candidate, own.as_ref());
-        (similarity, own)
+        let rank = similarity::of_binary(self.object, candidate, own.as_ref());
+        (rank, own)
     }
 
     fn add(&mut self, candidate: Candidate) {
-        let (similarity, fingerprint) = self.classify(&candidate);
+        let (rank, fingerprint) = self.classify(&candidate);
         let is_known = |it: &MatchingFile| {
             it.candidate.inode() == candidate.inode()
                 || fingerprint.is_some() && it.fingerprint == fingerprint
@@ -135,7 +135,7 @@ impl<'a> MatchingFiles<'a> {
         let (elf, path) = (&candidate.elf, text::path(&candidate.path));
         let suits = |other: &Elf| !other.is_debug_file && similarity::same_sections(other, elf);
         let mut reject = |cause| self.rejections.push(format!("{path}: {cause}"));
-        if similarity == Similarity::Mismatch {
+        if rank == MatchRank::Mismatch {
             reject("it has this ID, but is not the program that ran");
             self.mismatches.push(candidate.elf);
         } else if elf.is_debug_file && self.mismatches.iter().any(suits) {
@@ -143,7 +143,7 @@ impl<'a> MatchingFiles<'a> {
             self.has_ambiguous_debug_file = true;
         } else {
             self.matches.push(MatchingFile {
-                similarity,
+                rank,
                 candidate,
                 fingerprint,
             });
@@ -152,14 +152,14 @@ impl<'a> MatchingFiles<'a> {
 
     /// Adds the file that the binary's `.gnu_debuglink` names, if its CRC is the one in the link.
     fn follow_debug_link(&mut self) {
-        let binary = self.binary(Similarity::SameLayout);
+        let binary = self.binary(MatchRank::SameLayout);
         let Some((binary, link)) = binary.and_then(|it| Some((it, it.elf().debug_link.as_ref()?)))
         else {
             return;
         };
         let name = Path::new(OsStr::from_bytes(&link.name));
         // A debug file is no more certain than the binary that links to it.
-        let similarity = binary.similarity.max(Similarity::Linked);
+        let rank = binary.rank.max(MatchRank::DebugLink);
         let mut problems = Vec::new();
         for path in self.locator.linked_paths(self.object, name) {
             let (shown, has_name) = (text::path(&path), path.file_name() == name.file_name());
@@ -172,7 +172,7 @@ impl<'a> MatchingFiles<'a> {
             match checked {
                 Ok((true, candidate)) => {
                     return self.matches.push(MatchingFile {
-                        similarity,
+                        rank,
                         candidate,
                         fingerprint: None,
                     });
@@ -224,10 +224,10 @@ impl<'a> MatchingFiles<'a> {
 
     /// Whether this debug file lacks the CRC in the mapped file's debug link.
     fn fails_debug_link_crc(&self, file: &MatchingFile) -> bool {
-        let mapped = self.binary(Similarity::Mapped);
+        let mapped = self.binary(MatchRank::Mapped);
         let link = mapped.and_then(|it| it.elf().debug_link.as_ref());
         file.elf().is_debug_file
-            && file.similarity > Similarity::Linked
+            && file.rank > MatchRank::DebugLink
             && link.is_some_and(|link| similarity::crc(&file.candidate.file).ok() != Some(link.crc))
     }
 
@@ -252,13 +252,13 @@ impl<'a> MatchingFiles<'a> {
             self.problems.extend(problems);
             let has_all = file.elf().detail == Detail::Dwarf && findings.problems.is_empty();
             sources.push(SymbolSource {
-                similarity: file.similarity,
+                rank: file.rank,
                 path,
                 code: file.fingerprint.as_ref().and_then(similarity::code_digest),
                 has_symbol_table: file.elf().detail > Detail::Exports,
                 findings,
             });
-            if has_all && file.similarity <= Similarity::Linked {
+            if has_all && file.rank <= MatchRank::DebugLink {
                 // No other file can add anything.
                 break;
             }

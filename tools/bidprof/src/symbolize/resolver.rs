@@ -6,12 +6,12 @@ use std::iter::zip;
 
 use bidprof_format::Digest;
 
-use super::findings::{Finding, Findings, Symbol};
-use super::similarity::Similarity;
+use super::findings::{AddressLookup, Findings, Symbol};
+use super::similarity::MatchRank;
 
-/// A file that may name the object's frames, and its symbols at their addresses.
+/// A file that may name the object's frames, and what it has for each sampled address.
 pub struct SymbolSource {
-    pub similarity: Similarity,
+    pub rank: MatchRank,
     /// For messages.
     pub path: String,
     /// The digest of its code, if it has code.
@@ -47,15 +47,15 @@ pub struct Resolver {
 impl Resolver {
     /// Drops each source that contradicts one that is known to belong to the mapped file.
     pub fn new(mut sources: Vec<SymbolSource>, problems: &mut Vec<String>) -> Self {
-        sources.sort_by_key(|it| it.similarity);
+        sources.sort_by_key(|it| it.rank);
         let (certain, mut others): (Vec<_>, Vec<_>) = sources
             .into_iter()
-            .partition(|it| it.similarity <= Similarity::Linked);
+            .partition(|it| it.rank <= MatchRank::DebugLink);
         others.retain(|other| {
             let is_mismatch = certain.iter().any(|it| it.contradicts(other));
             if is_mismatch {
                 let path = &other.path;
-                problems.push(format!("{path}: it has this ID, but other functions"));
+                problems.push(format!("{path}: it has this ID, but different functions"));
             }
             !is_mismatch
         });
@@ -73,15 +73,19 @@ impl Resolver {
     pub fn choose(&self, index: usize) -> Choice {
         let certain = findings(&self.certain, index);
         let others = findings(&self.others, index);
-        let known = best(certain.clone());
-        let named = |it: &Finding| Choice::Named(it.symbols.clone());
+        let best_certain = best(certain.clone());
+        let named = |it: &AddressLookup| Choice::Named(it.symbols.clone());
         if self.others_disagree {
-            let chosen = known.map(named).or_else(|| consensus(others));
+            let chosen = best_certain.map(named).or_else(|| consensus(others));
             return chosen.unwrap_or_else(|| Choice::Unnamed(start(certain)));
         }
-        // Another file only adds what the certain ones lack: a name, or the lines under a name.
-        let agrees = |it: &&Finding| known.is_none_or(|known| known.agrees_with(it));
-        match best(known.into_iter().chain(others.clone().filter(agrees))) {
+        // Another file only adds what the certain ones lack: a name, or its source lines.
+        let agrees = |it: &&AddressLookup| best_certain.is_none_or(|best| best.agrees_with(it));
+        match best(
+            best_certain
+                .into_iter()
+                .chain(others.clone().filter(agrees)),
+        ) {
             Some(finding) => named(finding),
             None => Choice::Unnamed(start(certain.chain(others))),
         }
@@ -90,12 +94,12 @@ impl Resolver {
 
 /// What the files of different programs agree on: the lines, or only the function, or nothing.
 /// `None` if none of them has a name.
-fn consensus<'a>(all: impl Iterator<Item = &'a Finding> + Clone) -> Option<Choice> {
+fn consensus<'a>(all: impl Iterator<Item = &'a AddressLookup> + Clone) -> Option<Choice> {
     let first = all.clone().next()?;
     if !all.clone().skip(1).all(|it| it.agrees_with(first)) {
         return all
             .clone()
-            .any(Finding::is_named)
+            .any(AddressLookup::is_named)
             .then_some(Choice::Disputed);
     }
     if all.clone().all(|it| it.symbols == first.symbols) {
@@ -105,18 +109,21 @@ fn consensus<'a>(all: impl Iterator<Item = &'a Finding> + Clone) -> Option<Choic
     Some(Choice::Named(vec![Symbol::named(function)]))
 }
 
-fn findings(sources: &[SymbolSource], index: usize) -> impl Iterator<Item = &Finding> + Clone {
+fn findings(
+    sources: &[SymbolSource],
+    index: usize,
+) -> impl Iterator<Item = &AddressLookup> + Clone {
     sources.iter().map(move |it| &it.findings.by_address[index])
 }
 
 /// The first finding with a source line, or else the first with a name.
-fn best<'a>(findings: impl Iterator<Item = &'a Finding>) -> Option<&'a Finding> {
+fn best<'a>(findings: impl Iterator<Item = &'a AddressLookup>) -> Option<&'a AddressLookup> {
     let named = findings.filter(|it| it.is_named());
     named.min_by_key(|it| !it.symbols.iter().any(Symbol::has_source))
 }
 
 /// The function's start address by `.eh_frame`.
-fn start<'a>(mut findings: impl Iterator<Item = &'a Finding>) -> Option<u64> {
+fn start<'a>(mut findings: impl Iterator<Item = &'a AddressLookup>) -> Option<u64> {
     let finding = findings.find(|it| !it.unwind_bounds.is_empty())?;
     Some(finding.unwind_bounds.start)
 }

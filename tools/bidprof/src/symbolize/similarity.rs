@@ -16,13 +16,13 @@ use super::read_limit::read_limit;
 use crate::files;
 use crate::objects::elf::Elf;
 
-/// The closest first.
+/// The best match comes first, so a lower rank is better.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Similarity {
+pub enum MatchRank {
     /// The same bytes as the mapped file.
     Mapped,
     /// The debug file whose CRC is in the mapped file.
-    Linked,
+    DebugLink,
     /// A binary whose code is the same.
     SameCode,
     /// Its code lies where the mapped file's did, and no more is known.
@@ -72,17 +72,17 @@ pub fn code_digest(fingerprint: &Fingerprint) -> Option<Digest> {
 }
 
 /// Classifies a binary, whose own fingerprint is `own`, by what the recording says.
-pub fn of_binary(object: &Object, candidate: &Candidate, own: Option<&Fingerprint>) -> Similarity {
+pub fn of_binary(object: &Object, candidate: &Candidate, own: Option<&Fingerprint>) -> MatchRank {
     if object.kind == ObjectKind::HashedFile || candidate.is_recorded_image {
-        return Similarity::Mapped;
+        return MatchRank::Mapped;
     }
     if let (Identity::Known(mapped), Some(own)) = (&object.identity, own) {
         match (code_digest(mapped), code_digest(own)) {
-            _ if mapped.file == own.file => return Similarity::Mapped,
+            _ if mapped.file == own.file => return MatchRank::Mapped,
             // Stripping would change the size, so this is a build in which a symbol was renamed.
-            _ if mapped.size == own.size => return Similarity::Mismatch,
-            (Some(a), Some(b)) if a == b => return Similarity::SameCode,
-            (Some(_), Some(_)) => return Similarity::Mismatch,
+            _ if mapped.size == own.size => return MatchRank::Mismatch,
+            (Some(a), Some(b)) if a == b => return MatchRank::SameCode,
+            (Some(_), Some(_)) => return MatchRank::Mismatch,
             _ => {}
         }
     }
@@ -90,16 +90,16 @@ pub fn of_binary(object: &Object, candidate: &Candidate, own: Option<&Fingerprin
 }
 
 /// Classifies a debug file, which has no code to compare. `binary` has the mapped code.
-pub fn of_debug_file(object: &Object, debug: &Elf, binary: Option<&Elf>) -> Similarity {
+pub fn of_debug_file(object: &Object, debug: &Elf, binary: Option<&Elf>) -> MatchRank {
     by_layout(match binary.filter(|it| !it.code_sections.is_empty()) {
         Some(binary) => same_sections(binary, debug),
         None => fits(debug, &object.segments),
     })
 }
 
-fn by_layout(is_same: bool) -> Similarity {
+fn by_layout(is_same: bool) -> MatchRank {
     if is_same {
-        return Similarity::SameLayout;
+        return MatchRank::SameLayout;
     }
-    Similarity::Mismatch
+    MatchRank::Mismatch
 }

@@ -216,13 +216,13 @@ static void evicted_in_a_loop(const void *type)
 }
 
 /* As between two runs of a short program. */
-static void evicted_while_unmapped(const void *unused)
+static void evicted_while_unmapped(const void *type)
 {
 	pid_t child;
 	int fd;
 
 	start_profiler();
-	library = place_library("ext4");
+	library = place_library(type);
 	child = spawn();
 	if (!child) {
 		sampler_watch(AT_TIMER, getpid());
@@ -390,7 +390,9 @@ int main(int argc, char **argv)
 	for (size_t i = 0; i < ARRAY_SIZE(evicted); i++)
 		test_add(evicted_in_a_loop, evicted[i], KNOBS_ON,
 			 "a loop of POSIX_FADV_DONTNEED causes few reads, on %s", evicted[i]);
-	test_add(evicted_while_unmapped, NULL, KNOBS_ON, "only the owner evicts an unmapped file");
+	for (size_t i = 0; i < 2; i++)
+		test_add(evicted_while_unmapped, evicted[i], KNOBS_ON,
+			 "only the owner evicts an unmapped file, on %s", evicted[i]);
 	test_add(rules_outlast_eviction, NULL, KNOBS_ON, "rules outlast an eviction on ext4");
 	test_add(only_while_profiled, NULL, KNOBS_ON, "mmap() reads only while BPF unwinds");
 	test_add(only_while_profiled, "perf", KNOBS_ON, "mmap() reads only while perf unwinds");

@@ -11,7 +11,7 @@ use object::{Object, ObjectSection, ObjectSegment, RelocationTarget};
 
 use super::image::{Bytes, Image};
 use crate::symbolize::demangle;
-use crate::symbolize::findings::{Finding, Symbol};
+use crate::symbolize::findings::{AddressLookup, Symbol};
 
 const MAGIC_1_18: u32 = 0xffff_fff0;
 const MAGIC_1_20: u32 = 0xffff_fff1;
@@ -249,7 +249,7 @@ impl GoTable {
         Some(symbols)
     }
 
-    pub fn name(&self, address: u64, finding: &mut Finding) -> Option<()> {
+    pub fn name(&self, address: u64, finding: &mut AddressLookup) -> Option<()> {
         let offset = usize::try_from(address.checked_sub(self.text)?).ok()?;
         let next = self.index.partition_point(|it| it.start <= offset);
         let (entry, end) = (self.index[..next].last()?, self.index.get(next)?.start);

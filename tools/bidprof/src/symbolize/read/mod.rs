@@ -16,7 +16,7 @@ use bidprof_format::Object as Recorded;
 use object::{CompressionFormat, Object, ObjectSection};
 
 use super::demangle;
-use super::findings::{Finding, Findings, Symbol};
+use super::findings::{AddressLookup, Findings, Symbol};
 use super::locate::{Candidate, Locator};
 use super::sandbox::{self, catch_panic};
 use dwarf::{Dwarf, ExternalFiles};
@@ -29,7 +29,7 @@ use symbol_table::SymbolTable;
 impl Findings {
     fn empty(addresses: &[Option<u64>]) -> Self {
         Self {
-            by_address: vec![Finding::default(); addresses.len()],
+            by_address: vec![AddressLookup::default(); addresses.len()],
             ..Self::default()
         }
     }
@@ -51,7 +51,7 @@ impl Findings {
         let go = self.attempt("its Go line table", || GoTable::read(image));
         let plt = Plt::read(image).unwrap_or_default();
 
-        let name = |(address, finding): (&Option<u64>, &mut Finding)| {
+        let name = |(address, finding): (&Option<u64>, &mut AddressLookup)| {
             let address = (*address)?;
             if let Some(target) = plt.target(address) {
                 let name = format!("{}@plt", demangle::symbol(target));

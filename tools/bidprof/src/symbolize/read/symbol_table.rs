@@ -9,7 +9,7 @@ use object::{SectionFlags, elf};
 
 use super::image::{Bytes, Image};
 use crate::symbolize::demangle;
-use crate::symbolize::findings::{Finding, Symbol};
+use crate::symbolize::findings::{AddressLookup, Symbol};
 
 struct SymbolEntry {
     bounds: Range<u64>,
@@ -94,7 +94,7 @@ impl SymbolTable {
     }
 
     /// Fills in `finding`, whose unwind bounds are known. Returns the name as the file has it.
-    pub fn name(&self, address: u64, finding: &mut Finding) -> Option<Bytes> {
+    pub fn name(&self, address: u64, finding: &mut AddressLookup) -> Option<Bytes> {
         let entries = self.covering(address, &finding.unwind_bounds);
         // Takes the innermost symbol, and prefers a public alias: `malloc`, not `__libc_malloc`.
         let best = entries.iter().min_by_key(|it| {

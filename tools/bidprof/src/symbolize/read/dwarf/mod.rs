@@ -13,7 +13,7 @@ use gimli::UnitOffset;
 
 use super::image::{Bytes, Image, Reader};
 use crate::symbolize::demangle::{self, is_mangled};
-use crate::symbolize::findings::{Finding, Symbol};
+use crate::symbolize::findings::{AddressLookup, Symbol};
 pub use external_files::ExternalFiles;
 use scopes::Scopes;
 
@@ -97,7 +97,7 @@ impl<'a> Dwarf<'a> {
         &mut self,
         address: u64,
         symbol: Option<Bytes>,
-        finding: &mut Finding,
+        finding: &mut AddressLookup,
     ) -> Result<()> {
         let mut lookup = finish(self.context.find_frames(address), &mut self.external_files)?;
         let frames: Vec<_> =
