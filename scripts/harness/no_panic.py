@@ -15,8 +15,10 @@ ALLOWED = re.compile(
     r"<kernel::debugfs::ScopedDir>::new|<kernel::debugfs::entry::Entry as .*::Drop>::drop"
     r"|<(str|usize) as core::fmt::Display>::fmt|core::fmt::write|<core::fmt::Formatter>::write_str"
     r"|<kernel::uaccess::UserSliceReader>::read_slice"
+    # Only calls `__wake_up()`.
+    r"|<kernel::sync::condvar::CondVar>::notify"
     # Lock classes, which are data.
-    r"|<kernel::.*>::new::.*::CLASS"
+    r"|<kernel::.*>::.*::CLASS"
 )
 
 

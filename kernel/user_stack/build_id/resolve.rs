@@ -60,7 +60,7 @@ pub(crate) fn mapping_with_cached_id<'a>(
 
 /// Returns the mapping at `address` with its ID, and does not wait.
 #[inline(always)]
-pub(crate) fn identify<'a>(
+pub(crate) fn mapping_with_id<'a>(
     locator: &'a mut Locator<'_>,
     address: u64,
     budget: &mut ReadBudget,

@@ -207,7 +207,9 @@ impl BackgroundReader {
         // Slots first: a request that moves to a queue meanwhile is then not missed.
         let slots = self.slots.iter().filter(|slot| slot.delivery.is_busy());
         let slots = slots.count();
-        slots.wrapping_add(self.queues.lock().iter().flatten().count())
+        let queues = self.queues.lock();
+        let queues = queues.iter().flatten();
+        queues.fold(slots, |busy, _| busy.wrapping_add(1))
     }
 
     fn submit(&'static self, job: &'static Job, inode: &Inode, file: Option<&LocalFile>) {

@@ -48,9 +48,16 @@ impl Index<'_> {
     /// Finds the last function that starts at or before `address`.
     pub(super) fn search(&self, address: u64) -> Option<FdeLocation> {
         let target = address.wrapping_sub(self.base) as i64;
-        let starts_before = |entry: &IndexEntry| i64::from(entry.function) <= target;
-        let after = self.entries.partition_point(starts_before);
-        let entry = self.entries.get(after.checked_sub(1)?)?;
+        let starts_before = |entry: &&IndexEntry| i64::from(entry.function) <= target;
+        // Not `partition_point()`, whose overflow check is a way to a panic.
+        let mut rest = self.entries;
+        while let Some(([_, ..], upper)) = rest.split_at_checked(rest.len() / 2) {
+            rest = match upper.first().filter(starts_before) {
+                Some(_) => upper,
+                None => rest.get(..rest.len() / 2)?,
+            };
+        }
+        let entry = rest.first().filter(starts_before)?;
         Some(FdeLocation {
             function: add_offset(self.base, entry.function),
             fde: add_offset(self.base, entry.fde),

@@ -44,7 +44,7 @@ impl<'a> CodeReader<'a> {
     }
 
     pub(super) fn matches(&mut self, address: u64, bytes: &[u8]) -> bool {
-        let mut bytes = bytes.iter().enumerate();
-        bytes.all(|(index, &byte)| self.byte(address.wrapping_add(index as u64)) == Some(byte))
+        let mut bytes = (0..u64::MAX).zip(bytes);
+        bytes.all(|(index, &byte)| self.byte(address.wrapping_add(index)) == Some(byte))
     }
 }

@@ -139,13 +139,16 @@ static double thread_nanoseconds(void)
 
 static double mmap_cost(int fd)
 {
+	/* The least so far, since an interrupt can lengthen any one reading. */
+	static double clock_cost = 1e18;
 	const double start = thread_nanoseconds(), before = thread_nanoseconds();
 	char *map = map_fd(fd, 0, PAGE);
 	const double after = thread_nanoseconds();
 
 	TRY(munmap(map, PAGE));
 	wait_for_idle_slots();
-	return after - before - (before - start);
+	clock_cost = before - start < clock_cost ? before - start : clock_cost;
+	return after - before - clock_cost;
 }
 
 static void executable_mmap(const char *column)
