@@ -206,7 +206,7 @@ impl BackgroundReader {
     fn busy(&self) -> usize {
         // Slots first: a request that moves to a queue meanwhile is then not missed.
         let slots = self.slots.iter().filter(|slot| slot.delivery.is_busy());
-        let slots = slots.count();
+        let slots = slots.fold(0usize, |busy, _| busy.wrapping_add(1));
         let queues = self.queues.lock();
         let queues = queues.iter().flatten();
         queues.fold(slots, |busy, _| busy.wrapping_add(1))

@@ -70,6 +70,8 @@ static void capture_repeatedly(void)
 		capture();
 		expect_whole();
 		keep_least(&result->kfunc);
+		/* A file's rules are cached only once the background reader has seen it. */
+		wait_for_idle_slots();
 	}
 }
 
