@@ -66,7 +66,6 @@ FAULTS = {
         "FORGET_PARSED": "old_content",
         "MEMORY_PER_LEVEL": "old_mapping|old_content",
         "WRITER_RAISES": "old_content",
-        "SYSCTL_RAISES": "old_content",
         "RAISE_AFTER_REMOVAL": "old_content",
         "RAISE_WITHOUT_ENTRY": "old_content",
         "CHECK_DIVERGED": "old_content",

@@ -37,12 +37,11 @@
 #define STEP_FORGET_PARSED		8
 #define STEP_MEMORY_PER_LEVEL		9
 #define STEP_WRITER_RAISES		10
-#define STEP_SYSCTL_RAISES		11
-#define STEP_RAISE_AFTER_REMOVAL	12
-#define STEP_RAISE_WITHOUT_ENTRY	13
-#define STEP_CHECK_DIVERGED		14
-#define STEP_FAILURE_RAISES		15
-#define STEP_DIVERGED_FIRST		16
+#define STEP_RAISE_AFTER_REMOVAL	11
+#define STEP_RAISE_WITHOUT_ENTRY	12
+#define STEP_CHECK_DIVERGED		13
+#define STEP_FAILURE_RAISES		14
+#define STEP_DIVERGED_FIRST		15
 
 #include "removal.h"
 
@@ -168,12 +167,12 @@ end:
 }
 
 /* Lookups take no lock, so they see the removal and the new generation one by one. */
-inline remove_entry(step)
+inline remove_entry(should_raise)
 {
 	d_step {
 		!table_locked;
 		table_locked = true;
-		raises = (entry != NONE || kept(STEP_RAISE_WITHOUT_ENTRY)) && kept(step);
+		raises = (entry != NONE || kept(STEP_RAISE_WITHOUT_ENTRY)) && should_raise;
 		generation = generation + (raises && !kept(STEP_RAISE_AFTER_REMOVAL))
 	}
 	d_step {
@@ -191,7 +190,7 @@ proctype writer()
 	bool raises;
 
 	writers++;
-	remove_entry(STEP_WRITER_RAISES);
+	remove_entry(kept(STEP_WRITER_RAISES));
 	d_step { content++; writers-- }
 }
 
@@ -199,7 +198,8 @@ proctype sysctl()
 {
 	bool raises;
 
-	remove_entry(STEP_SYSCTL_RAISES)
+	/* The kernel raises it here too, but only so that the switch takes effect at once. */
+	remove_entry(false)
 }
 
 /* An interrupt cannot remove the entry. Evicting the page then changes the content. */
