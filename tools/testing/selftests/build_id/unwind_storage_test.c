@@ -196,6 +196,8 @@ static void sample_beside_evictions(void)
 	unmap_pages(hop);
 	evict_tables(&library);
 	capture_until_whole();
+	/* A read is counted at its end, which can be after the first whole stack. */
+	wait_for_idle_slots();
 	stats_mark();
 	for (int i = 0; i < SAMPLES; i++) {
 		TRY(-posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED));
