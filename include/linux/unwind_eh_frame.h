@@ -29,6 +29,12 @@ struct unwind_user_state;
  * @BPF_UNWIND_BAD_TABLES: its tables are damaged or too costly
  * @BPF_UNWIND_UNREADABLE: the stack is not in memory
  * @BPF_UNWIND_NO_REGISTERS: the user registers are being changed, so there are no frames
+ * @BPF_UNWIND_RAN: the task woke or slept during every try. This and the reasons below
+ *	are only for another task, and come with no frames.
+ * @BPF_UNWIND_KERNEL_THREAD: it never runs user code
+ * @BPF_UNWIND_EXITED: it has given up its memory
+ * @BPF_UNWIND_COMPAT: it is a 32-bit task
+ * @BPF_UNWIND_IN_EXECVE: it has left one program, and not yet started the next
  */
 enum bpf_unwind_end {
 	BPF_UNWIND_WHOLE,
@@ -41,6 +47,11 @@ enum bpf_unwind_end {
 	BPF_UNWIND_BAD_TABLES,
 	BPF_UNWIND_UNREADABLE,
 	BPF_UNWIND_NO_REGISTERS,
+	BPF_UNWIND_RAN,
+	BPF_UNWIND_KERNEL_THREAD,
+	BPF_UNWIND_EXITED,
+	BPF_UNWIND_COMPAT,
+	BPF_UNWIND_IN_EXECVE,
 };
 
 /**
@@ -94,7 +105,7 @@ struct bpf_user_frame {
 };
 
 /**
- * struct unwind_eh_frame_start - the state of current's innermost user frame
+ * struct unwind_eh_frame_start - the state of a task's innermost user frame
  * @regs: the general registers, by their DWARF numbers
  * @pc: the next instruction
  * @address_mask: clears the signature of a return address
@@ -150,7 +161,12 @@ extern atomic_t unwind_eh_frame_programs;
 
 int unwind_eh_frame(struct pt_regs *regs, struct unwind_eh_frame_trace *trace);
 int unwind_eh_frame_addresses(struct pt_regs *regs, void *addresses, u32 room);
-u64 unwind_eh_frame_uretprobe_return(u64 sp, bool exact);
+bool unwind_eh_frame_prepare(struct unwind_eh_frame_start *start, struct task_struct *task);
+u64 unwind_eh_frame_uretprobe_return(struct task_struct *task, u64 sp, bool exact);
+
+/* Defined in kernel/user_stack/unwind/stack_fault.c */
+int unwind_eh_frame_request_fault(struct mm_struct *mm, unsigned long addr);
+bool unwind_eh_frame_fault_is_pending(const struct mm_struct *mm);
 
 /* Defined in kernel/user_stack/unwind/deferred.c */
 int unwind_user_next_eh_frame(struct unwind_user_state *state);

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * A kfunc for the unwinder in kernel/user_stack/unwind/.
+ * The kfuncs of the unwinder in kernel/user_stack/.
  */
 #include <linux/bpf.h>
 #include <linux/btf.h>
@@ -8,7 +8,9 @@
 #include <linux/build_id_rust.h>
 #include <linux/perf_event.h>
 #include <linux/sched/task_stack.h>
+#include <linux/seq_file.h>
 #include <linux/unwind_eh_frame.h>
+#include <linux/user_stack_task.h>
 
 __bpf_kfunc_start_defs();
 
@@ -67,6 +69,33 @@ __bpf_kfunc int bpf_unwind_user_stack(void *buf, u32 buf__sz, u64 flags, u32 *en
 	return nr * trace.stride;
 }
 
+/**
+ * bpf_unwind_task_stack - unwind any task's user stack, without waking or stopping it
+ * @seq: the iterator's output, ``ctx->meta->seq``
+ * @task: the task
+ * @buf: receives a struct bpf_user_frame for each frame, innermost first
+ * @buf__sz: the size of @buf, a multiple of the size of a frame
+ * @end: set to an enum bpf_unwind_end, which also says why a task has no frames
+ *
+ * For sleepable iterators. It stores at most kernel.perf_event_max_stack frames.
+ *
+ * Return: the bytes stored, -EINVAL (@buf__sz), -EACCES (whoever opened the iterator lacks
+ * CAP_SYS_ADMIN), -EPERM (its reader may not trace @task), -EINTR or -ENOMEM.
+ */
+__bpf_kfunc int bpf_unwind_task_stack(struct seq_file *seq, struct task_struct *task,
+				      void *buf, u32 buf__sz, u32 *end)
+{
+	const u32 stride = sizeof(struct bpf_user_frame);
+	u32 room = min_t(u32, buf__sz / stride, READ_ONCE(sysctl_perf_event_max_stack));
+	int nr;
+
+	*end = BPF_UNWIND_STOPPED;
+	if (buf__sz % stride)
+		return -EINVAL;
+	nr = user_stack_of_task(seq->file, task, buf, room, end);
+	return nr < 0 ? nr : nr * stride;
+}
+
 __bpf_kfunc_end_defs();
 
 BTF_KFUNCS_START(unwind_user_kfunc_ids)
@@ -78,10 +107,30 @@ static const struct btf_kfunc_id_set unwind_user_kfunc_set = {
 	.set = &unwind_user_kfunc_ids,
 };
 
+BTF_KFUNCS_START(unwind_task_kfunc_ids)
+BTF_ID_FLAGS(func, bpf_unwind_task_stack, KF_SLEEPABLE)
+BTF_KFUNCS_END(unwind_task_kfunc_ids)
+
+/* Any other program runs in somebody else's system call, which must not wait for a read. */
+static int unwind_task_kfunc_filter(const struct bpf_prog *prog, u32 kfunc_id)
+{
+	if (btf_id_set8_contains(&unwind_task_kfunc_ids, kfunc_id) &&
+	    (prog->type != BPF_PROG_TYPE_TRACING || prog->expected_attach_type != BPF_TRACE_ITER))
+		return -EACCES;
+	return 0;
+}
+
+static const struct btf_kfunc_id_set unwind_task_kfunc_set = {
+	.owner = THIS_MODULE,
+	.set = &unwind_task_kfunc_ids,
+	.filter = unwind_task_kfunc_filter,
+};
+
 static int __init unwind_user_kfunc_init(void)
 {
 	/* Tracepoint, perf event and LSM programs share the first hook. */
 	return register_btf_kfunc_id_set(BPF_PROG_TYPE_TRACING, &unwind_user_kfunc_set) ?:
+	       register_btf_kfunc_id_set(BPF_PROG_TYPE_TRACING, &unwind_task_kfunc_set) ?:
 	       register_btf_kfunc_id_set(BPF_PROG_TYPE_KPROBE, &unwind_user_kfunc_set);
 }
 late_initcall(unwind_user_kfunc_init);

@@ -9,6 +9,7 @@
 //! 2. [`vma`]: what is mapped at an address.
 //! 3. [`build_id`]: the ID of that file.
 //! 4. `unwind`: the callers of a frame.
+//! 5. `task`: the stack of any task, for a caller that may sleep.
 //!
 //! See `Documentation/bpf/build_id/`.
 
@@ -20,6 +21,8 @@ mod debugfs;
 mod hooks;
 mod raw_reason;
 mod stats;
+#[cfg(CONFIG_UNWIND_USER_EH_FRAME)]
+mod task;
 #[cfg(CONFIG_UNWIND_USER_EH_FRAME)]
 mod unwind;
 mod vma;

@@ -20,7 +20,7 @@ KERNELS = {
     "nocache": ["build_id", "nocache"],
 }
 PARTS = ("kernel", "selftests", "bidprof")
-SERIES_PARTS = ("1", "2", "3", "4")
+SERIES_PARTS = ("1", "2", "3", "4", "5")
 
 
 @dataclass(frozen=True)

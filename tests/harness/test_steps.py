@@ -95,7 +95,7 @@ def test_a_full_disk_is_named_during_a_step(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "setting", ["KERNEL=rusty", "ICOUNT=yes", "CPUS=0", "TIMEOUT=1m", "PART=5"]
+    "setting", ["KERNEL=rusty", "ICOUNT=yes", "CPUS=0", "TIMEOUT=1m", "PART=6"]
 )
 def test_a_bad_setting_is_named(setting):
     with pytest.raises(Failure, match=f"^{setting}: expected"):

@@ -79,7 +79,7 @@ static ENABLED: Atomic<bool> = Atomic::new(true);
 
 static BACKOFF: Backoff = Backoff::new();
 static FILL_FROM_DISK: Job = Job {
-    run: fill_from_disk,
+    run: |file, _| fill_from_disk(file),
     backoff: &BACKOFF,
 };
 
@@ -141,7 +141,7 @@ fn fill_from_disk(file: &HeldFile) {
 /// Has the background reader fill the entry, from disk if need be.
 pub(super) fn fill_later(inode: &Inode) {
     if can_fill(inode) {
-        reader::submit(&FILL_FROM_DISK, inode, None);
+        reader::submit(&FILL_FROM_DISK, inode, None, 0);
     }
 }
 

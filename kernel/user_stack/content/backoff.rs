@@ -26,10 +26,6 @@ const QUIET_MS: usize = 1_000;
 /// A request that is not done yet is repeated after this long, in case it was dropped.
 const REPEAT_MS: usize = 100;
 
-/// A request that takes longer than this is no longer worth waiting for.
-#[cfg(CONFIG_UNWIND_USER_EH_FRAME)]
-const OVERDUE_MS: usize = 500;
-
 struct FileHistory {
     key: Atomic<usize>,
     /// How many reads the current series has had, which chooses the pause.
@@ -39,6 +35,8 @@ struct FileHistory {
     is_pending: Atomic<bool>,
     /// The [`Tick`] at which `is_pending` was set.
     pending_since: Atomic<usize>,
+    /// A read of this series did not bring the page that somebody waited for.
+    is_futile: Atomic<bool>,
 }
 
 impl FileHistory {
@@ -49,6 +47,7 @@ impl FileHistory {
             last_event: Atomic::new(0),
             is_pending: Atomic::new(false),
             pending_since: Atomic::new(0),
+            is_futile: Atomic::new(false),
         }
     }
 
@@ -120,12 +119,32 @@ impl Backoff {
         }
     }
 
-    /// Returns whether the file is being read, and that can be expected to end soon.
+    /// Returns whether the file is being read, and has been for less than `overdue_ms`.
     #[cfg(CONFIG_UNWIND_USER_EH_FRAME)]
-    pub(crate) fn is_due_soon(&self, file: FileKey) -> bool {
+    pub(crate) fn is_due_soon(&self, file: FileKey, overdue_ms: usize) -> bool {
         self.get(file).is_some_and(|entry| {
-            entry.is_pending.load(Relaxed) && is_recent(&entry.pending_since, OVERDUE_MS)
+            entry.is_pending.load(Relaxed) && is_recent(&entry.pending_since, overdue_ms)
         })
+    }
+
+    /// Allows a request at once, unless a read is under way or has lately been futile.
+    #[cfg(CONFIG_UNWIND_USER_EH_FRAME)]
+    pub(crate) fn end_pause(&self, file: FileKey) -> bool {
+        let must_wait = self.get(file).is_some_and(|entry| {
+            let is_futile = entry.is_futile.load(Relaxed) && is_recent(&entry.last_event, QUIET_MS);
+            is_futile || entry.is_pending.load(Relaxed)
+        });
+        if !must_wait {
+            self.forget(file);
+        }
+        !must_wait
+    }
+
+    #[cfg(CONFIG_UNWIND_USER_EH_FRAME)]
+    pub(crate) fn note_futile(&self, file: FileKey) {
+        if let Some(entry) = self.get(file) {
+            entry.is_futile.store(true, Relaxed);
+        }
     }
 
     pub(super) fn note_request(&self, file: FileKey) {
@@ -139,6 +158,7 @@ impl Backoff {
             let series_ms = pause.saturating_add(pause.max(QUIET_MS));
             if !is_known || !is_recent(&entry.last_event, series_ms) {
                 entry.reads.store(0, Relaxed);
+                entry.is_futile.store(false, Relaxed);
             }
             entry.pending_since.store(now.0, Relaxed);
             entry.is_pending.store(true, Relaxed);

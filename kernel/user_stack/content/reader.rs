@@ -49,14 +49,15 @@ const RESERVED_QUEUES: usize = 64;
 
 /// A kind of background work, such as parsing a file's ID or loading its unwind tables.
 pub(crate) struct Job {
-    /// May sleep for as long as the storage takes.
-    pub(crate) run: fn(&HeldFile),
+    /// Gets the request's file and offset. May sleep for as long as the storage takes.
+    pub(crate) run: fn(&HeldFile, u64),
     pub(crate) backoff: &'static Backoff,
 }
 
 struct Request {
     job: &'static Job,
     file: HeldFile,
+    offset: u64,
 }
 
 /// Identifies duplicate requests.
@@ -76,7 +77,7 @@ impl Request {
 
     fn run(self) {
         self.file
-            .with_requester_memcg(|| (self.job.run)(&self.file));
+            .with_requester_memcg(|| (self.job.run)(&self.file, self.offset));
         self.job.backoff.note_done(self.file.key());
         self.file.close();
     }
@@ -159,9 +160,9 @@ pub(super) fn init() -> Result {
 ///
 /// Only a local file system can be read without `file`, an open file of `inode`.
 #[cold]
-pub(crate) fn submit(job: &'static Job, inode: &Inode, file: Option<&LocalFile>) {
+pub(crate) fn submit(job: &'static Job, inode: &Inode, file: Option<&LocalFile>, offset: u64) {
     if let Some(reader) = reader() {
-        reader.submit(job, inode, file);
+        reader.submit(job, inode, file, offset);
     }
 }
 
@@ -212,7 +213,13 @@ impl BackgroundReader {
         queues.fold(slots, |busy, _| busy.wrapping_add(1))
     }
 
-    fn submit(&'static self, job: &'static Job, inode: &Inode, file: Option<&LocalFile>) {
+    fn submit(
+        &'static self,
+        job: &'static Job,
+        inode: &Inode,
+        file: Option<&LocalFile>,
+        offset: u64,
+    ) {
         let file = file.filter(|file| core::ptr::eq(file.inode(), inode));
         let super_block = inode.super_block() as usize;
         if !job.backoff.allows(FileKey::of(inode)) {
@@ -229,7 +236,7 @@ impl BackgroundReader {
             // before the superblock can be shut down. `file` was checked above.
             if let Some(file) = unsafe { HeldFile::new(inode, file) } {
                 job.backoff.note_request(FileKey::of(inode));
-                *reservation.value() = Some(Request { job, file });
+                *reservation.value() = Some(Request { job, file, offset });
             }
             return;
         }

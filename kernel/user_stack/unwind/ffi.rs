@@ -6,10 +6,8 @@
 
 use super::{
     output::Output,
-    stats::UnwindEvent,
     walk, //
 };
-use crate::stats;
 use kernel::{
     bindings,
     prelude::*, //
@@ -30,10 +28,6 @@ pub(super) unsafe extern "C" fn unwind_eh_frame_walk(
     let (start, trace) = unsafe { (&*start, &mut *trace) };
     // SAFETY: By the safety requirement. `output` does not outlive this call.
     let mut output = unsafe { Output::new(trace) };
-    let reason = walk::unwind(start, trace, &mut output);
-    stats::add(UnwindEvent::Stacks, 1);
-    stats::add(UnwindEvent::Frames, output.len());
-    stats::add(reason, 1);
-    trace.end = reason.for_bpf();
+    walk::unwind(start, None, trace, &mut output);
     output.len() as u32
 }

@@ -44,6 +44,7 @@ use super::{
         registers::Registers,
         Step, //
     },
+    target::Target,
 };
 use crate::{
     content::{
@@ -59,6 +60,9 @@ use crate::{
     },
 };
 use kernel::sync::rcu;
+
+/// A deferred callchain does not wait for a read that has taken longer than this.
+const OVERDUE_MS: usize = 500;
 
 type ReadResult<T> = Result<T, TableError<RawReason>>;
 
@@ -111,10 +115,12 @@ pub(super) struct RuleLookup<'a> {
     last_failure: Option<(FileKey, FileFailure)>,
     /// Tables were not in memory, and the background reader will soon have read them.
     pub(super) tables_pending: bool,
+    /// `None` in a sample.
+    target: Option<&'a Target<'a>>,
 }
 
 impl<'a> RuleLookup<'a> {
-    pub(super) fn new(cache: &'a mut RuleCache) -> Self {
+    pub(super) fn new(cache: &'a mut RuleCache, target: Option<&'a Target<'a>>) -> Self {
         cache.begin_stack();
         Self {
             cache,
@@ -123,6 +129,7 @@ impl<'a> RuleLookup<'a> {
             serial: None,
             last_failure: None,
             tables_pending: false,
+            target,
         }
     }
 
@@ -226,18 +233,22 @@ impl<'a> RuleLookup<'a> {
             return Ok(rule);
         }
         stats::add(UnwindEvent::CodeAnalyses, 1);
-        let mut was_resident = true;
+        let mut missing = None;
         let rule = self.read(locator, registers, code, |reader| {
             let mut read = |offset: u64| {
                 let mut word = [0; 8];
                 reader.source.size().checked_sub(offset.checked_add(8)?)?;
                 let result = reader.source.read(offset, &mut word);
-                was_resident &= result.is_ok();
+                missing = missing.or(result.is_err().then_some(offset));
                 result.ok().map(|()| u64::from_le_bytes(word))
             };
             Ok(analyze(pc, is_return_address, &mut read, reader.budget))
         })?;
-        if let (Some(serial), Some(rule), true) = (self.serial, rule, was_resident) {
+        if let (Some(target), Some(offset)) = (self.target, missing) {
+            let address = registers.lookup_address();
+            locator.with_vma(address, |vma, _| target.read_file(vma, offset))?;
+        }
+        if let (Some(serial), Some(rule), None) = (self.serial, rule, missing) {
             self.cache.insert_code_rule(key(serial), rule);
         }
         Ok(rule.unwrap_or_default())
@@ -346,8 +357,11 @@ impl<'a> RuleLookup<'a> {
                 if !lacks_index && !readahead::note_miss(file) {
                     return FileFailure::NoTables(None);
                 }
-                readahead::request(file);
-                self.tables_pending |= readahead::BACKOFF.is_due_soon(key);
+                match self.target {
+                    Some(target) => target.request(file, None),
+                    None => readahead::request(file),
+                }
+                self.tables_pending |= readahead::BACKOFF.is_due_soon(key, OVERDUE_MS);
                 RawReason::NotResident.into()
             }
             (TableError::Read(reason), _) => reason.into(),

@@ -22,7 +22,8 @@ use kernel::bindings::{
 pub(super) const EXACT_IP: u16 = bindings::bpf_user_frame_flags_BPF_USER_FRAME_EXACT_IP as u16;
 pub(super) const TABLES_UNREAD: u16 =
     bindings::bpf_user_frame_flags_BPF_USER_FRAME_TABLES_UNREAD as u16;
-const HAS_BUILD_ID: u16 = bindings::bpf_user_frame_flags_BPF_USER_FRAME_HAS_BUILD_ID as u16;
+pub(crate) const HAS_BUILD_ID: u16 =
+    bindings::bpf_user_frame_flags_BPF_USER_FRAME_HAS_BUILD_ID as u16;
 const SP_IS_BOUND: u16 = bindings::bpf_user_frame_flags_BPF_USER_FRAME_SP_IS_BOUND as u16;
 
 /// A `struct bpf_user_frame`, which has no padding.
@@ -43,7 +44,19 @@ pub(super) struct Output<'a> {
     _buffer: PhantomData<&'a ()>,
 }
 
-impl Output<'_> {
+impl<'a> Output<'a> {
+    pub(super) fn for_records(records: &'a mut [bpf_user_frame]) -> Self {
+        // INVARIANT: The slice is borrowed for `'a`.
+        Self {
+            first: records.as_mut_ptr().cast(),
+            stride: size_of::<bpf_user_frame>(),
+            capacity: records.len(),
+            len: 0,
+            last: Some(bpf_user_frame::default()),
+            _buffer: PhantomData,
+        }
+    }
+
     /// # Safety
     ///
     /// `trace` must describe a buffer that is valid for writing while the result exists.
@@ -116,14 +129,22 @@ impl Output<'_> {
     fn set_last(&mut self, record: bpf_user_frame) {
         if let (Some(last), Some(index)) = (&mut self.last, self.len.checked_sub(1)) {
             *last = record;
-            // SAFETY: The record is all integers, with no padding. By the type invariants frames
-            // are records, and `index` is less than `capacity`.
-            unsafe {
-                let words = core::mem::transmute::<bpf_user_frame, RecordWords>(record);
-                write_words(self.frame_address(index), words);
-            }
+            // SAFETY: By the type invariants frames are records, and `index` is less than
+            // `capacity`.
+            unsafe { write_record(self.frame_address(index), record) };
         }
     }
+}
+
+/// # Safety
+///
+/// `to` must be valid for volatile writes of a `bpf_user_frame`. It need not be aligned.
+#[inline]
+pub(crate) unsafe fn write_record(to: *mut u64, record: bpf_user_frame) {
+    // SAFETY: The record is all integers, with no padding.
+    let words = unsafe { core::mem::transmute::<bpf_user_frame, RecordWords>(record) };
+    // SAFETY: By the safety requirement.
+    unsafe { write_words(to, words) };
 }
 
 fn make_record(

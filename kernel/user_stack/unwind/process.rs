@@ -4,13 +4,22 @@
 //!
 //! Context: any, NMI included.
 
-use super::step::Memory;
+use super::{
+    step::Memory,
+    target::Target, //
+};
 use crate::{
     build_id::resolve::mapping_with_cached_id,
     raw_reason::RawReason,
-    vma::Locator, //
+    vma::{
+        self,
+        Locator, //
+    },
 };
-use kernel::uaccess::nofault::NoFaultReader;
+use kernel::{
+    mm::virt::flags,
+    uaccess::nofault::NoFaultReader, //
+};
 
 /// The memory without the mappings, for the steps that do not ask what is mapped.
 pub(super) struct UserMemory<'a> {
@@ -49,12 +58,30 @@ pub(super) struct Process<'a> {
     pub(super) mm_serial: u64,
     /// `u64::MAX` if there is none.
     pub(super) uretprobe_trampoline: u64,
+    /// `None` in a sample.
+    pub(super) target: Option<&'a Target<'a>>,
+}
+
+impl Process<'_> {
+    /// Reads code from its file. A task that has slept for long may have none of it mapped.
+    #[cold]
+    fn read_unmapped_code(&mut self, address: u64) -> Option<u64> {
+        let target = self.target?;
+        let word = self.locator.with_vma(address, |vma, _| {
+            if vma.flags() & flags::EXEC == 0 {
+                return None;
+            }
+            target.read_file(vma, address.wrapping_add(vma::bias(vma)))
+        });
+        word.ok()?
+    }
 }
 
 impl Memory for Process<'_> {
     #[inline]
     fn read(&mut self, address: u64) -> Option<u64> {
-        self.memory.read(address)
+        let word = self.memory.read(address);
+        word.or_else(|| self.read_unmapped_code(address))
     }
 
     fn is_code(&mut self, address: u64) -> bool {

@@ -36,15 +36,27 @@ use kernel::{
 /// The most that is read of the search table, and of `.eh_frame`.
 const BYTES_MAX: u64 = 64 << 20;
 
+/// How much is read on each side of a missing instruction.
+const AROUND_BYTES: u64 = 32 << 10;
+
 pub(super) static BACKOFF: Backoff = Backoff::new();
 static READ_TABLES: Job = Job {
-    run: read_tables,
+    run: |file, _| read_tables(file),
+    backoff: &BACKOFF,
+};
+static READ_AROUND: Job = Job {
+    run: read_around,
     backoff: &BACKOFF,
 };
 
 /// Asks for the tables of a file to be read, and for changes to the file to be reported.
 pub(super) fn request(file: &LocalFile) {
-    reader::submit(&READ_TABLES, file.inode(), Some(file));
+    reader::submit(&READ_TABLES, file.inode(), Some(file), 0);
+}
+
+/// Asks for the bytes around a file offset to be read: code that has no tables, or the header.
+pub(super) fn request_around(file: &LocalFile, offset: u64) {
+    reader::submit(&READ_AROUND, file.inode(), Some(file), offset);
 }
 
 /// Asks for the tables of a file that was just mapped executable, if a profiler may need them.
@@ -71,6 +83,12 @@ pub(super) fn note_miss(file: &LocalFile) -> bool {
         BACKOFF.forget(FileKey::of(file.inode()));
     }
     is_readable
+}
+
+fn read_around(file: &HeldFile, offset: u64) {
+    // The page that was missed comes first, since a failed read ends the loading.
+    file.load(offset..offset.saturating_add(AROUND_BYTES));
+    file.load(offset.saturating_sub(AROUND_BYTES)..offset);
 }
 
 fn read_tables(mut file: &HeldFile) {

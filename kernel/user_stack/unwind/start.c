@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Starts the unwinder on current's user stack.
+ * Starts the unwinder on a user stack.
  */
 #include <linux/mm.h>
 #include <linux/sched/task_stack.h>
@@ -12,10 +12,10 @@
 DEFINE_STATIC_KEY_FALSE(unwind_eh_frame_key);
 atomic_t unwind_eh_frame_programs __read_mostly;
 
-static void start_at_uprobe(struct unwind_eh_frame_start *start)
+static void start_at_uprobe(struct unwind_eh_frame_start *start, struct task_struct *task)
 {
 #ifdef CONFIG_UPROBES
-	struct uprobe_task *utask = current->utask;
+	struct uprobe_task *utask = task->utask;
 
 	if (likely(!utask))
 		return;
@@ -31,31 +31,80 @@ static void start_at_uprobe(struct unwind_eh_frame_start *start)
 #endif
 }
 
+struct uretprobe_search {
+	u64 sp;
+	bool exact;
+	u64 found;
+};
+
 /*
- * Returns the return address that a uretprobe took from the frame whose caller
- * has the stack pointer @sp, or 0. Unless it is @exact, @sp is a lower bound.
- *
  * The list also has frames that longjmp() has left. They lie lower on the stack,
  * so take the lowest that does not.
  */
-u64 unwind_eh_frame_uretprobe_return(u64 sp, bool exact)
+static int find_uretprobe(struct task_struct *task, void *arg)
 {
 #ifdef CONFIG_UPROBES
+	struct uretprobe_search *search = arg;
 	struct return_instance *ri, *found = NULL;
+	const u64 sp = search->sp;
 
-	/* Only current changes its list, and it unlinks an entry before freeing it. */
-	for (ri = current->utask ? READ_ONCE(current->utask->return_instances) : NULL; ri;
-	     ri = ri->next) {
+	if ((task != current && task_curr(task)) || !task->utask)
+		return 0;
+
+	/* Only the task changes its list, and it unlinks an entry before freeing it. */
+	for (ri = READ_ONCE(task->utask->return_instances); ri; ri = ri->next) {
 		if (ri->stack + ARCH_UNWIND_CALL_BYTES >= sp &&
 		    (!found || ri->stack < found->stack))
 			found = ri;
 	}
 
 	/* The address is taken before its entry is listed, and another entry must not stand in. */
-	if (found && (!exact || found->stack + ARCH_UNWIND_CALL_BYTES == sp))
-		return found->orig_ret_vaddr;
+	if (found && (!search->exact || found->stack + ARCH_UNWIND_CALL_BYTES == sp))
+		search->found = found->orig_ret_vaddr;
 #endif
 	return 0;
+}
+
+/*
+ * Returns the return address that a uretprobe took from the frame of @task whose caller
+ * has the stack pointer @sp, or 0. Unless it is @exact, @sp is a lower bound.
+ * Any context if @task is current, and otherwise one that can take its run queue's lock.
+ */
+u64 unwind_eh_frame_uretprobe_return(struct task_struct *task, u64 sp, bool exact)
+{
+	struct uretprobe_search search = { .sp = sp, .exact = exact };
+
+	if (task == current)
+		find_uretprobe(task, &search);
+	else
+		task_call_func(task, find_uretprobe, &search);
+	return search.found;
+}
+
+static __always_inline bool prepare_start(struct unwind_eh_frame_start *start,
+					  struct task_struct *task, struct pt_regs *regs)
+{
+	*start = (struct unwind_eh_frame_start){
+		.address_mask = U64_MAX,
+		.uretprobe_trampoline = U64_MAX,
+		.signal_trampoline = U64_MAX,
+		.saved = true,
+	};
+	if (!task->mm || !arch_unwind_eh_frame_supports(task, regs))
+		return false;
+
+	arch_unwind_eh_frame_start(start, regs);
+	start_at_uprobe(start, task);
+	return true;
+}
+
+/*
+ * Describes the innermost user frame of a @task that is current, or whose mm current uses
+ * and which cannot run meanwhile. Returns false for a 32-bit task.
+ */
+bool unwind_eh_frame_prepare(struct unwind_eh_frame_start *start, struct task_struct *task)
+{
+	return prepare_start(start, task, task_pt_regs(task));
 }
 
 /**
@@ -68,18 +117,10 @@ u64 unwind_eh_frame_uretprobe_return(u64 sp, bool exact)
  */
 int unwind_eh_frame(struct pt_regs *regs, struct unwind_eh_frame_trace *trace)
 {
-	struct unwind_eh_frame_start start = {
-		.address_mask = U64_MAX,
-		.uretprobe_trampoline = U64_MAX,
-		.signal_trampoline = U64_MAX,
-		.saved = true,
-	};
+	struct unwind_eh_frame_start start;
 
-	if (!current->mm || !arch_unwind_eh_frame_supports(regs))
+	if (!prepare_start(&start, current, regs))
 		return -EOPNOTSUPP;
-
-	arch_unwind_eh_frame_start(&start, regs);
-	start_at_uprobe(&start);
 	return unwind_eh_frame_walk(&start, trace);
 }
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Walks one user stack, which is `current`'s.
+//! Walks one user stack: that of `current`, or of a [`Target`] whose mm `current` uses.
 //!
 //! Context: any. Tries the locks that a [`Locator`] tries, and takes one of this CPU's rule caches.
 
@@ -26,7 +26,10 @@ use super::{
         UserMemory, //
     },
     rule_cache,
-    stats::StopReason,
+    stats::{
+        StopReason,
+        UnwindEvent, //
+    },
     step::{
         registers::Registers,
         Memory,
@@ -34,6 +37,7 @@ use super::{
         Step,
         StepResult, //
     },
+    target::Target,
 };
 use crate::{
     build_id::{
@@ -44,7 +48,10 @@ use crate::{
         source::ReadBudget,
     },
     raw_reason::RawReason,
-    stats::StackTally,
+    stats::{
+        self,
+        StackTally, //
+    },
     vma::{
         self,
         vdso,
@@ -58,6 +65,7 @@ use kernel::{
     context::preempt_disable,
     prelude::*,
     sync::SetOnce,
+    task::Task,
     uaccess::nofault::NoFaultReader, //
 };
 
@@ -74,11 +82,24 @@ pub(super) fn busy_slots() -> usize {
     DEFERRED_UNLOCKS.as_ref().map_or(0, UnlockSlots::busy)
 }
 
-/// Stores each frame, and returns why there are no more.
-///
-/// Also tells `trace` what a caller that may sleep can wait for, to get further.
+/// Stores each frame. Tells `trace` why there are no more, and what a caller that may sleep can
+/// wait for, to get further.
 pub(super) fn unwind(
     start: &bindings::unwind_eh_frame_start,
+    target: Option<&Target<'_>>,
+    trace: &mut bindings::unwind_eh_frame_trace,
+    output: &mut Output<'_>,
+) {
+    let reason = store_frames(start, target, trace, output);
+    stats::add(UnwindEvent::Stacks, 1);
+    stats::add(UnwindEvent::Frames, output.len());
+    stats::add(reason, 1);
+    trace.end = reason.for_bpf();
+}
+
+fn store_frames(
+    start: &bindings::unwind_eh_frame_start,
+    target: Option<&Target<'_>>,
     trace: &mut bindings::unwind_eh_frame_trace,
     output: &mut Output<'_>,
 ) -> StopReason {
@@ -105,8 +126,9 @@ pub(super) fn unwind(
                 },
                 mm_serial: mm.serial(),
                 uretprobe_trampoline: start.uretprobe_trampoline,
+                target,
             },
-            lookup: RuleLookup::new(cache.as_mut().ok_or(StopReason::Busy)?),
+            lookup: RuleLookup::new(cache.as_mut().ok_or(StopReason::Busy)?, target),
             ids: output.has_records().then(|| IdLookup {
                 budget: ReadBudget::for_stack(),
                 tally: StackTally::new(),
@@ -191,6 +213,9 @@ impl Walk<'_> {
             Ok(_) | Err(RawReason::Unmapped) => return Err(StopReason::NotCode),
             // The VMA is locked, as all are during `fork()`. The code can still be analyzed.
             Err(reason) if self.process.memory.is_code(address) => {
+                if let Some(target) = self.process.target {
+                    target.note_locked_vma();
+                }
                 raw = Resolution::raw(reason);
                 (CodeLocation::LOCKED, &raw)
             }
@@ -212,7 +237,8 @@ impl Walk<'_> {
             registers.pc &= self.start.address_mask;
         }
         if registers.pc == self.start.uretprobe_trampoline {
-            registers.pc = uretprobe_return(registers)? & self.start.address_mask;
+            registers.pc =
+                uretprobe_return(self.process.target, registers)? & self.start.address_mask;
         }
         Ok(())
     }
@@ -323,14 +349,18 @@ impl Walk<'_> {
 
 /// Returns the address that a uretprobe took from the frame that was just left.
 #[cold]
-fn uretprobe_return(registers: &Registers<Native>) -> Result<u64, StopReason> {
+fn uretprobe_return(
+    target: Option<&Target<'_>>,
+    registers: &Registers<Native>,
+) -> Result<u64, StopReason> {
     // `u64::MAX` means that there is no trampoline. Checking that here keeps the loop short.
     if registers.pc == u64::MAX {
         return Err(StopReason::NotCode);
     }
     let (sp, exact) = (registers.sp(), registers.knows_sp());
-    // SAFETY: An FFI call with no requirements.
-    match unsafe { bindings::unwind_eh_frame_uretprobe_return(sp, exact) } {
+    let task = target.map_or_else(Task::current_raw, |target| target.task.as_ptr());
+    // SAFETY: The task is valid.
+    match unsafe { bindings::unwind_eh_frame_uretprobe_return(task, sp, exact) } {
         0 => Err(StopReason::Uprobe),
         address => Ok(address),
     }

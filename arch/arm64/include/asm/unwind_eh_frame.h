@@ -12,7 +12,7 @@
 /* A call leaves the stack alone. */
 #define ARCH_UNWIND_CALL_BYTES	0
 
-static inline bool arch_unwind_eh_frame_supports(struct pt_regs *regs)
+static inline bool arch_unwind_eh_frame_supports(struct task_struct *task, struct pt_regs *regs)
 {
 	return !compat_user_mode(regs);
 }

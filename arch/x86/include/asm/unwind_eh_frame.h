@@ -21,9 +21,9 @@ static __always_inline void unwind_set_nmi_regs(struct pt_regs *regs)
 /* A call pushes the return address. */
 #define ARCH_UNWIND_CALL_BYTES	8
 
-static inline bool arch_unwind_eh_frame_supports(struct pt_regs *regs)
+static inline bool arch_unwind_eh_frame_supports(struct task_struct *task, struct pt_regs *regs)
 {
-	return user_64bit_mode(regs) && !test_thread_flag(TIF_ADDR32);
+	return user_64bit_mode(regs) && !test_tsk_thread_flag(task, TIF_ADDR32);
 }
 
 /* Only an NMI can come while the entry code is filling or emptying task_pt_regs(). */

@@ -4,6 +4,7 @@ TEST_GEN_PROGS := $(patsubst %.c,%,$(sort $(wildcard *_test.c)))
 TEST_GEN_PROGS_EXTENDED := demo
 TEST_GEN_PROGS_EXTENDED += run_stress
 TEST_GEN_PROGS_EXTENDED += unwind_bench unwind_stress
+TEST_GEN_PROGS_EXTENDED += unwind_task_stress
 # It needs libdw, and a distribution's programs to run.
 ifneq ($(filter x86_64-%,$(shell $(CC) -dumpmachine)),)
 TEST_GEN_PROGS_EXTENDED += unwind_compare

@@ -1,0 +1,48 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Where C asks for a task's stack.
+//!
+//! C header: [`include/linux/user_stack_task.h`](srctree/include/linux/user_stack_task.h)
+
+use super::TaskStack;
+use crate::unwind::write_record;
+use kernel::{
+    bindings,
+    fs::LocalFile,
+    prelude::*,
+    task::Task, //
+};
+
+/// Stores up to `room` frames of the user stack of `task`, and sets `end` to why there are no more.
+///
+/// Returns how many, or `-EACCES` (whoever opened `reader` may not see stacks), `-EPERM` (`current`
+/// may not see this one), `-EINTR` or `-ENOMEM`.
+///
+/// # Safety
+///
+/// `reader` and `task` must be valid throughout the call. `frames` must be valid for writing `room`
+/// of `struct bpf_user_frame`, and `end` for writing. The caller must be able to sleep.
+#[export]
+pub(super) unsafe extern "C" fn user_stack_of_task(
+    reader: *const bindings::file,
+    task: *mut bindings::task_struct,
+    frames: *mut c_void,
+    room: u32,
+    end: *mut u32,
+) -> c_int {
+    // SAFETY: By the safety requirement. The file's position is not used. `Task` is transparent.
+    let (reader, task) = unsafe { (LocalFile::from_raw_file(reader), &*task.cast::<Task>()) };
+    let stack = match TaskStack::take(reader, task, room as usize) {
+        Ok(stack) => stack,
+        Err(error) => return error.to_errno(),
+    };
+    let mut to = frames.cast::<bindings::bpf_user_frame>();
+    for &frame in stack.frames() {
+        // SAFETY: By the safety requirement, since the stack has at most `room` frames.
+        unsafe { write_record(to.cast(), frame) };
+        to = to.wrapping_add(1);
+    }
+    // SAFETY: By the safety requirement.
+    unsafe { end.write_unaligned(stack.end) };
+    stack.frames().len() as c_int
+}

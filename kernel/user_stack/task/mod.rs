@@ -1,0 +1,184 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Takes the user stack of any task, without waking or stopping it.
+//!
+//! Context: a task, which sleeps killably and for a bounded time.
+//!
+//! A worker borrows the task's mm, and walks the stack as a sample would. The result counts if the
+//! task stayed off the CPUs meanwhile. A task that is running is walked in an interrupt instead.
+//! See `Documentation/bpf/build_id/tasks.rst`.
+
+mod ffi;
+mod remote;
+mod stack_fault;
+
+use crate::{
+    clock::Tick,
+    unwind::{
+        End,
+        Target,
+        HAS_BUILD_ID, //
+    },
+};
+use kernel::{
+    bindings::{
+        bpf_unwind_end_BPF_UNWIND_BUSY as BUSY,
+        bpf_unwind_end_BPF_UNWIND_IN_EXECVE as IN_EXECVE,
+        bpf_unwind_end_BPF_UNWIND_NO_REGISTERS as NO_REGISTERS,
+        bpf_unwind_end_BPF_UNWIND_RAN as RAN,
+        bpf_unwind_end_BPF_UNWIND_UNREADABLE as UNREADABLE,
+        bpf_user_frame, //
+    },
+    fs::LocalFile,
+    mm::MmWithUser,
+    prelude::*,
+    task::Task,
+};
+use remote::{
+    InMm,
+    RemoteTask,
+    Snapshot, //
+};
+use stack_fault::StackFaults;
+
+/// The longest that one stack waits for pages to be read.
+const WAIT_MAX_MS: usize = 2_000;
+/// How often a stack is taken again because the task was running, or a lock was taken.
+const RETRIES_MAX: usize = 6;
+/// How often each of those tries walks the stack of a task that keeps waking and sleeping.
+const WALKS_PER_TRY: usize = 8;
+/// The pause between tries doubles from the first of these to the second.
+const PAUSE_MIN_US: usize = 25;
+const PAUSE_MAX_US: usize = 3_200;
+
+/// What to do after a try.
+enum Next {
+    Finish,
+    /// Something that is usually brief got in the way.
+    Retry,
+    /// A page is being read.
+    Wait,
+}
+
+struct TaskStack<'a> {
+    target: Target<'a>,
+    buffer: KVVec<bpf_user_frame>,
+    len: usize,
+    end: End,
+    /// The address whose absence from memory ended the last walk.
+    unreadable_address: Option<u64>,
+}
+
+impl<'a> TaskStack<'a> {
+    /// Takes at most `room` frames of `task`, if `reader` and `current` may see them.
+    fn take(reader: &LocalFile, task: &'a Task, room: usize) -> Result<Self> {
+        let mut buffer = KVVec::with_capacity(room, GFP_KERNEL_ACCOUNT)?;
+        for _ in 0..room {
+            buffer
+                .push_within_capacity(bpf_user_frame::default())
+                .map_err(|_| ENOMEM)?;
+        }
+        let mut stack = Self {
+            target: Target::new(task),
+            buffer,
+            len: 0,
+            end: BUSY,
+            unreadable_address: None,
+        };
+        let (began, mut faults) = (Tick::now(), StackFaults::default());
+        let (mut retries_left, mut pause) = (RETRIES_MAX, PAUSE_MIN_US);
+        loop {
+            match stack.try_once(reader, &mut faults)? {
+                Next::Finish => break,
+                _ if !Tick::now().is_within(began, WAIT_MAX_MS) => break,
+                Next::Retry if retries_left == 0 => break,
+                Next::Retry => retries_left = retries_left.saturating_sub(1),
+                Next::Wait => {}
+            }
+            remote::pause(pause)?;
+            pause = pause.saturating_mul(2).min(PAUSE_MAX_US);
+        }
+        stack.target.finish();
+        Ok(stack)
+    }
+
+    fn frames(&self) -> &[bpf_user_frame] {
+        self.buffer.get(..self.len).unwrap_or_default()
+    }
+
+    /// Holds the mm only for this try, so that no pause delays the end of the process.
+    fn try_once(&mut self, reader: &LocalFile, faults: &mut StackFaults) -> Result<Next> {
+        match RemoteTask::open(reader, self.target.task)? {
+            Err(reason) => self.set_no_frames(reason),
+            Ok(remote) => {
+                let mm = remote.mm();
+                faults.before_walk(mm);
+                if remote.with_mm(|task| self.walk(task, mm))?.is_none() {
+                    self.set_no_frames(BUSY);
+                }
+                let address = self.unreadable_address;
+                if address.is_some_and(|address| faults.request(mm, address)) {
+                    return Ok(Next::Wait);
+                }
+            }
+        }
+        let is_brief = matches!(self.end, RAN | BUSY | NO_REGISTERS | IN_EXECVE);
+        Ok(if self.target.is_being_read() {
+            Next::Wait
+        } else if is_brief || self.target.missed_something() {
+            Next::Retry
+        } else {
+            Next::Finish
+        })
+    }
+
+    fn walk(&mut self, task: &InMm<'_>, mm: &MmWithUser) {
+        for _ in 0..WALKS_PER_TRY {
+            let result = match task.snapshot() {
+                Ok(snapshot) => self.walk_off_cpu(task, &snapshot),
+                Err(RAN) => task
+                    .interrupt(|snapshot| snapshot.map(|snapshot| self.walk_from(&snapshot)))
+                    .unwrap_or(Err(RAN)),
+                Err(reason) => Err(reason),
+            };
+            match result {
+                Ok(()) => return self.request_missing_ids(mm),
+                Err(RAN) => self.set_no_frames(RAN),
+                Err(reason) => return self.set_no_frames(reason),
+            }
+        }
+    }
+
+    fn walk_off_cpu(&mut self, task: &InMm<'_>, before: &Snapshot) -> Result<(), End> {
+        if !task.may_read_stack(before) {
+            return Err(UNREADABLE);
+        }
+        self.walk_from(before);
+        if task.snapshot()? != *before {
+            return Err(RAN);
+        }
+        Ok(())
+    }
+
+    fn walk_from(&mut self, snapshot: &Snapshot) {
+        let walk = self.target.walk(snapshot.start(), &mut self.buffer);
+        (self.len, self.end) = (walk.frames, walk.end);
+        self.unreadable_address = walk.unreadable_address;
+    }
+
+    fn set_no_frames(&mut self, reason: End) {
+        (self.len, self.end, self.unreadable_address) = (0, reason, None);
+        self.target.forget_misses();
+    }
+
+    /// A frame can lack its ID because the file's header was evicted.
+    fn request_missing_ids(&self, mm: &MmWithUser) {
+        for frame in self.frames() {
+            if frame.flags & HAS_BUILD_ID == 0 {
+                if let Some(vma) = mm.lock_vma_under_rcu(frame.ip as usize) {
+                    self.target.read_file(&vma, 0);
+                }
+            }
+        }
+    }
+}

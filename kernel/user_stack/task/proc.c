@@ -1,0 +1,53 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Prints /proc/PID/task/TID/user_stack.
+ */
+#include <linux/perf_event.h>
+#include <linux/seq_file.h>
+#include <linux/slab.h>
+#include <linux/user_stack_task.h>
+
+static const char *const end_names[] = {
+	[BPF_UNWIND_WHOLE]		= "whole",
+	[BPF_UNWIND_NO_ROOM]		= "no_room",
+	[BPF_UNWIND_NOT_RESIDENT]	= "not_resident",
+	[BPF_UNWIND_STOPPED]		= "stopped",
+	[BPF_UNWIND_GAP]		= "gap",
+	[BPF_UNWIND_BUSY]		= "busy",
+	[BPF_UNWIND_NO_RULE]		= "no_rule",
+	[BPF_UNWIND_BAD_TABLES]		= "bad_tables",
+	[BPF_UNWIND_UNREADABLE]		= "unreadable",
+	[BPF_UNWIND_NO_REGISTERS]	= "no_registers",
+	[BPF_UNWIND_RAN]		= "ran",
+	[BPF_UNWIND_KERNEL_THREAD]	= "kernel_thread",
+	[BPF_UNWIND_EXITED]		= "exited",
+	[BPF_UNWIND_COMPAT]		= "compat",
+	[BPF_UNWIND_IN_EXECVE]		= "in_execve",
+};
+
+static void print_frame(struct seq_file *m, const struct bpf_user_frame *frame)
+{
+	if (frame->method == BPF_UNWIND_BY_GUESS)
+		seq_puts(m, "[gap]\n");
+	if (frame->flags & BPF_USER_FRAME_HAS_BUILD_ID)
+		seq_printf(m, "0x%llx %*phN 0x%llx\n", frame->ip, BUILD_ID_SIZE_MAX,
+			   frame->build_id, frame->offset);
+	else
+		seq_printf(m, "0x%llx - -\n", frame->ip);
+}
+
+int proc_pid_user_stack(struct seq_file *m, struct pid_namespace *ns, struct pid *pid,
+			struct task_struct *task)
+{
+	u32 room = READ_ONCE(sysctl_perf_event_max_stack), end;
+	struct bpf_user_frame *frames __free(kvfree) =
+		kvmalloc_array(room, sizeof(*frames), GFP_KERNEL_ACCOUNT);
+	int nr = frames ? user_stack_of_task(m->file, task, frames, room, &end) : -ENOMEM;
+
+	if (nr < 0)
+		return nr;
+	for (int i = 0; i < nr; i++)
+		print_frame(m, &frames[i]);
+	seq_printf(m, "end: %s\n", end_names[end]);
+	return 0;
+}

@@ -1,0 +1,80 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Maps a page of a user stack again, for a walk that can wait.
+ */
+#include <linux/mm.h>
+#include <linux/sched/mm.h>
+#include <linux/unwind_eh_frame.h>
+#include <linux/userfaultfd_k.h>
+
+#define OVERDUE	(HZ / 2)
+
+/*
+ * A worker takes the page fault, since starting a read from swap can block unkillably.
+ * There is one request at a time, and nobody waits behind one that is overdue.
+ */
+static struct mm_struct *fault_mm;
+static unsigned long fault_address, fault_deadline;
+
+/* A fault on a file or on userfaultfd could wait for ever, so those are refused. */
+static struct vm_area_struct *lock_stack_vma(struct mm_struct *mm, unsigned long addr)
+{
+	struct vm_area_struct *vma = lock_vma_under_rcu(mm, addr);
+
+	if (!vma || (vma_is_anonymous(vma) && vma->vm_flags & VM_READ && !userfaultfd_armed(vma)))
+		return vma;
+	vma_end_read(vma);
+	return NULL;
+}
+
+/* Returns whether the page had to be read, and so is not mapped yet. */
+static bool try_stack_fault(struct mm_struct *mm, unsigned long addr)
+{
+	const unsigned int flags = FAULT_FLAG_VMA_LOCK | FAULT_FLAG_REMOTE | FAULT_FLAG_ALLOW_RETRY;
+	struct vm_area_struct *vma = lock_stack_vma(mm, addr);
+	vm_fault_t fault;
+
+	if (!vma)
+		return false;
+	fault = handle_mm_fault(vma, addr, flags, NULL);
+	if (!(fault & (VM_FAULT_RETRY | VM_FAULT_COMPLETED)))
+		vma_end_read(vma);
+	return fault & VM_FAULT_RETRY;
+}
+
+static void fault_in_stack(struct work_struct *work)
+{
+	struct mm_struct *mm = fault_mm;
+
+	if (try_stack_fault(mm, fault_address))
+		try_stack_fault(mm, fault_address);
+	/* Pairs with the cmpxchg() that makes the next request. */
+	smp_store_release(&fault_mm, NULL);
+	mmput_async(mm);
+}
+
+static DECLARE_WORK(fault_work, fault_in_stack);
+
+/* Has the page at @addr mapped. Returns -EAGAIN if it is worth asking again soon. */
+int unwind_eh_frame_request_fault(struct mm_struct *mm, unsigned long addr)
+{
+	struct vm_area_struct *vma = lock_stack_vma(mm, addr);
+
+	if (!vma)
+		return -EFAULT;
+	vma_end_read(vma);
+	if (cmpxchg(&fault_mm, NULL, mm))
+		return time_before(jiffies, READ_ONCE(fault_deadline)) ? -EAGAIN : -ETIMEDOUT;
+	mmget(mm);
+	fault_address = addr;
+	WRITE_ONCE(fault_deadline, jiffies + OVERDUE);
+	queue_work(system_dfl_wq, &fault_work);
+	return 0;
+}
+
+/* Once this is false, a walk sees the page that was asked for, if it could be mapped. */
+bool unwind_eh_frame_fault_is_pending(const struct mm_struct *mm)
+{
+	/* Pairs with fault_in_stack(). */
+	return smp_load_acquire(&fault_mm) == mm;
+}

@@ -1,0 +1,47 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Takes one task's user stack from an iterator. */
+#include <linux/bpf.h>
+#include <bpf/bpf_helpers.h>
+
+#include "kernel_types.h"
+#include "unwind.h"
+
+/* libbpf does not match a mere declaration with the kernel's type. */
+struct seq_file {};
+
+int bpf_unwind_task_stack(struct seq_file *seq, struct task_struct *task, void *buf, __u32 size,
+			  __u32 *end) __ksym;
+
+int tid;
+__u32 size, end;
+long bytes;
+struct user_frame frames[UNWIND_FRAMES];
+
+static __always_inline int take_stack(struct bpf_iter__task *ctx)
+{
+	struct task_struct *task = ctx->task;
+
+	if (!task || task->pid != tid)
+		return 0;
+	if (size == sizeof(frames))
+		bytes = bpf_unwind_task_stack(ctx->meta->seq, task, frames, sizeof(frames), &end);
+	else if (size == sizeof(frames[0]))
+		bytes = bpf_unwind_task_stack(ctx->meta->seq, task, frames, sizeof(frames[0]), &end);
+	else
+		bytes = bpf_unwind_task_stack(ctx->meta->seq, task, frames, 8, &end);
+	return 0;
+}
+
+SEC("iter.s/task")
+int sleepable(struct bpf_iter__task *ctx)
+{
+	return take_stack(ctx);
+}
+
+SEC("?iter/task")
+int not_sleepable(struct bpf_iter__task *ctx)
+{
+	return take_stack(ctx);
+}
+
+char _license[] SEC("license") = "GPL";
