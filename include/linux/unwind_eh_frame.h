@@ -31,8 +31,8 @@ struct unwind_user_state;
  * @BPF_UNWIND_NO_REGISTERS: the user registers are being changed, so there are no frames
  * @BPF_UNWIND_RAN: the task woke or slept during every try. This and the reasons below
  *	are only for another task, and come with no frames.
- * @BPF_UNWIND_KERNEL_THREAD: it never runs user code
- * @BPF_UNWIND_EXITED: it has given up its memory
+ * @BPF_UNWIND_KERNEL_THREAD: it has no user program
+ * @BPF_UNWIND_EXITED: it is exiting, or a zombie
  * @BPF_UNWIND_COMPAT: it is a 32-bit task
  * @BPF_UNWIND_IN_EXECVE: it has left one program, and not yet started the next
  */

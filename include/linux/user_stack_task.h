@@ -32,7 +32,7 @@ struct mm_struct *user_stack_access_mm(struct file *reader, struct task_struct *
 				       enum bpf_unwind_end *reason);
 bool user_stack_take_snapshot(struct task_struct *task, struct mm_struct *mm,
 			      struct user_stack_snapshot *snapshot, enum bpf_unwind_end *reason);
-bool user_stack_may_read(struct mm_struct *mm, unsigned long addr);
+bool user_stack_may_read(struct mm_struct *mm, unsigned long sp, enum bpf_unwind_end *reason);
 int user_stack_call_with_mm(struct mm_struct *mm, void (*func)(void *), void *arg);
 void user_stack_call_if_running(struct task_struct *task, void (*func)(void *), void *arg);
 int user_stack_pause(unsigned long usecs);

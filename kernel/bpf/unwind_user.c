@@ -77,7 +77,7 @@ __bpf_kfunc int bpf_unwind_user_stack(void *buf, u32 buf__sz, u64 flags, u32 *en
  * @buf__sz: the size of @buf, a multiple of the size of a frame
  * @end: set to an enum bpf_unwind_end, which also says why a task has no frames
  *
- * For sleepable iterators. It stores at most kernel.perf_event_max_stack frames.
+ * For sleepable task iterators. It stores at most kernel.perf_event_max_stack frames.
  *
  * Return: the bytes stored, -EINVAL (@buf__sz), -EACCES (whoever opened the iterator lacks
  * CAP_SYS_ADMIN), -EPERM (its reader may not trace @task), -EINTR or -ENOMEM.
@@ -111,11 +111,14 @@ BTF_KFUNCS_START(unwind_task_kfunc_ids)
 BTF_ID_FLAGS(func, bpf_unwind_task_stack, KF_SLEEPABLE)
 BTF_KFUNCS_END(unwind_task_kfunc_ids)
 
-/* Any other program runs in somebody else's system call, which must not wait for a read. */
+BTF_ID_LIST_SINGLE(task_iterator_id, func, bpf_iter_task)
+
+/* Other programs run in somebody else's system call or under a lock, and must not wait. */
 static int unwind_task_kfunc_filter(const struct bpf_prog *prog, u32 kfunc_id)
 {
 	if (btf_id_set8_contains(&unwind_task_kfunc_ids, kfunc_id) &&
-	    (prog->type != BPF_PROG_TYPE_TRACING || prog->expected_attach_type != BPF_TRACE_ITER))
+	    (prog->type != BPF_PROG_TYPE_TRACING || prog->expected_attach_type != BPF_TRACE_ITER ||
+	     prog->aux->attach_btf_id != task_iterator_id[0]))
 		return -EACCES;
 	return 0;
 }

@@ -9,11 +9,12 @@ from harness import kernel, matrix, overlay, patches, settings, source
 PARTS = patches.parts()
 MANUAL = "Documentation/bpf/build_id/"
 OPTIONS = ["CONFIG_BUILD_ID_RUST", "CONFIG_INODE_BUILD_ID", "CONFIG_UNWIND_USER_EH_FRAME"]
-# Names that belong to the second, third and fourth part.
+# Names that belong to each part from the second on.
 NAMES = [
     r"BUILD_ID_RUST|build_id/stats|STATS_FILE|\.rs\b",
     r"INODE_BUILD_ID|build_id_cache|WITH_CACHE|has_cache|bpf_file_build_id",
     r"UNWIND_USER_EH_FRAME|unwind_eh_frame|bpf_unwind_user_stack",
+    r"user_stack_of_task|bpf_unwind_task_stack|unwind/task_stack",
 ]
 
 

@@ -127,9 +127,10 @@ impl Backoff {
         })
     }
 
-    /// Allows a request at once, unless a read is under way or has lately been futile.
+    /// Forgets the file's reads, so that the next request is allowed at once. Fails if a read is
+    /// under way, or has lately been futile.
     #[cfg(CONFIG_UNWIND_USER_EH_FRAME)]
-    pub(crate) fn end_pause(&self, file: FileKey) -> bool {
+    pub(crate) fn try_reset(&self, file: FileKey) -> bool {
         let must_wait = self.get(file).is_some_and(|entry| {
             let is_futile = entry.is_futile.load(Relaxed) && is_recent(&entry.last_event, QUIET_MS);
             is_futile || entry.is_pending.load(Relaxed)

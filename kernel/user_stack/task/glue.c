@@ -32,10 +32,11 @@ struct mm_struct *user_stack_access_mm(struct file *reader, struct task_struct *
 	if (!file_ns_capable(reader, &init_user_ns, CAP_SYS_ADMIN))
 		return ERR_PTR(-EACCES);
 
-	/* execve() holds it while it closes files, which can take for ever. */
-	*reason = BPF_UNWIND_IN_EXECVE;
-	if (!down_read_trylock(&task->signal->exec_update_lock))
-		return NULL;
+	/* execve() holds it while it waits for mmap_lock, which can take for ever. */
+	if (!down_read_trylock(&task->signal->exec_update_lock)) {
+		*reason = task->in_execve ? BPF_UNWIND_IN_EXECVE : BPF_UNWIND_BUSY;
+		return ptrace_may_access(task, PTRACE_MODE_ATTACH_FSCREDS) ? NULL : ERR_PTR(-EPERM);
+	}
 
 	if (!ptrace_may_access(task, PTRACE_MODE_ATTACH_FSCREDS))
 		mm = ERR_PTR(-EPERM);
@@ -52,7 +53,7 @@ struct snapshot_request {
 	enum bpf_unwind_end reason;
 };
 
-/* @task is current, or cannot be scheduled meanwhile. While it has an mm, it has a stack. */
+/* @task is current, or cannot be scheduled meanwhile. Until it exits, it has a kernel stack. */
 static int copy_registers(struct task_struct *task, void *arg)
 {
 	struct snapshot_request *request = arg;
@@ -60,7 +61,7 @@ static int copy_registers(struct task_struct *task, void *arg)
 
 	if (task != current && task_curr(task))
 		request->reason = BPF_UNWIND_RAN;
-	else if (!task->mm)
+	else if (task->flags & PF_EXITING)	/* Whoever joins it may have reused its stack. */
 		request->reason = BPF_UNWIND_EXITED;
 	else if (task->mm != request->mm || (task->stale_user_regs && task->in_execve))
 		request->reason = BPF_UNWIND_IN_EXECVE;
@@ -94,17 +95,29 @@ bool user_stack_take_snapshot(struct task_struct *task, struct mm_struct *mm,
 	return copied;
 }
 
-/* False for memory that only its own process should read: a device's, or a secret. */
-bool user_stack_may_read(struct mm_struct *mm, unsigned long addr)
+/* Only its own process should read a device's memory, or a secret. */
+static bool is_private_to_process(struct vm_area_struct *vma)
 {
-	struct vm_area_struct *vma = lock_vma_under_rcu(mm, addr);
-	bool is_special;
+	return vma && (vma->vm_flags & (VM_IO | VM_PFNMAP) || vma_is_secretmem(vma));
+}
 
-	if (!vma)
-		return true;
-	is_special = vma->vm_flags & (VM_IO | VM_PFNMAP) || vma_is_secretmem(vma);
-	vma_end_read(vma);
-	return !is_special;
+/* Returns whether the stack at @sp may be read. Otherwise sets @reason. */
+bool user_stack_may_read(struct mm_struct *mm, unsigned long sp, enum bpf_unwind_end *reason)
+{
+	struct vm_area_struct *vma = lock_vma_under_rcu(mm, sp);
+	bool is_private = true;
+
+	*reason = BPF_UNWIND_UNREADABLE;
+	if (vma) {
+		is_private = is_private_to_process(vma);
+		vma_end_read(vma);
+	} else if (mmap_read_trylock(mm)) {
+		is_private = is_private_to_process(vma_lookup(mm, sp));
+		mmap_read_unlock(mm);
+	} else {
+		*reason = BPF_UNWIND_BUSY;
+	}
+	return !is_private;
 }
 
 struct mm_call {
@@ -141,7 +154,7 @@ int user_stack_call_with_mm(struct mm_struct *mm, void (*func)(void *), void *ar
 	int err = 0;
 
 	INIT_WORK_ONSTACK(&call.work, run_mm_call);
-	queue_work(system_highpri_wq, &call.work);
+	queue_work(system_dfl_wq, &call.work);
 	left = wait_for_completion_killable_timeout(&call.done, WORKER_WAIT_MAX);
 	if (left <= 0 && cancel_work_sync(&call.work))
 		err = left ? -EINTR : -ETIMEDOUT;

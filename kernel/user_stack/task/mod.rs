@@ -26,7 +26,6 @@ use kernel::{
         bpf_unwind_end_BPF_UNWIND_IN_EXECVE as IN_EXECVE,
         bpf_unwind_end_BPF_UNWIND_NO_REGISTERS as NO_REGISTERS,
         bpf_unwind_end_BPF_UNWIND_RAN as RAN,
-        bpf_unwind_end_BPF_UNWIND_UNREADABLE as UNREADABLE,
         bpf_user_frame, //
     },
     fs::LocalFile,
@@ -43,9 +42,9 @@ use stack_fault::StackFaults;
 
 /// The longest that one stack waits for pages to be read.
 const WAIT_MAX_MS: usize = 2_000;
-/// How often a stack is taken again because the task was running, or a lock was taken.
+/// How many times a stack is taken again because the task was running, or a lock was taken.
 const RETRIES_MAX: usize = 6;
-/// How often each of those tries walks the stack of a task that keeps waking and sleeping.
+/// How many times each of those tries walks the stack of a task that keeps waking and sleeping.
 const WALKS_PER_TRY: usize = 8;
 /// The pause between tries doubles from the first of these to the second.
 const PAUSE_MIN_US: usize = 25;
@@ -150,9 +149,7 @@ impl<'a> TaskStack<'a> {
     }
 
     fn walk_off_cpu(&mut self, task: &InMm<'_>, before: &Snapshot) -> Result<(), End> {
-        if !task.may_read_stack(before) {
-            return Err(UNREADABLE);
-        }
+        task.check_stack(before)?;
         self.walk_from(before);
         if task.snapshot()? != *before {
             return Err(RAN);

@@ -14,7 +14,8 @@ use kernel::{
     },
     prelude::*,
     sync::aref::ARef,
-    task::Task, //
+    task::Task,
+    types::NotThreadSafe, //
 };
 
 /// A task, and the address space in which the reader is allowed to see it.
@@ -53,8 +54,8 @@ impl<'a> RemoteTask<'a> {
         work: impl FnOnce(&InMm<'_>) -> T + Send,
     ) -> Result<Option<T>> {
         let (mut result, mut status) = (None, 0);
-        // INVARIANT: The closure runs in a kernel thread that uses `self.mm`.
-        let work = || result = Some(work(&InMm::new(self)));
+        // SAFETY: The closure runs in a kernel thread that uses `self.mm`.
+        let work = || result = Some(work(&unsafe { InMm::new(self) }));
         with_c_callback(work, |function, argument| {
             // SAFETY: The mm has users. The callback is called at most once, and not after this.
             status =
@@ -88,14 +89,18 @@ impl<'a> RemoteTask<'a> {
 /// `current` is a kernel thread that uses the task's mm.
 pub(super) struct InMm<'a> {
     remote: &'a RemoteTask<'a>,
-    _not_send: kernel::types::NotThreadSafe,
+    _not_send: NotThreadSafe,
 }
 
 impl<'a> InMm<'a> {
-    fn new(remote: &'a RemoteTask<'a>) -> Self {
+    /// # Safety
+    ///
+    /// While the result exists, `current` must be a kernel thread that uses the task's mm.
+    unsafe fn new(remote: &'a RemoteTask<'a>) -> Self {
+        // INVARIANT: By the safety requirement.
         Self {
             remote,
-            _not_send: kernel::types::NotThreadSafe,
+            _not_send: NotThreadSafe,
         }
     }
 
@@ -122,10 +127,15 @@ impl<'a> InMm<'a> {
         result
     }
 
-    /// Returns `false` for a stack in device memory or secret memory.
-    pub(super) fn may_read_stack(&self, snapshot: &Snapshot) -> bool {
+    /// Fails for a stack in device memory or secret memory, or if a lock keeps that unknown.
+    pub(super) fn check_stack(&self, snapshot: &Snapshot) -> Result<(), End> {
+        let (mm, mut reason) = (self.remote.mm.as_raw(), 0);
         // SAFETY: The mm has users.
-        unsafe { bindings::user_stack_may_read(self.remote.mm.as_raw(), snapshot.0.sp) }
+        if unsafe { bindings::user_stack_may_read(mm, snapshot.0.sp, &mut reason) } {
+            Ok(())
+        } else {
+            Err(reason)
+        }
     }
 }
 

@@ -68,7 +68,8 @@ impl Process<'_> {
     fn read_unmapped_code(&mut self, address: u64) -> Option<u64> {
         let target = self.target?;
         let word = self.locator.with_vma(address, |vma, _| {
-            if vma.flags() & flags::EXEC == 0 {
+            // The process may have its own copy of a page that it can write.
+            if vma.flags() & (flags::EXEC | flags::WRITE) != flags::EXEC {
                 return None;
             }
             target.read_file(vma, address.wrapping_add(vma::bias(vma)))

@@ -93,7 +93,7 @@ static __always_inline bool prepare_start(struct unwind_eh_frame_start *start,
 	if (!task->mm || !arch_unwind_eh_frame_supports(task, regs))
 		return false;
 
-	arch_unwind_eh_frame_start(start, regs);
+	arch_unwind_eh_frame_start(start, task, regs);
 	start_at_uprobe(start, task);
 	return true;
 }

@@ -53,6 +53,8 @@ pub(crate) struct Target<'a> {
     hurried: Cell<Option<Miss>>,
     /// The last walk set `hurried`, and that read may be done already.
     has_hurried: Cell<bool>,
+    /// The last walk needed bytes other than tables.
+    missed_code: Cell<bool>,
     met_locked_vma: Cell<bool>,
 }
 
@@ -70,6 +72,7 @@ impl<'a> Target<'a> {
             first_miss: Cell::new(None),
             hurried: Cell::new(None),
             has_hurried: Cell::new(false),
+            missed_code: Cell::new(false),
             met_locked_vma: Cell::new(false),
         }
     }
@@ -93,6 +96,7 @@ impl<'a> Target<'a> {
     pub(crate) fn forget_misses(&self) {
         self.first_miss.set(None);
         self.has_hurried.set(false);
+        self.missed_code.set(false);
         self.met_locked_vma.set(false);
     }
 
@@ -126,6 +130,7 @@ impl<'a> Target<'a> {
         match (result?, backing) {
             (Ok(()), _) => return Some(u64::from_le_bytes(word)),
             (Err(RawReason::NotResident), Backing::File(file)) if readahead::note_miss(file) => {
+                self.missed_code.set(true);
                 self.request(file, Some(offset));
             }
             _ => {}
@@ -139,7 +144,7 @@ impl<'a> Target<'a> {
         let miss = Some(Miss { file: key, offset });
         if self.first_miss.get().is_none() {
             self.first_miss.set(miss);
-            if self.hurried.get() != miss && BACKOFF.end_pause(key) {
+            if self.hurried.get() != miss && BACKOFF.try_reset(key) {
                 self.hurried.set(miss);
                 self.has_hurried.set(true);
             }
@@ -148,6 +153,10 @@ impl<'a> Target<'a> {
             Some(offset) => readahead::request_around(file, offset),
             None => readahead::request(file),
         }
+    }
+
+    pub(super) fn has_missed_code(&self) -> bool {
+        self.missed_code.get()
     }
 
     pub(super) fn note_locked_vma(&self) {

@@ -267,6 +267,9 @@ impl Walk<'_> {
                     output.add_flags(output::TABLES_UNREAD);
                 }
                 let known = self.step_from_known_code(code, registers);
+                if known.is_none() && self.waits_for_page(registers.lookup_address()) {
+                    return Err(cause.unwrap_or(StopReason::Unreadable));
+                }
                 let step = known.unwrap_or_else(|| {
                     let rule = self.lookup.process_code_rule(&self.process, registers);
                     registers.step_by_code(&rule, &mut self.process)
@@ -274,6 +277,10 @@ impl Walk<'_> {
                 step.map_err(|error| cause.unwrap_or(error.into()))?
             }
         };
+        // The step might have been another if that code had been read.
+        if self.process.target.is_some_and(Target::has_missed_code) {
+            return Err(StopReason::NotResident);
+        }
         if registers.method() == Method::Guess {
             self.reason_at_outermost = StopReason::Gap;
         }
@@ -282,6 +289,11 @@ impl Walk<'_> {
             output.add_flags(output::EXACT_IP);
         }
         Ok(step)
+    }
+
+    /// Whether the code at `address` is not mapped, and the caller prefers waiting to a guess.
+    fn waits_for_page(&mut self, address: u64) -> bool {
+        self.process.target.is_some() && self.process.memory.read(address & !7).is_none()
     }
 
     /// Steps by what the frame's file holds: its tables, or else its code.
@@ -359,7 +371,8 @@ fn uretprobe_return(
     }
     let (sp, exact) = (registers.sp(), registers.knows_sp());
     let task = target.map_or_else(Task::current_raw, |target| target.task.as_ptr());
-    // SAFETY: The task is valid.
+    // SAFETY: The task is valid. It is `current`, unless a worker walks it, and that can take the
+    // lock of a run queue.
     match unsafe { bindings::unwind_eh_frame_uretprobe_return(task, sp, exact) } {
         0 => Err(StopReason::Uprobe),
         address => Ok(address),

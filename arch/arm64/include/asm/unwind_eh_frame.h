@@ -28,10 +28,10 @@ static inline bool own_page_tables_are_loaded(void)
 }
 
 /* Is a uprobe's handler running for one of the instructions that functions start with? */
-static inline bool uprobe_at_function_entry(struct pt_regs *regs)
+static inline bool uprobe_at_function_entry(struct task_struct *task, struct pt_regs *regs)
 {
 #ifdef CONFIG_UPROBES
-	struct arch_uprobe *hit = current->utask ? current->utask->auprobe : NULL;
+	struct arch_uprobe *hit = task->utask ? task->utask->auprobe : NULL;
 	u32 insn = hit ? le32_to_cpu(hit->insn) : 0;
 	u64 saved_lr;
 
@@ -49,12 +49,12 @@ static inline bool uprobe_at_function_entry(struct pt_regs *regs)
 }
 
 static inline void arch_unwind_eh_frame_start(struct unwind_eh_frame_start *start,
-					      struct pt_regs *regs)
+					      struct task_struct *task, struct pt_regs *regs)
 {
 	memcpy(start->regs, regs->regs, sizeof(regs->regs));
 	start->regs[31] = regs->sp;
 	start->pc = regs->pc;
-	start->at_function_entry = uprobe_at_function_entry(regs);
+	start->at_function_entry = uprobe_at_function_entry(task, regs);
 	start->saved = own_page_tables_are_loaded();
 	start->address_mask = ~ptrauth_user_pac_mask();
 	start->signal_trampoline = (u64)VDSO_SYMBOL(current->mm->context.vdso, sigtramp);

@@ -45,16 +45,17 @@ static inline bool user_regs_are_saved(void)
 }
 
 static inline void arch_unwind_note_uprobe(struct unwind_eh_frame_start *start,
-					   struct pt_regs *regs)
+					   struct task_struct *task, struct pt_regs *regs)
 {
 #ifdef CONFIG_UPROBES
 	static const u8 endbr64[] = { 0xf3, 0x0f, 0x1e, 0xfa };
-	struct arch_uprobe *hit = current->utask ? current->utask->auprobe : NULL;
+	const u8 push_rbp = 0x55;
+	struct arch_uprobe *hit = task->utask ? task->utask->auprobe : NULL;
 	u8 before;
 
 	if (hit) {
-		/* That function knows endbr64 only in a kernel that uses IBT itself. */
-		start->at_function_entry = is_uprobe_at_func_entry(regs) ||
+		/* is_uprobe_at_func_entry() is for current, and may not know endbr64. */
+		start->at_function_entry = hit->insn[0] == push_rbp ||
 					   !memcmp(hit->insn, endbr64, sizeof(endbr64));
 		return;
 	}
@@ -70,7 +71,7 @@ static inline void arch_unwind_note_uprobe(struct unwind_eh_frame_start *start,
 }
 
 static inline void arch_unwind_eh_frame_start(struct unwind_eh_frame_start *start,
-					      struct pt_regs *regs)
+					      struct task_struct *task, struct pt_regs *regs)
 {
 	start->regs[0] = regs->ax;
 	start->regs[1] = regs->dx;
@@ -90,7 +91,7 @@ static inline void arch_unwind_eh_frame_start(struct unwind_eh_frame_start *star
 	start->regs[15] = regs->r15;
 	start->pc = regs->ip;
 	start->saved = user_regs_are_saved();
-	arch_unwind_note_uprobe(start, regs);
+	arch_unwind_note_uprobe(start, task, regs);
 }
 
 #else

@@ -37,7 +37,8 @@ static const char *const end_names[] = {
 };
 
 static struct {
-	pid_t tid;
+	pid_t tid, writer;
+	bool may_end;
 	struct addresses callers;
 } *target;
 
@@ -599,8 +600,51 @@ static void behind_mmap_lock(const void *unused)
 	if (knobs_on)
 		expect_callers();
 	else
-		CHECK(depth_of(&stack.addresses));
+		CHECK(depth_of(&stack.addresses) || ends_as(&stack, "busy"));
 	stop_target();
+}
+
+static void *end_when_told(void *unused)
+{
+	STORE(target->tid, gettid());
+	WAIT_FOR(LOAD(target->may_end));
+	syscall(SYS_exit, 0);
+	return NULL;
+}
+
+static void *wait_for_mmap_lock(void *unused)
+{
+	STORE(target->writer, gettid());
+	WAIT_FOR(LOAD(library.server->reads_stalled));
+	change_address_space();
+	return NULL;
+}
+
+/* It has woken whoever joins it, who may reuse its stack while it waits for the lock. */
+static void exits_behind_mmap_lock(const void *unused)
+{
+	pid_t child;
+
+	library = place_library("fuse");
+	evict_tables(&library);
+	STORE(library.server->reads, READS_STALL);
+	target = shared_memory(sizeof(*target));
+	child = spawn();
+	if (!child) {
+		start_thread(end_when_told, NULL);
+		start_thread(wait_for_mmap_lock, NULL);
+		WAIT_FOR(LOAD(target->tid) && LOAD(target->writer));
+		read_own_memory(map_file(library.path, library.tables & -PAGE, PAGE));
+		sleep_for_ever();
+	}
+	WAIT_FOR(LOAD(library.server->reads_stalled));
+	WAIT_FOR(*status_line(target->writer, "State") == 'D');
+	STORE(target->may_end, true);
+	wait_for_state('D');
+	CHECK_EQUAL(task_stack_of(target->tid, &stack), 0);
+	STORE(library.server->reads, READS_WORK);
+	expect_end("exited");
+	stop_child(child);
 }
 
 static void become_somebody(void)
@@ -673,9 +717,18 @@ static void access_rules(const void *unused)
 	stop_target();
 }
 
-static void bad_calls(const void *unused)
+static void expect_refused(const char *program)
 {
 	struct iter_stack *other = iter_stack__open();
+
+	CHECK(other);
+	libbpf_set_print(NULL);
+	bpf_program__set_autoload(bpf_object__find_program_by_name(other->obj, program), true);
+	CHECK_EQUAL(iter_stack__load(other), -EACCES);
+}
+
+static void bad_calls(const void *unused)
+{
 	const size_t one_frame = sizeof(struct user_frame);
 
 	start_target(NULL, sleep_for_ever, 'S');
@@ -685,9 +738,8 @@ static void bad_calls(const void *unused)
 	CHECK_EQUAL(iterator->bss->end, END_FULL);
 	stop_target();
 
-	libbpf_set_print(NULL);
-	CHECK(other && !bpf_program__set_autoload(other->progs.not_sleepable, true));
-	CHECK(iter_stack__load(other));
+	expect_refused("not_sleepable");
+	expect_refused("other_iterator");
 }
 
 int main(int argc, char **argv)
@@ -718,7 +770,8 @@ int main(int argc, char **argv)
 	test_add(storage_out, &stall, KNOBS_ON, "storage that stalls costs only its own frames");
 	test_add(storage_out, &error, KNOBS_ON, "storage that fails costs only its own frames");
 	test_add(behind_mmap_lock, NULL, BOTH_WAYS, "a task that is stuck behind mmap_lock");
+	test_add(exits_behind_mmap_lock, NULL, KNOBS_ON, "and one that is exiting has a reason");
 	test_add(access_rules, NULL, KNOBS_ON, "access is as for /proc/PID/stack");
-	test_add(bad_calls, NULL, KNOBS_ON, "a bad size and a program that cannot sleep are refused");
+	test_add(bad_calls, NULL, KNOBS_ON, "a bad size and other programs are refused");
 	test_run_all(argc, argv);
 }

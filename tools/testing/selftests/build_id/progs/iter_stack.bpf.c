@@ -44,4 +44,10 @@ int not_sleepable(struct bpf_iter__task *ctx)
 	return take_stack(ctx);
 }
 
+SEC("?iter.s/task_file")
+int other_iterator(struct bpf_iter__task *ctx)
+{
+	return take_stack(ctx);
+}
+
 char _license[] SEC("license") = "GPL";
