@@ -80,7 +80,8 @@ static void wait_for_state(char state)
 	long before = -1;
 
 	WAIT_FOR(LOAD(target->tid));
-	UNTIL(*status_line(target->tid, "State") == state && (state == 'R' || switches() == before)) {
+	UNTIL(*status_line(target->tid, "State") == state &&
+	      (state == 'R' || switches() == before)) {
 		before = switches();
 		usleep(100000);
 	}
@@ -477,7 +478,7 @@ static void evicted_code(const void *unused)
 	copy_file(unwind_fixture("hop-no-fde.so"), library.path);
 	hop = load_symbol(library.path, "hop");
 	target = shared_memory(sizeof(*target));
-	/* backtrace() cannot pass this library, so the truth is the walk with its code in memory. */
+	/* backtrace() cannot pass this library, so the truth is a walk with its code in memory. */
 	if (!spawn()) {
 		STORE(target->tid, getpid());
 		hop(unmap_and_sleep);
@@ -729,12 +730,12 @@ static void expect_refused(const char *program)
 
 static void bad_calls(const void *unused)
 {
+	struct bpf_program *program = iterator->progs.sleepable;
 	const size_t one_frame = sizeof(struct user_frame);
 
 	start_target(NULL, sleep_for_ever, 'S');
-	CHECK_EQUAL(read_iterator(open_iterator(iterator->progs.sleepable), target->tid, 8), -EINVAL);
-	CHECK_EQUAL(read_iterator(open_iterator(iterator->progs.sleepable), target->tid, one_frame),
-		    one_frame);
+	CHECK_EQUAL(read_iterator(open_iterator(program), target->tid, 8), -EINVAL);
+	CHECK_EQUAL(read_iterator(open_iterator(program), target->tid, one_frame), one_frame);
 	CHECK_EQUAL(iterator->bss->end, END_FULL);
 	stop_target();
 

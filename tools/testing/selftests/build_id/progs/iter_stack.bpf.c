@@ -20,15 +20,16 @@ struct user_frame frames[UNWIND_FRAMES];
 static __always_inline int take_stack(struct bpf_iter__task *ctx)
 {
 	struct task_struct *task = ctx->task;
+	struct seq_file *seq = ctx->meta->seq;
 
 	if (!task || task->pid != tid)
 		return 0;
 	if (size == sizeof(frames))
-		bytes = bpf_unwind_task_stack(ctx->meta->seq, task, frames, sizeof(frames), &end);
+		bytes = bpf_unwind_task_stack(seq, task, frames, sizeof(frames), &end);
 	else if (size == sizeof(frames[0]))
-		bytes = bpf_unwind_task_stack(ctx->meta->seq, task, frames, sizeof(frames[0]), &end);
+		bytes = bpf_unwind_task_stack(seq, task, frames, sizeof(frames[0]), &end);
 	else
-		bytes = bpf_unwind_task_stack(ctx->meta->seq, task, frames, 8, &end);
+		bytes = bpf_unwind_task_stack(seq, task, frames, 8, &end);
 	return 0;
 }
 

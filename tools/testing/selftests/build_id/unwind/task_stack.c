@@ -10,7 +10,7 @@ static void parse_frame(const char *line, struct user_frame *frame)
 	char id[2 * BPF_BUILD_ID_SIZE + 1];
 	int length = 0;
 
-	sscanf(line, "0x%llx - -%n", &frame->ip, &length);
+	CHECK(sscanf(line, "0x%llx - -%n", &frame->ip, &length) == 1);
 	if (!length) {
 		CHECK(sscanf(line, "0x%llx %40[0-9a-f] 0x%llx%n", &frame->ip, id, &frame->offset,
 			     &length) == 3);

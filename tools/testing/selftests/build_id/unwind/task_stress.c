@@ -16,6 +16,7 @@
 #include "lib/kernel.h"
 #include "lib/mounts.h"
 #include "task_stack.h"
+#include "task_stress.h"
 #include "visit.h"
 
 #define DEFAULT_SECONDS 120
@@ -23,10 +24,6 @@
 #define THREADS 3
 #define TRIPS_PER_THREAD 300
 #define THREADS_PER_EXEC 20
-
-#define ON_PATH [[gnu::noinline]] __attribute__((section("path_code")))
-
-extern const char __start_path_code[], __stop_path_code[];
 
 /* If set, the end of a path stores its callers there. */
 static struct addresses *recording;
@@ -56,10 +53,11 @@ static void change_mappings(void)
 	asm volatile("" ::: "memory");
 }
 
-#define DEFINE_PATH(number) \
-	ON_PATH static void path_##number(int depth, unsigned int choice) \
+#define DEFINE_PATH(number, words) \
+	static noinline __section(PATH_SECTION) \
+	void path_##number(int depth, unsigned int choice) \
 	{ \
-		long locals[1 + 3 * (number)] = {}; \
+		long locals[words] = {}; \
 		if (depth < (number)) \
 			path_##number(depth + 1, choice); \
 		else \
@@ -67,15 +65,15 @@ static void change_mappings(void)
 		asm volatile("" :: "m"(locals)); \
 	}
 
-DEFINE_PATH(1)
-DEFINE_PATH(2)
-DEFINE_PATH(5)
-DEFINE_PATH(9)
+DEFINE_PATH(1, 4)
+DEFINE_PATH(2, 7)
+DEFINE_PATH(5, 16)
+DEFINE_PATH(9, 28)
 
 static void (*const paths[])(int, unsigned int) = { path_1, path_2, path_5, path_9 };
 static struct addresses truths[ARRAY_SIZE(paths)];
 
-ON_PATH static void *take_paths(void *seed)
+static __section(PATH_SECTION) void *take_paths(void *seed)
 {
 	unsigned int state = (uintptr_t)seed;
 
@@ -225,6 +223,6 @@ int main(int argc, char **argv)
 	ksft_print_msg("no frames: %lu ran, %lu exited, %lu in execve\n", counts.ran,
 		       counts.exited, counts.in_execve);
 	ksft_test_result(!counts.wrong, "no stack of another task is wrong\n");
-	ksft_test_result(counts.whole > 20 * (counts.partial + counts.ran), "nearly all are whole\n");
+	ksft_test_result(counts.whole > 20 * (counts.partial + counts.ran), "most are whole\n");
 	ksft_finished();
 }
