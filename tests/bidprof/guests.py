@@ -49,6 +49,8 @@ OTHER_PROGRAMS = {
     "stacks_framed": ["stacks.c", "-fno-omit-frame-pointer"],
     "bursts": ["bursts.c"],
     "filters": ["filters.c"],
+    "threads": ["threads.c"],
+    "mortal_fuse": ["mortal_fuse.c"],
 }
 LIBRARIES = 150
 OBJECTS = {

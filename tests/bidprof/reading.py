@@ -73,7 +73,7 @@ class Read:
             case 1:
                 self.start, _, _, _, self.host = number(), number(), text(), text(), text()
             case 2:
-                self.are_waits = number() == 3
+                self.are_waits = number() in (3, 5, 6)
             case 3:
                 self.strings.append(text())
             case 4:

@@ -6,8 +6,9 @@ from itertools import pairwise
 
 import pytest
 from guests import samples
-from reading import Read
+from reading import WHOLE, Read
 from support import bidprof, folded
+from test_record_stacks import has_unwinder
 
 
 def rotated(guest, name):
@@ -47,8 +48,13 @@ def test_a_wait_that_outlasts_the_recording_is_shared_among_its_files(guest):
 def test_a_thread_that_never_ran(guest):
     [wait] = guest.read("never_ran").samples
     assert (wait.comm, wait.time, wait.weight) == ("sleep", 0, pytest.approx(1e6, rel=0.05))
-    assert "nanosleep" in wait.frames[0].name and "before the recording" in wait.frames[1].name
-    assert "began with 1 thread blocked" in guest.log("never_ran")
+    assert "nanosleep" in wait.frames[0].name
+    if has_unwinder:
+        [stack] = guest.stacks("never_ran")
+        assert wait.end == WHOLE and re.search(";__libc_start_main;.*;clock_nanosleep;", stack)
+    else:
+        assert "before the recording" in wait.frames[1].name
+    assert ("began with 1 thread blocked" in guest.log("never_ran")) != has_unwinder
     assert "--off-cpu" in guest.log("idle")
 
 

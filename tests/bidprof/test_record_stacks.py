@@ -9,9 +9,8 @@ from guests import samples
 from harness import settings
 from reading import WHOLE
 
-needs_unwinder = pytest.mark.skipif(
-    settings.load().kernel in ("stock", "nocache"), reason="the kernel has no unwinder"
-)
+has_unwinder = settings.load().kernel not in ("stock", "nocache")
+needs_unwinder = pytest.mark.skipif(not has_unwinder, reason="the kernel has no unwinder")
 START = ["_start", ..., "main", "choose"]
 CHAINS = {
     "static": [*START, "by_sort", ..., "compare", "spin"],

@@ -7,10 +7,14 @@
 enum limit {
 	/* The kernel's default for a walk of its own stack, or by frame pointers. */
 	MAX_WALKED_FRAMES = 127,
+	/* With these, a struct thread still fits in an iterator's buffer of 32 KiB. */
+	MAX_THREAD_FRAMES = 640,
 	SPARE_RINGS = 3,
 };
 
 struct settings {
+	/* The ID of chosen_cgroup. */
+	__u64 cgroup_id;
 	/* The inode of bidprof's PID namespace, or 0 for the initial one. */
 	__u32 pid_namespace;
 	__u32 own_pid;
@@ -26,6 +30,8 @@ struct settings {
 	/* Only tasks under chosen_cgroup are recorded. */
 	__u8 one_cgroup;
 	__u8 frame_pointers_only;
+	/* Both running and waiting are recorded. */
+	__u8 wall;
 };
 
 struct counters {
@@ -41,6 +47,8 @@ enum sample_kind {
 	SAMPLE_BLOCKED,
 	/* The thread is back on a CPU. Only time, tid and count are set. */
 	SAMPLE_RESUMED,
+	/* The thread leaves the CPU, but could run on. */
+	SAMPLE_PREEMPTED,
 };
 
 enum frame_layout {
@@ -50,7 +58,7 @@ enum frame_layout {
 	LAYOUT_UNWOUND,
 };
 
-/* From here to END_NO_REGISTERS, this is the interface of bpf_unwind_user_stack(). */
+/* From here to END_IN_EXECVE, this is the interface of the unwinder's kfuncs. */
 #define UNWIND_F_FRAMES	(1ULL << 32)
 
 struct user_frame {
@@ -80,6 +88,13 @@ enum stack_end {
 	END_BAD_TABLES,
 	END_UNREADABLE,
 	END_NO_REGISTERS,
+	END_RAN,
+	END_KERNEL_THREAD,
+	END_EXITED,
+	END_COMPAT,
+	END_IN_EXECVE,
+	/* bidprof may not trace the thread. */
+	END_DENIED = 0xfffe,
 	/* The stack was not unwound. */
 	END_UNKNOWN = 0xffff,
 };
@@ -101,6 +116,17 @@ struct sample {
 	__u32 length;
 	/* Kernel addresses, followed directly by the user frames. */
 	__u8 frames[];
+};
+
+#define WAIT_UNKNOWN	(~0ULL)
+
+/* What threads.h finds of one thread. */
+struct thread {
+	/* The time since it last ran, or WAIT_UNKNOWN. */
+	__u64 waited;
+	__u8 state;
+	__u8 on_cpu;
+	struct sample sample;
 };
 
 /*

@@ -4,6 +4,7 @@
 #include "pacing.h"
 #include "stacks.h"
 #include "symbols.h"
+#include "threads.h"
 #include "waits.h"
 
 #ifdef __TARGET_ARCH_x86
@@ -22,6 +23,7 @@ enum stack_end a_stack_end;
 struct pace *a_pace;
 struct ring *a_ring;
 struct sample *a_sample;
+struct thread *a_thread;
 struct user_frame *a_user_frame;
 
 static __always_inline int record(void *ctx, bool is_probe, __u32 count, bool in_user_mode)
@@ -31,6 +33,8 @@ static __always_inline int record(void *ctx, bool is_probe, __u32 count, bool in
 
 	/* A probe on bidprof's own work would cause more work, and so more hits. */
 	if (!pid || (is_probe && pid == settings.own_pid) || !should_record(task))
+		return 0;
+	if (settings.wall && !has_waits(task, pid))
 		return 0;
 	send_stack(ctx, task, pid, SAMPLE_RUNNING, is_probe ? bpf_get_attach_cookie(ctx) : 0, count,
 		   in_user_mode);

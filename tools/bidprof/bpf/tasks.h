@@ -44,10 +44,48 @@ struct signal_struct {
 	} live;
 };
 
+struct kernfs_node {
+	__u64 id;
+};
+
+struct cgroup_subsys_state {
+	struct cgroup *cgroup;
+	struct cgroup_subsys_state *parent;
+};
+
+struct cgroup {
+	struct cgroup_subsys_state self;
+	struct kernfs_node *kn;
+};
+
+struct css_set {
+	struct cgroup *dfl_cgrp;
+};
+
+struct rq {
+	__u64 clock, clock_task;
+	__u64 prev_irq_time, prev_steal_time_rq;
+};
+
+struct cfs_rq {
+	struct rq *rq;
+};
+
+struct sched_entity {
+	__u64 exec_start;
+	struct cfs_rq *cfs_rq;
+};
+
 struct task_struct {
 	unsigned int __state;
 	unsigned int flags;
+	__u8 on_cpu;
+	int exit_state;
 	int pid, tgid;
+	char comm[16];
+	unsigned long nvcsw, nivcsw;
+	struct sched_entity se;
+	struct css_set *cgroups;
 	__u64 start_time;
 	struct mm_struct *mm;
 	struct task_struct *real_parent;

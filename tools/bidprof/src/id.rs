@@ -65,6 +65,7 @@ fn mapped_files(pid: u32) -> Result<(u32, Vec<Mapping>)> {
 fn of_mapping(pid: u32, tid: u32, mapping: &Mapping) -> Result<BuildId> {
     if mapping.has_file() {
         let mapped = ProcessMapping {
+            is_locked: false,
             pid,
             tid,
             parent: pid,

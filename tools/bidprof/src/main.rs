@@ -21,6 +21,7 @@ mod push;
 mod push_log;
 mod record;
 mod report;
+mod stacks;
 mod sudo;
 mod symbolize;
 mod text;
@@ -46,6 +47,7 @@ fn run(command: Command) -> Result<ExitCode> {
             return record::run(&options);
         }
         Command::Id(options) => return id::run(&options),
+        Command::Stacks(options) => stacks::run(&options)?,
         Command::Report(options) => report::run(&options)?,
         Command::Pack(options) => pack::run(&options)?,
         Command::Push(options) => return push::run(&options),

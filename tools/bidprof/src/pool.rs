@@ -7,8 +7,8 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-const MAX_THREADS: usize = 8;
-/// If no job has started for this long, the threads are taken to be stuck, and `wake` adds one.
+const DEFAULT_MAX_THREADS: usize = 8;
+/// If no job has started for this long, the threads are taken to be stuck, and `wake` doubles them.
 const STALL_TIME: Duration = Duration::from_millis(200);
 
 /// Ignores poisoning: the data behind these locks stays usable after a panic.
@@ -20,6 +20,7 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 struct JobQueue {
     jobs: VecDeque<Box<dyn FnOnce() + Send>>,
     threads: usize,
+    max_threads: Option<usize>,
     busy: usize,
     last_start: Option<Instant>,
 }
@@ -37,7 +38,11 @@ impl Pool {
         lock(&self.queue).jobs.push_back(Box::new(job));
     }
 
-    /// Wakes an idle thread, or starts one if all are stuck. Call it periodically.
+    pub fn set_max_threads(&self, threads: usize) {
+        lock(&self.queue).max_threads = Some(threads);
+    }
+
+    /// Wakes an idle thread, or starts more if all are stuck. Call it periodically.
     pub fn wake(&self) {
         let mut queue = lock(&self.queue);
         if queue.jobs.is_empty() {
@@ -47,9 +52,13 @@ impl Pool {
         if queue.busy < queue.threads {
             drop(queue);
             self.has_jobs.notify_one();
-        } else if is_stuck && queue.threads < MAX_THREADS {
-            let pool = self.clone();
-            queue.threads += usize::from(thread::Builder::new().spawn(move || pool.work()).is_ok());
+        } else if is_stuck {
+            let room = queue.max_threads.unwrap_or(DEFAULT_MAX_THREADS) - queue.threads;
+            for _ in 0..queue.threads.clamp(1, queue.jobs.len()).min(room) {
+                let pool = self.clone();
+                queue.threads +=
+                    usize::from(thread::Builder::new().spawn(move || pool.work()).is_ok());
+            }
         }
     }
 

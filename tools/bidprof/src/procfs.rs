@@ -100,6 +100,42 @@ pub fn mappings(pid: u32) -> io::Result<(u32, Vec<Mapping>)> {
     Ok((tid, lines.filter_map(parse_mapping).collect()))
 }
 
+/// The executable mappings of one process.
+pub struct ProcessMaps {
+    pub pid: u32,
+    /// The thread through which they were read.
+    pub tid: u32,
+    pub mappings: Vec<Mapping>,
+    /// The process's `mmap_lock` is known to be stuck.
+    pub is_locked: bool,
+}
+
+impl ProcessMaps {
+    pub fn empty(pid: u32) -> Self {
+        Self {
+            pid,
+            tid: pid,
+            mappings: Vec::new(),
+            is_locked: false,
+        }
+    }
+
+    /// A process that has gone has no mappings.
+    pub fn read(pid: u32) -> Self {
+        let (tid, mappings) = mappings(pid).unwrap_or_default();
+        Self {
+            tid,
+            mappings,
+            ..Self::empty(pid)
+        }
+    }
+}
+
+/// Any lookup in `map_files` waits for that lock. Reading `maps` often does not.
+pub fn wait_for_mmap_lock(tid: u32) {
+    let _ = open_handle(format!("/proc/{tid}/map_files/0-1"));
+}
+
 pub fn own_vdso() -> io::Result<Vec<u8>> {
     let pid = std::process::id();
     let vdso = mappings(pid)?.1.into_iter().find(|map| map.path == VDSO);

@@ -13,7 +13,8 @@ mod writer;
 
 pub use model::{
     Boot, BuildId, Digest, Ending, FileKey, Fingerprint, Frame, Identity, Info, Object, ObjectKind,
-    Progress, Recording, Sample, Segment, Source, SourceKind, Stack, StackEnd, Task, Unit,
+    Progress, Recording, Sample, Segment, Source, SourceKind, Stack, StackEnd, Task, ThreadStatus,
+    Unit,
 };
 pub use pack::copy_with_names;
 pub use reader::{ReadError, Reader, read};
@@ -33,6 +34,10 @@ pub const MAX_SAMPLES: u64 = 1 << 48;
 pub const MAX_WEIGHT: u64 = 1 << 62;
 /// The memory that a recording's tables may take once they are read. Samples take none.
 pub const MAX_TABLE_BYTES: usize = 1 << 30;
+
+/// In a recording of wall time, one of these kernel frames lies between each wait's two stacks.
+pub const WAITING: &str = "[waiting]";
+pub const WAITING_FOR_CPU: &str = "[waiting for a CPU]";
 
 /// Times and waits are written in microseconds.
 const TICK_NS: u64 = 1000;

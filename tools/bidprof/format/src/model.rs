@@ -93,6 +93,12 @@ pub enum SourceKind {
     Probe = 2,
     /// Each sample is one wait, or the part of it that falls in the recording.
     OffCpu = 3,
+    /// Each sample is one thread, as it was when the recording was made.
+    Snapshot = 4,
+    /// Half of a recording of wall time: each sample is a time that a thread has run.
+    Running = 5,
+    /// The other half: as `OffCpu`, but with the waits of preempted threads too.
+    Waiting = 6,
 }
 
 /// What weights count.
@@ -105,9 +111,13 @@ pub enum Unit {
 impl SourceKind {
     pub fn unit(self) -> Unit {
         match self {
-            Self::OffCpu => Unit::Nanoseconds,
-            Self::CpuClock | Self::Cycles | Self::Probe => Unit::Samples,
+            Self::OffCpu | Self::Running | Self::Waiting => Unit::Nanoseconds,
+            Self::CpuClock | Self::Cycles | Self::Probe | Self::Snapshot => Unit::Samples,
         }
+    }
+
+    pub fn is_wait(self) -> bool {
+        matches!(self, Self::OffCpu | Self::Waiting)
     }
 }
 
@@ -115,7 +125,7 @@ impl SourceKind {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Source {
     pub kind: SourceKind,
-    /// Samples a second on each CPU; 0 for a probe or for waits.
+    /// Samples a second on each CPU; 0 if the source is no clock.
     pub frequency: u64,
     pub name: Vec<u8>,
 }
@@ -231,11 +241,20 @@ pub enum StackEnd {
     Unreadable = 9,
     /// The kernel was saving or replacing the thread's user registers.
     NoRegisters = 10,
+    /// This and the rest are why a snapshot has no user frames. The thread ran during every try.
+    Ran = 11,
+    KernelThread = 12,
+    Exited = 13,
+    /// The program is 32-bit.
+    Compat = 14,
+    InExecve = 15,
+    /// The recorder was not allowed to trace the thread.
+    Denied = 16,
 }
 
 impl StackEnd {
     /// In the order of their numbers.
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 17] = [
         Self::Unknown,
         Self::Whole,
         Self::TooDeep,
@@ -247,6 +266,12 @@ impl StackEnd {
         Self::BadTables,
         Self::Unreadable,
         Self::NoRegisters,
+        Self::Ran,
+        Self::KernelThread,
+        Self::Exited,
+        Self::Compat,
+        Self::InExecve,
+        Self::Denied,
     ];
 }
 
@@ -263,6 +288,15 @@ pub struct Stack {
     pub frames: Range<usize>,
 }
 
+/// What a snapshot found a thread doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ThreadStatus {
+    /// The letter that ps shows, such as `D`.
+    pub state: u8,
+    /// Nanoseconds since it last ran.
+    pub waited: Option<u64>,
+}
+
 /// A thread, while it is in one cgroup. The IDs are those of the recorder's PID namespace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Task {
@@ -270,6 +304,8 @@ pub struct Task {
     pub tid: u32,
     /// The string that holds its path in the cgroup2 hierarchy, such as `/system.slice`.
     pub cgroup: Option<u32>,
+    /// Only in a snapshot.
+    pub status: Option<ThreadStatus>,
 }
 
 /// Version 1 has only counts, so its samples come in batches, with no task and no time.
@@ -277,11 +313,11 @@ pub struct Task {
 pub struct Sample {
     pub stack: u32,
     pub task: Option<u32>,
-    /// Nanoseconds from [`Info::start_time`] to the sample, or to the start of the wait.
+    /// Nanoseconds from [`Info::start_time`] to the sample, or to the start of its time.
     /// Samples are not in the order of time.
     pub time: Option<u64>,
     pub count: u64,
-    /// The count, or the nanoseconds of the wait: see [`Recording::unit`].
+    /// The count, or nanoseconds: see [`Recording::unit`].
     pub weight: u64,
 }
 

@@ -4,7 +4,8 @@
 
 use crate::model::{
     Boot, BuildId, Digest, Ending, FileKey, Fingerprint, Frame, Identity, Object, ObjectKind,
-    Progress, Recording, Sample, Segment, Source, SourceKind, Stack, StackEnd, Task, Unit,
+    Progress, Recording, Sample, Segment, Source, SourceKind, Stack, StackEnd, Task, ThreadStatus,
+    Unit,
 };
 use crate::wire::{Fields, after_step};
 use crate::{MAX_DEPTH, MAX_SAMPLES, MAX_TABLE_BYTES, MAX_WEIGHT, TICK_NS, frame_flag, tag};
@@ -120,6 +121,11 @@ impl Decoder {
                     pid: fields.number()?.try_into().ok()?,
                     tid: fields.number()?.try_into().ok()?,
                     cgroup: fields.optional_index(recording.strings.len())?,
+                    status: if fields.is_empty() {
+                        None
+                    } else {
+                        Some(thread_status(fields)?)
+                    },
                 };
                 budget.push(&mut recording.tasks, task)?;
             }
@@ -151,10 +157,14 @@ impl Decoder {
     }
 
     fn source(&mut self, fields: &mut Fields<'_>) -> Option<()> {
-        use SourceKind::{CpuClock, Cycles, OffCpu, Probe};
-        let kinds = [CpuClock, Cycles, Probe, OffCpu];
+        use SourceKind::{CpuClock, Cycles, OffCpu, Probe, Running, Snapshot, Waiting};
+        let kinds: &[_] = match self.recording.version {
+            1 => &[CpuClock, Cycles, Probe],
+            2 => &[CpuClock, Cycles, Probe, OffCpu],
+            _ => &[CpuClock, Cycles, Probe, OffCpu, Snapshot, Running, Waiting],
+        };
         let source = Source {
-            kind: fields.one_of(&kinds[..kinds.len() - usize::from(self.is_first_version())])?,
+            kind: fields.one_of(kinds)?,
             frequency: fields.number()?,
             name: self.budget.text(fields)?,
         };
@@ -328,6 +338,15 @@ fn entry<'a, T>(table: &'a mut [T], fields: &mut Fields<'_>) -> Option<&'a mut T
 
 fn digest(fields: &mut Fields<'_>) -> Option<Digest> {
     fields.bytes()?.try_into().ok().map(Digest)
+}
+
+fn thread_status(fields: &mut Fields<'_>) -> Option<ThreadStatus> {
+    let state = fields.number()?.try_into().ok()?;
+    let waited = match fields.number()?.checked_sub(1) {
+        Some(ticks) => Some(ticks.checked_mul(TICK_NS)?),
+        None => None,
+    };
+    Some(ThreadStatus { state, waited })
 }
 
 fn progress(fields: &mut Fields<'_>) -> Option<Progress> {

@@ -175,6 +175,10 @@ impl<W: Write> Writer<W> {
             put_number(out, task.pid.into());
             put_number(out, task.tid.into());
             put_optional(out, task.cgroup);
+            if let Some(status) = task.status {
+                put_number(out, status.state.into());
+                put_number(out, status.waited.map_or(0, |it| it / TICK_NS + 1));
+            }
         })
     }
 

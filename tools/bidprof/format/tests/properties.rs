@@ -137,6 +137,10 @@ fn write(seed: u64, steps: usize) -> Written {
                     pid: random.number() as u32,
                     tid: random.number() as u32,
                     cgroup: (random.below(2) == 0).then_some(name),
+                    status: (random.below(2) == 0).then(|| bidprof_format::ThreadStatus {
+                        state: random.number() as u8,
+                        waited: (random.below(2) == 0).then(|| (random.number() >> 12) * 1000),
+                    }),
                 });
                 writer.task(it.tasks.last().unwrap());
             }
@@ -282,6 +286,7 @@ fn a_sample_takes_at_most_8_bytes() {
                 pid: id,
                 tid: id,
                 cgroup: None,
+                status: None,
             });
         }
         for _ in 0..1000 {

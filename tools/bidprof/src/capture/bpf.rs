@@ -19,6 +19,7 @@ use super::libbpf::with_log;
 use super::perf;
 use super::probe_point::ProgramKind;
 use super::probes::Probes;
+use super::requirements;
 use super::sample_rings::RingLayout;
 use super::skeleton::{RecorderSkel, RecorderSkelBuilder, types};
 use crate::clock::{SECOND, Time};
@@ -41,9 +42,17 @@ pub enum Scope<'a> {
 
 /// When stacks are taken.
 pub enum Trigger {
-    Sampling { frequency: u32 },
+    Sampling {
+        frequency: u32,
+    },
     Probes(Probes),
     Waits,
+    /// Both sampling and waits, with those of preempted threads.
+    Wall {
+        frequency: u32,
+    },
+    /// Only at [`Recorder::thread_stacks`].
+    Snapshot,
 }
 
 /// The attached programs. Dropping this stops the samples.
@@ -51,6 +60,8 @@ pub enum Trigger {
 pub struct Attachments {
     pub sources: Vec<Source>,
     pub links: Vec<Link>,
+    /// What `samplers` count.
+    clock: Option<Source>,
     /// The timer or cycle counter of each CPU.
     samplers: HashMap<u32, Link>,
     /// The objects of `--bpf`. Closing one empties its table of tail calls.
@@ -87,11 +98,20 @@ pub(super) fn update(map: &impl MapCore, key: u32, value: &[u8]) -> libbpf_rs::R
     map.update(&key.to_ne_bytes(), value, MapFlags::ANY)
 }
 
-fn settings(scope: Scope<'_>, rings: RingLayout, frame_pointers_only: bool) -> types::settings {
+fn settings(
+    scope: Scope<'_>,
+    trigger: &Trigger,
+    rings: RingLayout,
+    frame_pointers_only: bool,
+) -> Result<types::settings> {
     // A kernel without PID namespaces has no such file.
     let namespace = fs::metadata("/proc/self/ns/pid").map(|namespace| namespace.ino());
     let namespace = namespace.ok().filter(|&ns| ns != INITIAL_PID_NAMESPACE);
-    types::settings {
+    Ok(types::settings {
+        cgroup_id: match scope {
+            Scope::Cgroup(folder) => folder.metadata()?.ino(),
+            _ => 0,
+        },
         pid_namespace: namespace.unwrap_or(0) as u32,
         own_pid: std::process::id(),
         rings: rings.count,
@@ -103,14 +123,16 @@ fn settings(scope: Scope<'_>, rings: RingLayout, frame_pointers_only: bool) -> t
         has_cgroups: Path::new("/proc/self/cgroup").exists().into(),
         one_cgroup: matches!(scope, Scope::Cgroup(_)).into(),
         frame_pointers_only: frame_pointers_only.into(),
-    }
+        wall: matches!(trigger, Trigger::Wall { .. }).into(),
+        ..Default::default()
+    })
 }
 
 impl Trigger {
     pub fn frequency(&self) -> Option<u32> {
         match self {
-            Self::Sampling { frequency } => Some(*frequency),
-            Self::Probes(_) | Self::Waits => None,
+            Self::Sampling { frequency } | Self::Wall { frequency } => Some(*frequency),
+            Self::Probes(_) | Self::Waits | Self::Snapshot => None,
         }
     }
 }
@@ -120,27 +142,34 @@ impl Recorder {
         let storage = Box::leak(Box::new_uninit());
         let mut open = with_log(|| RecorderSkelBuilder::default().open(storage))?;
         let max_stack = procfs::sysctl("perf_event_max_stack").unwrap_or(0);
-        let ring_layout = RingLayout::new(perf::online_cpus(), trigger.frequency(), max_stack);
-        let follows_forks = matches!(scope, Scope::Processes | Scope::Command);
+        let is_waits = matches!(trigger, Trigger::Waits | Trigger::Wall { .. });
+        let is_snapshot = matches!(trigger, Trigger::Snapshot);
+        let sample_rate = trigger.frequency().filter(|_| !is_waits);
+        let ring_layout = RingLayout::new(perf::online_cpus(), sample_rate, max_stack);
+        let lists_processes = matches!(scope, Scope::Processes | Scope::Command);
+        let follows_forks = lists_processes && !is_snapshot;
         let is_command = matches!(scope, Scope::Command);
         let is_cgroup = matches!(scope, Scope::Cgroup(_));
         let is_sampling = trigger.frequency().is_some();
-        let is_waits = matches!(trigger, Trigger::Waits);
         let has = |kind| matches!(trigger, Trigger::Probes(probes) if probes.has(kind));
         let has_modules = Path::new("/proc/modules").exists();
+        let may_find_waits = is_waits && !is_command && !frame_pointers_only;
+        let takes_threads =
+            is_snapshot || may_find_waits && requirements::check_thread_stacks().is_ok();
 
         let maps = &mut open.maps;
         let constants = maps
             .rodata_data
             .as_mut()
             .context("the recorder has no settings")?;
-        constants.settings = settings(scope, ring_layout, frame_pointers_only);
+        constants.settings = settings(scope, trigger, ring_layout, frame_pointers_only)?;
+        maps.rings.set_autocreate(!is_snapshot)?;
         maps.rings.set_max_entries(ring_layout.count)?;
         maps.rings.set_value_size(ring_layout.stride())?;
         maps.paces.set_max_entries(num_possible_cpus()? as u32)?;
         maps.wakeups.set_max_entries(page_size() as u32)?;
         maps.chosen_cgroup.set_autocreate(is_cgroup)?;
-        if !follows_forks {
+        if !lists_processes {
             maps.followed.set_max_entries(1)?;
         }
         if is_waits {
@@ -152,12 +181,13 @@ impl Recorder {
             (&mut programs.on_exit, follows_forks),
             (&mut programs.on_fork, follows_forks),
             (&mut programs.on_exec, is_command),
-            (&mut programs.on_module_load, has_modules),
+            (&mut programs.on_module_load, has_modules && !is_snapshot),
             (&mut programs.on_tick, is_sampling),
             (&mut programs.on_idle_switch, is_sampling),
             (&mut programs.on_probe, has(ProgramKind::Probe)),
             (&mut programs.on_tracepoint, has(ProgramKind::Tracepoint)),
             (&mut programs.on_switch, is_waits),
+            (&mut programs.on_thread, takes_threads),
         ] {
             program.set_autoload(is_needed);
         }
@@ -191,21 +221,30 @@ impl Recorder {
 
     /// Starts taking stacks. `cpus` are those that are online.
     pub fn attach(&self, trigger: Trigger, cpus: &[u32]) -> Result<Attachments> {
-        let sample_by = |kind, name, frequency| self.attach_sampling(kind, name, frequency, cpus);
+        let sample = |frequency| {
+            let sample_by = |kind, name| self.attach_sampling(kind, name, frequency, cpus);
+            sample_by(SourceKind::Cycles, "cycles")
+                .or_else(|_| sample_by(SourceKind::CpuClock, "cpu-clock"))
+                .context("cannot sample by cycles or by the CPU clock")
+        };
+        let add_waits = |mut attached: Attachments, kind| {
+            let link = with_log(|| self.skeleton.progs.on_switch.attach());
+            attached
+                .links
+                .push(link.context("cannot attach to the scheduler")?);
+            attached.add_source(kind, 0, "off-cpu");
+            Ok(attached)
+        };
         match trigger {
-            Trigger::Sampling { frequency } => sample_by(SourceKind::Cycles, "cycles", frequency)
-                .or_else(|_| sample_by(SourceKind::CpuClock, "cpu-clock", frequency))
-                .context("cannot sample by cycles or by the CPU clock"),
+            Trigger::Sampling { frequency } => sample(frequency),
             Trigger::Probes(probes) => probes.attach(self),
-            Trigger::Waits => {
-                let link = with_log(|| self.skeleton.progs.on_switch.attach());
-                let mut attached = Attachments::default();
-                attached
-                    .links
-                    .push(link.context("cannot attach to the scheduler")?);
-                attached.add_source(SourceKind::OffCpu, 0, "off-cpu");
-                Ok(attached)
+            Trigger::Waits => add_waits(Attachments::default(), SourceKind::OffCpu),
+            Trigger::Wall { frequency } => {
+                let mut attached = sample(frequency)?;
+                attached.sources[0].kind = SourceKind::Running;
+                add_waits(attached, SourceKind::Waiting)
             }
+            Trigger::Snapshot => Ok(Attachments::default()),
         }
     }
 
@@ -273,6 +312,7 @@ impl Recorder {
     ) -> Result<Attachments> {
         let mut attached = Attachments::default();
         attached.add_source(kind, frequency.into(), name);
+        attached.clock = attached.sources.first().cloned();
         if kind == SourceKind::Cycles {
             let idle_watcher = &self.skeleton.progs.on_idle_switch;
             attached.links.push(with_log(|| idle_watcher.attach())?);
@@ -288,11 +328,12 @@ impl Recorder {
         use libbpf_sys::{PERF_COUNT_HW_CPU_CYCLES, PERF_COUNT_SW_CPU_CLOCK};
         use libbpf_sys::{PERF_TYPE_HARDWARE, PERF_TYPE_SOFTWARE};
 
-        let source = &attached.sources[0];
+        let Some(source) = &attached.clock else {
+            return Ok(());
+        };
         let mut event = match source.kind {
             SourceKind::Cycles => perf::attributes(PERF_TYPE_HARDWARE, PERF_COUNT_HW_CPU_CYCLES),
-            SourceKind::CpuClock => perf::attributes(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_CPU_CLOCK),
-            SourceKind::Probe | SourceKind::OffCpu => return Ok(()),
+            _ => perf::attributes(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_CPU_CLOCK),
         };
         event.set_disabled(1);
         event.set_freq(1);

@@ -19,6 +19,8 @@ pub enum Event {
     Sample(Sample),
     /// The thread leaves the CPU to wait.
     Blocked(Sample),
+    /// The thread leaves the CPU, but could run on.
+    Preempted(Sample),
     /// The thread is back on a CPU.
     Resumed {
         tid: u32,
@@ -52,6 +54,7 @@ impl Event {
         match sample_kind(header.kind.into()) {
             sample_kind::SAMPLE_RESUMED => Self::Resumed { tid: header.tid },
             sample_kind::SAMPLE_BLOCKED => Self::Blocked(Sample::parse(header, frames)),
+            sample_kind::SAMPLE_PREEMPTED => Self::Preempted(Sample::parse(header, frames)),
             _ => Self::Sample(Sample::parse(header, frames)),
         }
     }

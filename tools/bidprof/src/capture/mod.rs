@@ -15,4 +15,5 @@ pub mod sample;
 mod sample_rings;
 mod sideband;
 mod skeleton;
+pub mod threads;
 mod uprobe_target;

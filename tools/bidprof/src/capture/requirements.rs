@@ -30,6 +30,17 @@ pub fn need_admin(what: &str) -> Result<()> {
     Ok(())
 }
 
+/// Fails unless the stacks of other threads can be taken.
+pub fn check_thread_stacks() -> Result<()> {
+    // The file comes with the kfunc, and is far quicker to look for.
+    ensure!(
+        Path::new("/proc/self/user_stack").exists() || !Path::new("/proc/self").exists(),
+        "this kernel cannot unwind the stack of another thread, as it lacks \
+         bpf_unwind_task_stack(); boot one with CONFIG_UNWIND_USER_EH_FRAME=y"
+    );
+    need_admin("taking the stacks of other threads")
+}
+
 /// Fails with advice if recording cannot work. `frequency` is `None` for probes and waits.
 pub fn check(frequency: Option<u32>) -> Result<()> {
     let own_pid = std::process::id();

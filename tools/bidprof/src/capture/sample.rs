@@ -77,7 +77,8 @@ impl Sample {
 
     /// Also true if the unwinder ran and found no frame.
     pub fn has_user_stack(&self) -> bool {
-        self.stack_end != StackEnd::Unknown || !self.user_frames.is_empty()
+        use StackEnd::{Exited, KernelThread, Unknown};
+        !matches!(self.stack_end, Unknown | KernelThread | Exited) || !self.user_frames.is_empty()
     }
 }
 
@@ -112,6 +113,12 @@ fn explain_end(end: stack_end, frames: &[UserFrame]) -> StackEnd {
         stack_end::END_BAD_TABLES => StackEnd::BadTables,
         stack_end::END_UNREADABLE => StackEnd::Unreadable,
         stack_end::END_NO_REGISTERS => StackEnd::NoRegisters,
+        stack_end::END_RAN => StackEnd::Ran,
+        stack_end::END_KERNEL_THREAD => StackEnd::KernelThread,
+        stack_end::END_EXITED => StackEnd::Exited,
+        stack_end::END_COMPAT => StackEnd::Compat,
+        stack_end::END_IN_EXECVE => StackEnd::InExecve,
+        stack_end::END_DENIED => StackEnd::Denied,
         _ => StackEnd::Stopped,
     }
 }

@@ -5,6 +5,7 @@
 mod record;
 mod report;
 mod sharing;
+mod stacks;
 
 use std::path::PathBuf;
 
@@ -13,6 +14,7 @@ use clap::{Args, Parser, Subcommand, value_parser};
 pub use record::Record;
 pub use report::{Format, Report, Symbols, Table};
 pub use sharing::{Pack, Push};
+pub use stacks::{Stacks, StacksFormat};
 
 /// A profiler that records by build ID and symbolizes later, anywhere
 ///
@@ -29,6 +31,8 @@ pub struct Cli {
 pub enum Command {
     /// Sample a command, a process or the whole system (needs root)
     Record(Record),
+    /// Show where each thread is now, without stopping or waking it (needs root)
+    Stacks(Stacks),
     /// Name the frames of recordings, and print, draw or export them
     Report(Report),
     /// Put the names of its frames into a recording, for another machine

@@ -26,6 +26,10 @@ pub struct Record {
     #[arg(long, conflicts_with_all = ["frequency", "bpf", "probe"])]
     pub off_cpu: bool,
 
+    /// Record both where threads run and where they wait, weighed in time
+    #[arg(long, conflicts_with_all = ["off_cpu", "bpf", "probe"])]
+    pub wall: bool,
+
     /// Walk user stacks by frame pointers, even where the kernel can unwind them
     #[arg(long)]
     pub frame_pointers: bool,
@@ -96,6 +100,10 @@ pub struct Record {
 }
 
 impl Record {
+    pub fn records_waits(&self) -> bool {
+        self.off_cpu || self.wall
+    }
+
     pub fn writes_to_stdout(&self) -> bool {
         matches!(self.output.to_str(), Some("-" | "/dev/stdout"))
     }
@@ -161,6 +169,7 @@ mod tests {
             "-p 1 -d 0.5",
             "-F 99 -- ls -l",
             "--probe a=b -a",
+            "-a --wall -F 99",
             "-p 1,2 -p 3 --off-cpu --label a=b=c",
             "--cgroup /x --rotate 60 --max-size 1.5G --max-store 500MiB",
         ] {
@@ -173,6 +182,8 @@ mod tests {
             "--cgroup /x -p 1",
             "--cgroup /x -- ls",
             "-a --off-cpu -F 9",
+            "-a --wall --off-cpu",
+            "-a --wall --probe a=b",
             "-a --label a",
             "-a --label =b",
             "-a --rotate 0.01",

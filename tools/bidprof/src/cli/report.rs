@@ -44,7 +44,7 @@ pub struct Symbols {
     #[arg(short = 's', long = "symbols", value_name = "DIR", value_hint = ValueHint::DirPath)]
     pub folders: Vec<PathBuf>,
 
-    /// The store that `record` filled [default: $BIDPROF_STORE, else ~/.cache/bidprof]
+    /// The store of binaries [default: $BIDPROF_STORE, else ~/.cache/bidprof]
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
     pub store: Option<PathBuf>,
 }
@@ -93,6 +93,8 @@ pub enum Format {
     Speedscope,
     /// An OpenTelemetry request with profiles (*.otlp)
     Otlp,
+    /// The text of `bidprof stacks`, for a recording that it has kept
+    Stacks,
 }
 
 impl Format {

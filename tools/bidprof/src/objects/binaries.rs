@@ -132,6 +132,13 @@ impl Binaries {
         binaries
     }
 
+    /// Sets the number of threads that each pool may start when its others are stuck.
+    pub fn set_max_workers(&self, threads: usize) {
+        for pool in self.archive_pools.iter().chain([&self.lookup_pool]) {
+            pool.set_max_threads(threads);
+        }
+    }
+
     fn tidy_store(&self) {
         if let Some(store) = &self.store {
             if let Err(error) = act_as(store.owner, || store.tidy()) {

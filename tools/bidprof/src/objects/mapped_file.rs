@@ -66,6 +66,8 @@ pub struct ProcessMapping {
     pub parent: u32,
     pub time: Time,
     pub mapping: Mapping,
+    /// The process's `mmap_lock` is stuck, so `map_files` would block.
+    pub is_locked: bool,
 }
 
 /// The inode's generation, which changes when its number is reused. 0 if the file system has none.
@@ -103,7 +105,12 @@ impl ProcessMapping {
     pub fn open(&self) -> io::Result<(File, Metadata)> {
         let Range { start, end } = self.mapping.addresses;
         let in_proc = |tid, name: &str| open_handle(format!("/proc/{tid}/{name}")).ok();
-        let by_address = |tid| in_proc(tid, &format!("map_files/{start:x}-{end:x}"));
+        let by_address = |tid| {
+            if self.is_locked {
+                return None;
+            }
+            in_proc(tid, &format!("map_files/{start:x}-{end:x}"))
+        };
         let by_path = |tid| handle_in_root(tid, &self.mapping.path);
         let via_process = |handle: Option<OwnedFd>| self.open_if_mapped(&handle?.into(), true);
         let via_other = |pid| self.open_if_mapped(&by_path(pid)?.into(), false);
@@ -183,6 +190,7 @@ pub mod tests {
             parent: 0,
             time: clock::now(),
             mapping,
+            is_locked: false,
         }
     }
 

@@ -41,14 +41,23 @@ pub struct Store {
 }
 
 impl Store {
+    /// Under sudo, the default is in the home of the user who ran sudo.
     pub fn locate(chosen: Option<&Path>) -> Option<Self> {
+        Self::locate_for(chosen, Invoker::find())
+    }
+
+    pub fn locate_in_own_home(chosen: Option<&Path>) -> Option<Self> {
+        Self::locate_for(chosen, None)
+    }
+
+    fn locate_for(chosen: Option<&Path>, invoker: Option<&Invoker>) -> Option<Self> {
         let setting = |name| {
             env::var_os(name)
                 .filter(|path| !path.is_empty())
                 .map(PathBuf::from)
         };
         let default = || {
-            let home = Invoker::find()
+            let home = invoker
                 .and_then(|invoker| invoker.home.clone())
                 .or(setting("HOME"));
             let cache = setting("XDG_CACHE_HOME").or(home.map(|home| home.join(".cache")));

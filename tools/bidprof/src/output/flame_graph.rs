@@ -14,7 +14,7 @@ use foldhash::HashMap;
 use super::paths::{NameIndex, PathName, Paths, Role};
 use super::summary::Summary;
 use crate::profile::interner::Interner;
-use crate::profile::{Profile, Weights};
+use crate::profile::{Profile, Unit, Weights};
 use crate::text::percent;
 
 /// In pixels.
@@ -37,6 +37,8 @@ const NOTE_WIDTH: usize = 170;
 const MAX_NOTE_ROWS: usize = 6;
 
 const LEGEND: &str = "Orange is user code, blue is the kernel, grey has no symbol.";
+const WALL_LEGEND: &str =
+    "Orange is user code, blue is the kernel. A violet box and all below it is waiting.";
 const DIFF_LEGEND: &str = "Red has a larger share than in the base, blue a smaller one.";
 
 #[derive(Default)]
@@ -112,6 +114,7 @@ fn colour(name: &PathName) -> String {
         Role::Kernel => (190 + hash % 30, 60),
         Role::Synthetic => (110, 30),
         Role::Unnamed => (30, 8),
+        Role::Wait => (265, 85),
     };
     format!("hsl({hue},{saturation}%,{}%)", 66 + hash / 64 % 12)
 }
@@ -315,6 +318,8 @@ fn write_graph(profile: &Profile, summary: &Summary<'_>, out: &mut impl Write) -
         totals = escape(&summary.headline),
         legend = if profile.has_base {
             DIFF_LEGEND
+        } else if profile.unit == Unit::WallTime {
+            WALL_LEGEND
         } else {
             LEGEND
         },

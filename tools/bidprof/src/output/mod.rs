@@ -13,6 +13,7 @@ pub mod rows;
 pub mod speedscope;
 pub mod summary;
 mod text_table;
+pub mod threads;
 pub mod top;
 mod wholeness;
 

@@ -186,6 +186,7 @@ impl Dictionary {
             self.attribute("thread.name", &profile.strings[owner.thread]),
             self.attribute("process.linux.cgroup", &cgroup),
             self.attribute("bidprof.probe", profile.probe(owner)),
+            self.attribute("bidprof.state", profile.activity(owner)),
         ];
         attributes.into_iter().flatten().collect()
     }
@@ -200,6 +201,8 @@ impl Dictionary {
             Unit::Hits => (("events", "count"), ("probe", "count"), 1),
             // Parca needs a period type, and Pyroscope recognizes waits by an empty one.
             Unit::WaitTime => (("off_cpu", "nanoseconds"), ("", ""), 0),
+            Unit::WallTime => (("wall", "nanoseconds"), ("wall", "nanoseconds"), 1),
+            Unit::Threads => (("threads", "count"), ("threads", "count"), 1),
         };
         let start = info.span.start.saturating_add(delay);
         Message::new()

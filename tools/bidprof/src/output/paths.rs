@@ -11,6 +11,8 @@
 use std::io;
 use std::ops::Range;
 
+use bidprof_format::{WAITING, WAITING_FOR_CPU};
+
 use crate::profile::indices::indices;
 use crate::profile::{FrameIndex, Profile, Side, Stack, StackIndex, Unit, Weights};
 
@@ -24,6 +26,8 @@ pub enum Role {
     User,
     Kernel,
     Unnamed,
+    /// The frame that marks a wait in a profile of wall time.
+    Wait,
 }
 
 #[derive(Clone)]
@@ -80,9 +84,10 @@ impl<'a> Paths<'a> {
         });
         let mut functions: Vec<_> = functions.collect();
         for (frame, location) in profile.frames.indices().zip(&profile.locations) {
-            let role = &mut functions[location.lines[0].function].role;
+            let PathName { text, role } = &mut functions[location.lines[0].function];
             if profile.is_kernel(frame) {
-                *role = Role::Kernel;
+                let is_wait = [WAITING, WAITING_FOR_CPU].contains(&text.as_str());
+                *role = if is_wait { Role::Wait } else { Role::Kernel };
             } else if location.missing.is_some() || profile.is_gap(frame) {
                 *role = Role::Unnamed;
             }

@@ -87,7 +87,8 @@ impl<W: Write> Encoder<'_, W> {
             .number(top::COMMENT, self.strings.add(&info.subject));
         self.value_type(top::SAMPLE_TYPE, "samples", "count")?;
         match self.profile.unit {
-            Unit::Hits => {}
+            Unit::Hits | Unit::Threads => {}
+            Unit::WallTime => self.value_type(top::SAMPLE_TYPE, "wall", "nanoseconds")?,
             Unit::WaitTime => self.value_type(top::SAMPLE_TYPE, "off_cpu", "nanoseconds")?,
             Unit::Samples | Unit::CpuTime => {
                 self.value_type(top::SAMPLE_TYPE, "cpu", "nanoseconds")?;
@@ -104,6 +105,7 @@ impl<W: Write> Encoder<'_, W> {
         let mut labels = vec![
             ("thread", &profile.strings[owner.thread][..]),
             ("probe", profile.probe(owner)),
+            ("state", profile.activity(owner)),
             ("cgroup", &profile.strings[owner.cgroup]),
             ("host", &origin.host),
         ];
@@ -116,8 +118,9 @@ impl<W: Write> Encoder<'_, W> {
     fn samples(&mut self) -> io::Result<()> {
         let profile = self.profile;
         let labels: Vec<_> = profile.owners.iter().map(|it| self.labels(it)).collect();
+        let has_times = !matches!(profile.unit, Unit::Hits | Unit::Threads);
         for stack in &profile.stacks {
-            let time = (profile.unit != Unit::Hits).then_some(stack.amount.nanoseconds);
+            let time = has_times.then_some(stack.amount.nanoseconds);
             let values = [stack.amount.samples].into_iter().chain(time);
             let locations = profile.frames_of(stack).iter().map(|it| it.0 + 1);
             let message = Message::new()

@@ -31,6 +31,9 @@ pub struct Tally {
     /// The column *self*: without what the row's code calls.
     pub own: u64,
     pub total: u64,
+    /// The parts of those two that are waits.
+    pub own_waiting: u64,
+    pub total_waiting: u64,
     /// The number of the last stack that had this row, so that recursion counts once.
     last_stack: Option<usize>,
 }
@@ -39,6 +42,11 @@ impl Tally {
     pub fn has_samples(&self) -> bool {
         self.last_stack.is_some()
     }
+}
+
+fn weight_and_waiting(profile: &Profile, stack: &Stack) -> (u64, u64) {
+    let weight = profile.weight(stack);
+    (weight, if profile.is_wait(stack) { weight } else { 0 })
 }
 
 /// Adds up the totals of `count` rows. `rows_of` gives the rows that a stack counts in.
@@ -50,11 +58,12 @@ pub fn totals<'a, R: IntoIterator<Item: Into<u32>>>(
 ) -> Vec<Tally> {
     let mut tallies = vec![Tally::default(); count];
     for (number, stack) in profile.stacks_of(side).enumerate() {
-        let weight = profile.weight(stack);
+        let (weight, waiting) = weight_and_waiting(profile, stack);
         for row in rows_of(stack) {
             let tally = &mut tallies[row.into() as usize];
             if tally.last_stack.replace(number) != Some(number) {
                 tally.total += weight;
+                tally.total_waiting += waiting;
             }
         }
     }
@@ -161,7 +170,9 @@ impl Rows {
         let count = self.rows.len();
         if !self.of_owner.is_empty() {
             let mut tallies = totals(profile, side, count, |it| [self.of_owner[it.owner]]);
-            tallies.iter_mut().for_each(|it| it.own = it.total);
+            for tally in &mut tallies {
+                (tally.own, tally.own_waiting) = (tally.total, tally.total_waiting);
+            }
             return tallies;
         }
         let mut tallies = totals(profile, side, count, |stack| {
@@ -170,7 +181,10 @@ impl Rows {
         });
         for stack in profile.stacks_of(side) {
             if let Some(frame) = profile.self_frame(stack) {
-                tallies[self.of_frame[frame][0]].own += profile.weight(stack);
+                let (weight, waiting) = weight_and_waiting(profile, stack);
+                let tally = &mut tallies[self.of_frame[frame][0]];
+                tally.own += weight;
+                tally.own_waiting += waiting;
             }
         }
         tallies

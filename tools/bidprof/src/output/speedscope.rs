@@ -59,9 +59,11 @@ fn intervals(profile: &Profile, samples: &[&TimelineSample]) -> Vec<Interval> {
     };
     for sample in samples {
         let (shortest_pause, length) = match profile.unit {
-            // A probe's hits have no length, and keep only their order.
-            Unit::Hits => (u64::MAX, 1),
+            // These have no length, and keep only their order.
+            Unit::Hits | Unit::Threads => (u64::MAX, 1),
             Unit::WaitTime => (1, sample.nanoseconds),
+            // The running between two waits counts only at the thread's next sample.
+            Unit::WallTime => (profile.info.period().max(1), sample.nanoseconds),
             // Samples come a little early or late, so less than one period is no pause.
             Unit::Samples | Unit::CpuTime => (sample.nanoseconds, sample.nanoseconds),
         };
@@ -105,7 +107,7 @@ fn timeline<'a>(
     };
     SampledProfile {
         name: thread_name(profile, owner),
-        unit: if profile.unit == Unit::Hits {
+        unit: if matches!(profile.unit, Unit::Hits | Unit::Threads) {
             "none"
         } else {
             "nanoseconds"

@@ -39,6 +39,7 @@ fn totals(profile: &Profile) -> String {
     let sources = Vec::from_iter(info.sources.iter().map(|&it| &profile.strings[it][..]));
     let time = profile.unit.describe(total.nanoseconds);
     let how = match (profile.unit, &sources[..]) {
+        (Unit::Threads, _) => return profile.unit.count(total.samples),
         (_, []) => String::new(),
         (Unit::Hits, [probe]) => format!(", at {probe}"),
         (Unit::Hits, probes) => format!(", at {} probes", probes.len()),
@@ -47,6 +48,17 @@ fn totals(profile: &Profile) -> String {
         }
         (Unit::CpuTime, _) => format!(", at differing rates, for {time} of CPU time"),
         (Unit::WaitTime, _) => format!(", of {time} spent waiting"),
+        (Unit::WallTime, _) => {
+            let waits = profile
+                .stacks_of(Side::Main)
+                .filter(|it| profile.is_wait(it));
+            let waiting: u64 = waits.map(|it| profile.weight(it)).sum();
+            let running = profile.unit.describe(total.nanoseconds - waiting);
+            format!(
+                ", of {running} running and {} waiting",
+                profile.unit.describe(waiting)
+            )
+        }
     };
     let samples = text::count(total.samples, "sample");
     format!("{samples} in {:.1} s{how}", info.duration as f64 / 1e9)
@@ -54,13 +66,12 @@ fn totals(profile: &Profile) -> String {
 
 /// Whether the stack's *self* frame has a name. `None` if a gap hides that frame.
 fn is_named(profile: &Profile, stack: &Stack) -> Option<bool> {
-    let goes_by_user_frame = matches!(profile.unit, Unit::Hits | Unit::WaitTime);
-    if goes_by_user_frame && profile.innermost_user_frame(stack).is_none() {
+    if profile.goes_by_user_frame(stack) && profile.innermost_user_frame(stack).is_none() {
         if !profile.user_frames(stack).is_empty() {
             return None;
         }
         // A kernel thread can hit a probe, but only user threads' waits are recorded.
-        if profile.unit == Unit::WaitTime {
+        if profile.is_wait(stack) {
             return Some(false);
         }
     }
@@ -149,10 +160,10 @@ impl UnnamedObject<'_> {
         }
     }
 
-    fn print(&self) {
+    fn print(&self, unit: Unit) {
         let Object { id, path, .. } = self.object;
         let id = id.as_ref().map_or("-".to_owned(), ToString::to_string);
-        let (path, samples) = (text::printable(path), text::count(self.samples, "sample"));
+        let (path, samples) = (text::printable(path), unit.count(self.samples));
         say!("  {id}  {path} (in {samples}; {})", self.explanation());
     }
 }
@@ -194,6 +205,10 @@ impl<'a> Summary<'a> {
     pub fn new(profile: &'a Profile) -> Self {
         let (info, wholeness) = (&profile.info, Wholeness::new(profile));
         let (totals, lost, quality) = (totals(profile), info.lost_samples, quality(profile));
+        let figures = match profile.unit {
+            Unit::Threads => totals,
+            _ => format!("{totals}; {lost} lost, {quality}"),
+        };
         let warnings = [
             first_warnings(&info.warnings),
             wholeness.warnings(profile),
@@ -201,7 +216,7 @@ impl<'a> Summary<'a> {
         ];
         Self {
             profile,
-            headline: format!("{totals}; {lost} lost, {quality}{}", wholeness.headline()),
+            headline: figures + &wholeness.headline(),
             warnings: warnings.concat(),
             unnamed: unnamed_objects(profile),
         }
@@ -229,7 +244,9 @@ impl<'a> Summary<'a> {
         self.warnings.iter().for_each(|it| say!("warning: {it}"));
         if !self.unnamed.is_empty() {
             say!("symbols are missing for these; give --symbols DIR, or set DEBUGINFOD_URLS:");
-            self.unnamed.iter().for_each(UnnamedObject::print);
+            self.unnamed
+                .iter()
+                .for_each(|it| it.print(self.profile.unit));
         }
         let has_unnamed_jit = self.unnamed.iter().any(|it| it.object.path == b"[jit]");
         if has_unnamed_jit && self.profile.objects.iter().any(is_jvm) {

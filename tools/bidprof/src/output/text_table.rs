@@ -60,7 +60,29 @@ pub fn share(part: u64, whole: u64) -> String {
 }
 
 pub fn amount_heading(unit: Unit) -> &'static str {
-    if unit.is_time() { "seconds" } else { "samples" }
+    match unit {
+        Unit::Threads => "threads",
+        _ if unit.is_time() => "seconds",
+        _ => "samples",
+    }
+}
+
+/// The headings of `amounts`.
+pub fn amount_headings(unit: Unit) -> Vec<&'static str> {
+    let mut headings = vec![amount_heading(unit)];
+    if unit == Unit::WallTime {
+        headings.extend(["running", "waiting"]);
+    }
+    headings
+}
+
+/// A weight, and for wall time also its two parts.
+pub fn amounts(unit: Unit, weight: u64, waiting: u64) -> Vec<String> {
+    let mut weights = vec![weight];
+    if unit == Unit::WallTime {
+        weights.extend([weight - waiting, waiting]);
+    }
+    weights.into_iter().map(|it| amount(unit, it)).collect()
 }
 
 pub fn amount(unit: Unit, weight: u64) -> String {

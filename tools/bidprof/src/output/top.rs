@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 use clap::ValueEnum;
 
 use super::rows::{GroupBy, Rows, Tally, totals};
-use super::text_table::{TextTable, amount, amount_heading, share};
+use super::text_table::{TextTable, amount_headings, amounts, share};
 use crate::profile::{FunctionIndex, Profile, Side, Stack, StringIndex, Unit};
 use crate::text;
 
@@ -46,7 +46,8 @@ impl Sort {
 
 fn format_rows(profile: &Profile, rows: &Rows, tallies: &[Tally], sort: Sort) -> TextTable {
     let (unit, whole) = (profile.unit, profile.total_weights().main);
-    let mut table = TextTable::new(&["self", "total", amount_heading(unit)], rows.headings);
+    let figures = [vec!["self", "total"], amount_headings(unit)].concat();
+    let mut table = TextTable::new(&figures, rows.headings);
     let mut rows: Vec<_> = tallies.iter().zip(rows.rows.iter()).collect();
     rows.retain(|(tally, _)| tally.has_samples());
     rows.sort_by_key(|(it, row)| {
@@ -55,13 +56,11 @@ fn format_rows(profile: &Profile, rows: &Rows, tallies: &[Tally], sort: Sort) ->
             row.cells.last(),
         )
     });
-    for (&Tally { own, total, .. }, row) in rows {
-        let (sorted_by, _) = sort.sorted_column_first(own, total);
-        let figures = [
-            share(own, whole),
-            share(total, whole),
-            amount(unit, sorted_by),
-        ];
+    for (tally, row) in rows {
+        let (weight, _) = sort.sorted_column_first(tally.own, tally.total);
+        let (waiting, _) = sort.sorted_column_first(tally.own_waiting, tally.total_waiting);
+        let mut figures = vec![share(tally.own, whole), share(tally.total, whole)];
+        figures.extend(amounts(unit, weight, waiting));
         table.push(&figures, &row.cells);
     }
     table
@@ -138,14 +137,11 @@ pub fn related(profile: &Profile, function: &str, relation: Relation) -> Result<
         Relation::Callees => ("callee", "[self]"),
     };
     let (unit, whole) = (profile.unit, profile.total_weights().main);
-    let figures = ["share", "total", amount_heading(unit)];
+    let figures = [vec!["share", "total"], amount_headings(unit)].concat();
     let mut table = TextTable::new(&figures, &["binary", heading]);
-    for (other, Tally { total, .. }) in rows {
-        let figures = [
-            share(total, within),
-            share(total, whole),
-            amount(unit, total),
-        ];
+    for (other, tally) in rows {
+        let mut figures = vec![share(tally.total, within), share(tally.total, whole)];
+        figures.extend(amounts(unit, tally.total, tally.total_waiting));
         let names = if other == nobody {
             ["-".to_owned(), name_of_nobody.to_owned()]
         } else {

@@ -9,7 +9,7 @@ use bidprof_format::{Object, ObjectKind, StackEnd};
 use foldhash::HashSet;
 
 use crate::profile::{
-    FrameIndex, Line, ObjectIndex, Profile, Side, Stack, StringIndex, Unit, short_name,
+    FrameIndex, Line, ObjectIndex, Profile, Side, Stack, StringIndex, short_name,
 };
 use crate::text::{self, percent};
 use crate::whole_share::WholeShare;
@@ -50,6 +50,7 @@ enum Cause {
     Busy,
     Unreadable,
     NoRegisters,
+    NotTaken,
     Unstated,
 }
 
@@ -148,6 +149,9 @@ impl Cause {
             Self::NoRegisters => "are missing because the kernel was saving or replacing the \
                  user registers, as in execve() or around a signal"
                 .into(),
+            Self::NotTaken => "could not be taken: the thread kept running, is 32-bit, was in \
+                 execve() or may not be traced"
+                .into(),
             Self::Unstated => format!(
                 "end in code that has neither unwinding tables nor frame pointers, or for another \
                  cause that the kernel did not give, most in {binaries}"
@@ -160,7 +164,7 @@ impl Wholeness {
     pub fn new(profile: &Profile) -> Self {
         let mut wholeness = Self::default();
         for stack in profile.stacks_of(Side::Main) {
-            if profile.unit == Unit::WaitTime || !profile.user_frames(stack).is_empty() {
+            if profile.is_wait(stack) || !profile.user_frames(stack).is_empty() {
                 wholeness.share.add(stack.end, profile.weight(stack));
             }
         }
@@ -188,7 +192,7 @@ impl Wholeness {
             _ => cause,
         };
         let cause = match stack.end {
-            StackEnd::Whole => return,
+            StackEnd::Whole | StackEnd::KernelThread | StackEnd::Exited => return,
             StackEnd::Unknown if frames.len() < FRAME_POINTER_DEPTH => {
                 if self.share.percent().is_some() {
                     Cause::NotUnwound
@@ -212,6 +216,9 @@ impl Wholeness {
             StackEnd::BadTables => Cause::BadTables,
             StackEnd::Busy => Cause::Busy,
             StackEnd::NoRegisters => Cause::NoRegisters,
+            StackEnd::Ran | StackEnd::Compat | StackEnd::InExecve | StackEnd::Denied => {
+                Cause::NotTaken
+            }
         };
         let objects = self.gaps.entry(cause).or_default();
         *objects.entry(profile.frames[frame].object).or_default() += weight;

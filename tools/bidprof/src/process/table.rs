@@ -72,8 +72,8 @@ impl<M: Default> ProcessTable<M> {
         Some(process)
     }
 
-    /// Adds the command that bidprof has started. Its exec and mappings are still to be handled.
-    pub fn add_command(&mut self, pid: u32) {
+    /// Adds a process with no mappings, and reads nothing from /proc.
+    pub fn add_empty(&mut self, pid: u32) {
         let process = Process::new(pid, std::process::id(), Rc::default());
         self.by_pid.insert(pid, process);
     }
@@ -183,7 +183,7 @@ mod tests {
 
     fn with_one_process() -> ProcessTable<()> {
         let mut table = ProcessTable::default();
-        table.add_command(PID);
+        table.add_empty(PID);
         table
     }
 

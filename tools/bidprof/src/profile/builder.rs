@@ -150,7 +150,9 @@ impl Builder {
             (Some(task), _) => (task.pid, task.tid),
         };
         let cgroup = task.and_then(|it| it.cgroup);
-        let side = self.side;
+        let (side, source) = (self.side, &recording.sources[stack.source as usize]);
+        let status = task.and_then(|it| it.status);
+        let has_threads = self.granularity >= Granularity::Threads;
         let mut string = |bytes| self.add_string(text::printable(bytes));
         let owner = SampleContext {
             side,
@@ -159,7 +161,9 @@ impl Builder {
             pid,
             tid,
             thread: string(recording.string(stack.thread))?,
-            source: string(&recording.sources[stack.source as usize].name)?,
+            source: string(&source.name)?,
+            is_wait: source.kind.is_wait(),
+            status: status.filter(|_| has_threads),
         };
         Ok(self.profile.owners.add(owner))
     }

@@ -17,7 +17,7 @@ mod unit;
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use bidprof_format::{Object, ObjectKind, StackEnd};
+use bidprof_format::{Object, ObjectKind, StackEnd, ThreadStatus};
 
 use crate::symbolize::MissingCause;
 use crate::text;
@@ -117,12 +117,15 @@ pub struct SampleContext {
     pub thread: StringIndex,
     /// The name of the probe or the clock.
     pub source: StringIndex,
+    pub is_wait: bool,
+    /// Only in a snapshot.
+    pub status: Option<ThreadStatus>,
 }
 
 #[derive(Clone, Copy, Default)]
 pub struct Amount {
     pub samples: u64,
-    /// Spent on a CPU or waiting. 0 for a probe.
+    /// Spent on a CPU or waiting. 0 for a probe or a snapshot.
     pub nanoseconds: u64,
 }
 
@@ -291,15 +294,24 @@ impl Profile {
         frames.find(|&it| !self.is_kernel(it) && !self.is_gap(it))
     }
 
-    /// The frame that gets the stack's weight in the column *self*. All waits end in the scheduler
-    /// and all hits at their probe, so for those it is the innermost user frame.
+    pub fn is_wait(&self, stack: &Stack) -> bool {
+        self.owner(stack).is_wait
+    }
+
+    /// Whether the stack is judged by its innermost user frame, since all waits end in the
+    /// scheduler, as most threads do, and all hits at their probe.
+    pub fn goes_by_user_frame(&self, stack: &Stack) -> bool {
+        matches!(self.unit, Unit::Hits | Unit::Threads) || self.is_wait(stack)
+    }
+
+    /// The frame that gets the stack's weight in the column *self*.
     pub fn self_frame(&self, stack: &Stack) -> Option<FrameIndex> {
         let mut frames = self.frames_of(stack).iter().copied();
         let innermost = frames.find(|&it| !self.is_gap(it));
-        match self.unit {
-            Unit::Samples | Unit::CpuTime => innermost,
-            Unit::Hits | Unit::WaitTime => self.innermost_user_frame(stack).or(innermost),
+        if self.goes_by_user_frame(stack) {
+            return self.innermost_user_frame(stack).or(innermost);
         }
+        innermost
     }
 
     pub fn owner(&self, stack: &Stack) -> &SampleContext {
@@ -310,6 +322,15 @@ impl Profile {
     pub fn probe(&self, owner: &SampleContext) -> &str {
         match self.unit {
             Unit::Hits => &self.strings[owner.source],
+            _ => "",
+        }
+    }
+
+    /// "running" or "waiting". Empty unless the profile has both.
+    pub fn activity(&self, owner: &SampleContext) -> &'static str {
+        match self.unit {
+            Unit::WallTime if owner.is_wait => "waiting",
+            Unit::WallTime => "running",
             _ => "",
         }
     }

@@ -5,11 +5,11 @@
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
-use bidprof_format::{Recording, Sample};
+use bidprof_format::{Recording, Sample, Unit};
 
+use super::Amount;
 use super::filter::{Filter, FilterMatches};
 use super::overlap::{Overlaps, Uncounted};
-use super::{Amount, Unit};
 
 /// The part of a sample that counts.
 pub struct Selected {
@@ -53,9 +53,9 @@ impl<'a> Selection<'a> {
 
     pub fn select(&mut self, recording: &Recording, sample: &Sample) -> Result<Option<Selected>> {
         let source = recording.source_of(sample);
-        let is_wait = Unit::of(source) == Unit::WaitTime;
+        let has_length = source.kind.unit() == Unit::Nanoseconds;
         let (origin, start) = (recording.info.start_time, sample.time.unwrap_or(0));
-        let length = if is_wait { sample.weight.max(1) } else { 1 };
+        let length = if has_length { sample.weight.max(1) } else { 1 };
         let mut span = start..start.saturating_add(length);
         if self.filter.needs_times() {
             // Only the part of a wait that lies in the window counts.
@@ -73,7 +73,7 @@ impl<'a> Selection<'a> {
             return Ok(None);
         };
         self.has_selected = true;
-        let nanoseconds = if is_wait {
+        let nanoseconds = if has_length {
             length.min(sample.weight)
         } else {
             let period = 1_000_000_000u64.checked_div(source.frequency);

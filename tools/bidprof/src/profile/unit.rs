@@ -18,6 +18,10 @@ pub enum Unit {
     Hits,
     /// Nanoseconds spent waiting.
     WaitTime,
+    /// Nanoseconds spent running or waiting.
+    WallTime,
+    /// The number of threads in a snapshot.
+    Threads,
 }
 
 impl Unit {
@@ -26,6 +30,8 @@ impl Unit {
             SourceKind::CpuClock | SourceKind::Cycles => Self::Samples,
             SourceKind::Probe => Self::Hits,
             SourceKind::OffCpu => Self::WaitTime,
+            SourceKind::Running | SourceKind::Waiting => Self::WallTime,
+            SourceKind::Snapshot => Self::Threads,
         }
     }
 
@@ -35,11 +41,13 @@ impl Unit {
             Self::Samples | Self::CpuTime => "CPU samples",
             Self::Hits => "hits of probes",
             Self::WaitTime => "time spent waiting (--off-cpu)",
+            Self::WallTime => "time spent running or waiting (--wall)",
+            Self::Threads => "the stacks of threads (bidprof stacks)",
         }
     }
 
     pub fn is_time(self) -> bool {
-        matches!(self, Self::CpuTime | Self::WaitTime)
+        matches!(self, Self::CpuTime | Self::WaitTime | Self::WallTime)
     }
 
     pub fn weight(self, amount: Amount) -> u64 {
@@ -50,10 +58,22 @@ impl Unit {
         }
     }
 
+    /// Such as "12 samples" or "1 thread".
+    pub fn count(self, samples: u64) -> String {
+        text::count(
+            samples,
+            if self == Self::Threads {
+                "thread"
+            } else {
+                "sample"
+            },
+        )
+    }
+
     /// Such as "12 samples" or "1.250 s".
     pub fn describe(self, weight: u64) -> String {
         match weight {
-            _ if !self.is_time() => text::count(weight, "sample"),
+            _ if !self.is_time() => self.count(weight),
             0..1_000_000_000 => format!("{:.3} ms", weight as f64 / 1e6),
             _ => format!("{:.3} s", weight as f64 / 1e9),
         }

@@ -4,21 +4,28 @@
 
 use std::sync::Arc;
 
+use bidprof_format::{WAITING, WAITING_FOR_CPU};
+
 use super::pending::{PendingQueue, PendingSample};
 use super::recording_files::{Losses, RecordingFiles};
+use super::run_times::RunTimes;
 use super::tracker::ProcessTracker;
-use super::waits::Waits;
+use super::waits::{self, Waits};
 use crate::capture::events::Event;
 use crate::capture::sample::Sample;
+use crate::capture::threads::ThreadStack;
 use crate::clock::{MILLISECOND, Time};
 use crate::objects::binaries::Binaries;
 use crate::objects::kernel::KernelSymbols;
 use crate::process::jit;
 use crate::process::table::ProcessChanges;
+use crate::procfs::ProcessMaps;
 use crate::text;
 
 /// How often to poll while samples are queued, or exited processes are still to be removed.
 const BUSY_POLL_INTERVAL: Time = 15 * MILLISECOND;
+/// With `--wall`, the index of the source of waits.
+const WALL_WAITS: u16 = 1;
 
 pub struct Collector {
     processes: ProcessTracker,
@@ -27,6 +34,8 @@ pub struct Collector {
     binaries: Arc<Binaries>,
     kernel: KernelSymbols,
     waits: Waits,
+    /// Set for `--wall`.
+    run_times: Option<RunTimes>,
     queue: PendingQueue,
     lost_events: u64,
 }
@@ -47,32 +56,90 @@ impl Collector {
             binaries,
             kernel,
             waits: Waits::default(),
+            run_times: None,
             queue: PendingQueue::default(),
             lost_events: 0,
         }
     }
 
     pub fn add_command(&mut self, pid: u32) {
-        self.processes.table.add_command(pid);
+        self.processes.table.add_empty(pid);
     }
 
-    /// If the thread is blocked now, counts a wait from `start` on, and returns true.
-    pub fn add_if_blocked(&mut self, pid: u32, tid: u32, start: Time) -> bool {
-        self.waits.begin_if_blocked(pid, tid, start)
+    pub fn add_processes(&mut self, processes: Vec<ProcessMaps>) {
+        self.processes.add_processes(processes);
+    }
+
+    /// Counts waits from `start` on. With `wall_period`, samples are weighed in time too.
+    pub fn start_waits(&mut self, start: Time, wall_period: Option<Time>) {
+        self.waits.start = start;
+        self.run_times = wall_period.map(RunTimes::new);
+    }
+
+    /// If the thread was waiting when its stack was taken, counts that wait from the start on.
+    pub fn add_if_waiting(&mut self, thread: ThreadStack) {
+        let is_preempted = thread.status.state == b'R';
+        if !thread.is_on_cpu && (!is_preempted || self.run_times.is_some()) {
+            let pending = self.snapshot(self.waits.start, thread.sample);
+            self.begin_wait(pending, is_preempted, true);
+        }
+    }
+
+    /// As `add_if_waiting`, for a thread with no stack. Returns whether it is blocked.
+    pub fn add_if_blocked(&mut self, pid: u32, tid: u32) -> bool {
+        let pending = waits::sample_if_blocked(pid, tid);
+        pending.map(|it| self.begin_wait(it, false, true)).is_some()
+    }
+
+    fn begin_wait(&mut self, mut pending: PendingSample, is_preempted: bool, was_found: bool) {
+        if self.run_times.is_some() {
+            pending.sample.source = WALL_WAITS;
+            pending.wait_label = Some(if is_preempted {
+                WAITING_FOR_CPU
+            } else {
+                WAITING
+            });
+        }
+        self.waits.begin(pending, was_found);
+    }
+
+    /// Adds a sample of a snapshot.
+    pub fn add_thread_stack(
+        &mut self,
+        time: Time,
+        thread: ThreadStack,
+        files: &mut RecordingFiles,
+    ) {
+        let mut pending = self.snapshot(time, thread.sample);
+        pending.status = Some(thread.status);
+        self.queue.write_or_push(pending, |it| files.write(it));
     }
 
     pub fn handle(&mut self, time: Time, event: Event, files: &mut RecordingFiles) {
         match event {
+            Event::Sample(_) if time < self.waits.start => {}
             Event::Sample(sample) => {
-                let pending = self.snapshot(time, sample);
+                let ran = self
+                    .run_times
+                    .as_mut()
+                    .map(|it| it.add_sample(sample.tid, time));
+                let mut pending = self.snapshot(time, sample);
+                pending.ran = ran;
                 self.queue.write_or_push(pending, |it| files.write(it));
             }
             Event::Blocked(sample) => {
                 let pending = self.snapshot(time, sample);
-                self.waits.begin(pending);
+                self.begin_wait(pending, false, false);
+            }
+            Event::Preempted(sample) => {
+                let pending = self.snapshot(time, sample);
+                self.begin_wait(pending, true, false);
             }
             Event::Resumed { tid } => {
                 if let Some(wait) = self.waits.end(tid, time) {
+                    if let (Some(run_times), Some(length)) = (&mut self.run_times, wait.wait) {
+                        run_times.add_wait(tid, length);
+                    }
                     self.queue.write_or_push(wait, |it| files.write(it));
                 }
             }
@@ -86,6 +153,7 @@ impl Collector {
             Event::Exec { pid } => self.processes.table.exec(pid),
             Event::Exit { pid, tid } => {
                 self.waits.discard(tid);
+                self.run_times.iter_mut().for_each(|it| it.remove(tid));
                 self.processes.table.exit(time, pid, tid);
             }
             Event::BpfLoad(function) => self.kernel.add_bpf_function(function, time),
@@ -124,6 +192,7 @@ impl Collector {
 
     /// Writes the part of each ongoing wait that lies before `time`, where a file ends.
     pub fn split_waits(&mut self, time: Time, files: &mut RecordingFiles) {
+        self.run_times.iter_mut().for_each(RunTimes::clear);
         for part in self.waits.split(time) {
             self.queue.write_or_push(part, |it| files.write(it));
         }
@@ -145,9 +214,14 @@ impl Collector {
         }
     }
 
-    /// Writes all queued samples with what is known, and warns of the files that are still unread.
-    pub fn finish(&mut self, files: &mut RecordingFiles) {
+    /// Writes all queued samples with what is known.
+    pub fn write_queued(&mut self, files: &mut RecordingFiles) {
         self.queue.write_due(Time::MAX, |it| files.write(it));
+    }
+
+    /// As `write_queued`, and warns of the files that are still unread.
+    pub fn finish(&mut self, files: &mut RecordingFiles) {
+        self.write_queued(files);
         for path in self.binaries.unfinished() {
             let name = text::printable(&path);
             let warning = format!("cannot read {name}: it took too long");
@@ -173,9 +247,14 @@ impl Collector {
         !self.queue.is_empty() || self.binaries.lookup_pool.backlog() > 0
     }
 
+    /// Whether some perf map has yet to be read for the last time.
+    pub fn has_jits(&self) -> bool {
+        self.processes.has_jits()
+    }
+
     /// Whether all samples are written, and all files and perf maps are read.
     pub fn is_done(&self) -> bool {
-        self.queue.is_empty() && !self.processes.has_jits() && self.binaries.is_idle()
+        self.queue.is_empty() && !self.has_jits() && self.binaries.is_idle()
     }
 }
 

@@ -40,6 +40,9 @@ impl KernelFrames {
             }
             writer.push_label(ObjectKey::Kernel, ALREADY_BLOCKED);
         }
+        if let Some(label) = pending.wait_label {
+            writer.push_label(ObjectKey::Kernel, label.as_bytes());
+        }
     }
 }
 

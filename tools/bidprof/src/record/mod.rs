@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `bidprof record`.
+//! `bidprof record`, and in `snapshot` the recording for `bidprof stacks`.
 //!
 //! A BPF program sends each stack to one ring, and perf sends mappings, forks and exits to another.
 //! `session` reads them in the order of time, and passes them to `collector`. There `tracker` adds
@@ -15,9 +15,11 @@ mod push_process;
 mod recording_files;
 mod retention;
 mod rotation;
+mod run_times;
 mod session;
 mod signals;
 mod sink;
+pub mod snapshot;
 mod status;
 mod target;
 mod tracker;
@@ -33,12 +35,14 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use bidprof_format::{Boot, Info};
-use rustix::process::{Resource, getrlimit, setrlimit};
+use foldhash::HashMap;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::capture::bpf::{Recorder, Trigger};
 use crate::capture::probes::Probes;
 use crate::capture::requirements;
 use crate::capture::rings::Rings;
+use crate::clock::{SECOND, Time};
 use crate::objects::binaries::Binaries;
 use crate::objects::kernel::{self, KernelSymbols};
 use crate::objects::store::Store;
@@ -80,27 +84,22 @@ fn record(options: &cli::Record, rotation: &mut Option<Arc<Rotation>>) -> Result
     let store = store(options)?;
     let (mut uncommitted, output) = open_output(options, rotation)?;
     let signals = Signals::catch()?;
-    // Each CPU takes several descriptors.
-    let open_files = getrlimit(Resource::Nofile);
-    let mut raised = open_files;
-    raised.current = open_files.maximum;
-    setrlimit(Resource::Nofile, raised)?;
+    let open_files = raise_open_files_limit()?;
 
     let recorder = Recorder::load(target.scope(), &trigger, options.frame_pointers)?;
     let recorder = Rc::new(recorder);
     let rings = Rings::open(&recorder)?;
     let kernel = kernel_symbols(&recorder, &warnings);
     let binaries = Binaries::new(store.as_ref(), options.max_store, &warnings);
-    let info = info(options, &target);
+    let info = info(&options.label, &target);
     let running = target.follow_running(&recorder)?;
     let mut collector = Collector::new(binaries.clone(), kernel, &running, target.is_everything());
     binaries.wake_workers(clock::now());
 
-    // A wait can begin while its program is being attached, and must not precede the start.
-    let before = clock::now();
     let attached = recorder.attach(trigger, &rings.cpus())?;
-    let start = if options.off_cpu {
-        before
+    let start = if options.records_waits() {
+        let threads = target.threads(&running);
+        start_waits(options, threads, &recorder, &mut collector, &warnings)?
     } else {
         clock::now()
     };
@@ -112,23 +111,6 @@ fn record(options: &cli::Record, rotation: &mut Option<Arc<Rotation>>) -> Result
     let status = StatusLine::begin(options, &target, &attached.sources);
     let files = RecordingFiles::new(output, info, attached.sources.clone(), &binaries);
 
-    if options.off_cpu {
-        let is_blocked = |&(pid, tid): &(u32, u32)| {
-            recorder.report_next_run(tid) && collector.add_if_blocked(pid, tid, start)
-        };
-        if let count @ 1.. = target
-            .threads(&running)
-            .into_iter()
-            .filter(is_blocked)
-            .count()
-        {
-            warnings.add(format!(
-                "the recording began with {} blocked; such a wait counts from then on, and has no \
-                 stack but the kernel function that it is in",
-                text::count(count as u64, "thread")
-            ));
-        }
-    }
     let session = Session {
         options,
         target,
@@ -146,10 +128,59 @@ fn record(options: &cli::Record, rotation: &mut Option<Arc<Rotation>>) -> Result
     session.run()
 }
 
+/// Each CPU and each mapped file takes descriptors. Returns the former limit.
+fn raise_open_files_limit() -> Result<Rlimit> {
+    let former = getrlimit(Resource::Nofile);
+    let mut raised = former;
+    raised.current = former.maximum;
+    setrlimit(Resource::Nofile, raised)?;
+    Ok(former)
+}
+
+/// Begins a wait for each of `threads` that is waiting already. Returns the recording's start.
+///
+/// That is after the stacks have been taken. So if a thread has run since its stack was taken, or
+/// just before, the scheduler's events replace its wait before any of it counts.
+fn start_waits(
+    options: &cli::Record,
+    mut threads: Vec<(u32, u32)>,
+    recorder: &Recorder,
+    collector: &mut Collector,
+    warnings: &Warnings,
+) -> Result<Time> {
+    threads.retain(|&(_, tid)| recorder.report_next_run(tid));
+    let mut stacks = HashMap::default();
+    if recorder.can_take_thread_stacks() {
+        let all = recorder.thread_stacks()?.into_iter();
+        let unwound = all.filter(|it| !it.sample.user_frames.is_empty());
+        stacks.extend(unwound.map(|it| (it.sample.tid, it)));
+    }
+    let start = clock::now();
+    let period = SECOND / u64::from(options.frequency);
+    collector.start_waits(start, options.wall.then_some(period));
+    let mut without_stack = 0;
+    for (pid, tid) in threads {
+        match stacks.remove(&tid) {
+            Some(stack) => collector.add_if_waiting(stack),
+            None => without_stack += u64::from(collector.add_if_blocked(pid, tid)),
+        }
+    }
+    if without_stack > 0 {
+        warnings.add(format!(
+            "the recording began with {} blocked whose stack could not be taken; such a wait \
+             shows only the kernel function that it is in",
+            text::count(without_stack, "thread")
+        ));
+    }
+    Ok(start)
+}
+
 fn trigger(options: &cli::Record) -> Result<Trigger> {
     let frequency = options.frequency;
     if options.off_cpu {
         Ok(Trigger::Waits)
+    } else if options.wall {
+        Ok(Trigger::Wall { frequency })
     } else if options.bpf.is_empty() && options.probe.is_empty() {
         Ok(Trigger::Sampling { frequency })
     } else {
@@ -203,10 +234,10 @@ fn store(options: &cli::Record) -> Result<Option<Store>> {
         .transpose()
 }
 
-fn info(options: &cli::Record, target: &RecordTarget) -> Info {
+fn info(given_labels: &[(String, String)], target: &RecordTarget) -> Info {
     let system = rustix::system::uname();
     let mut labels: Vec<(Vec<u8>, Vec<u8>)> = Vec::new();
-    for (key, value) in &options.label {
+    for (key, value) in given_labels {
         labels.retain(|(earlier, _)| earlier != key.as_bytes());
         labels.push((key.clone().into(), value.clone().into()));
     }

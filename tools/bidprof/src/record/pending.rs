@@ -5,6 +5,8 @@
 
 use std::rc::{Rc, Weak};
 
+use bidprof_format::ThreadStatus;
+
 use crate::capture::kernel_symbols::KernelSymbol;
 use crate::capture::sample::Sample;
 use crate::clock::{self, SECOND, Time};
@@ -23,15 +25,21 @@ const MAPPING_BYTES: usize = 128;
 pub struct PendingSample {
     pub sample: Sample,
     pub time: Time,
-    /// For `--off-cpu`: how long the thread was blocked from `time` on.
+    /// For a wait: how long it lasted from `time` on.
     pub wait: Option<Time>,
+    /// For a wait of `--wall`: the frame that marks it as one.
+    pub wait_label: Option<&'static str>,
+    /// For any other sample of `--wall`: the running time that it stands for, up to `time`.
+    pub ran: Option<Time>,
+    /// For `bidprof stacks`.
+    pub status: Option<ThreadStatus>,
     pub memory: Rc<ProcessMemory>,
     /// Set if a frame is in generated code.
     pub jit: Option<Rc<Jit>>,
     pub cgroup: Option<CgroupPath>,
     /// The code at each of the sample's kernel addresses.
     pub kernel_symbols: Vec<Option<Rc<KernelSymbol>>>,
-    /// Set for a thread that was blocked before the recording, and so has no stack. It is the
+    /// Set for a thread that was blocked before the recording, if it has no stack. It is the
     /// kernel function that the thread waits in, or empty if that is not known.
     pub blocked_in: Option<Vec<u8>>,
 }

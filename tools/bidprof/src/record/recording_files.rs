@@ -144,8 +144,7 @@ impl RecordingFiles {
         writer.sample(pending);
         totals.samples += 1;
         if sample.has_user_stack() || pending.wait.is_some() {
-            // A wait weighs as much as it lasted.
-            let weight = pending.wait.unwrap_or(1);
+            let weight = pending.wait.or(pending.ran).unwrap_or(1);
             totals.whole_stacks.add(sample.stack_end, weight);
         }
     }

@@ -64,7 +64,7 @@ impl Session<'_> {
         self.drain(end);
         self.collector.split_waits(end, &mut self.files);
         self.attached = Attachments::default();
-        if !self.options.off_cpu {
+        if !self.options.records_waits() {
             self.drain(clock::now());
         }
         self.end_file(end);

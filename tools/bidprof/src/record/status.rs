@@ -30,6 +30,10 @@ impl<'a> StatusLine<'a> {
         } = sources[0];
         let how = match kind {
             SourceKind::OffCpu => "off the CPU".into(),
+            SourceKind::Running => format!(
+                "on and off the CPU, at {frequency} Hz by {}",
+                text::printable(name)
+            ),
             SourceKind::Probe => format!("at {}", text::count(sources.len() as u64, "probe")),
             _ => format!("at {frequency} Hz by {}", text::printable(name)),
         };
@@ -88,7 +92,7 @@ impl<'a> StatusLine<'a> {
         if file.lost_samples > 0 {
             let samples = text::count(file.lost_samples, "sample");
             let remedy = match self.kind {
-                SourceKind::OffCpu => "record fewer processes",
+                SourceKind::OffCpu | SourceKind::Running => "record fewer processes",
                 SourceKind::Probe => "filter the probe",
                 _ => "lower -F",
             };

@@ -7,7 +7,7 @@ use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitCode};
 use std::{fmt, io};
 
@@ -43,31 +43,46 @@ fn process_of(tid: u32) -> Option<u32> {
 }
 
 /// Opens a descriptor that becomes readable when the process has exited.
-fn exit_fd(pid: u32) -> Result<OwnedFd> {
+pub fn exit_fd(pid: u32) -> Result<OwnedFd> {
     let pid = Pid::from_raw(pid as i32).context("0 is no process")?;
     Ok(rustix::process::pidfd_open(pid, PidfdFlags::empty())?)
 }
 
-fn exits_within(limit: Time, exit_fd: &OwnedFd) -> bool {
+pub fn exits_within(limit: Time, exit_fd: &OwnedFd) -> bool {
     let mut fds = [PollFd::new(exit_fd, PollFlags::IN)];
     poll(&mut fds, Some(&clock::timespec(limit))) == Ok(1)
 }
 
+fn follow(recorder: &Recorder, pids: &[u32]) -> Result<()> {
+    let now = clock::now();
+    ensure!(
+        pids.iter().all(|&pid| recorder.follow(pid, now)),
+        "too many processes to follow; use -a"
+    );
+    Ok(())
+}
+
 impl RecordTarget {
     pub fn new(options: &cli::Record, warnings: &Warnings) -> Result<Self> {
-        if let Some(path) = &options.cgroup {
-            let (path, folder) = (path.clone(), cgroups::open(path)?);
+        if options.command.is_empty() {
+            return Self::running(options.cgroup.as_deref(), &options.pid, warnings);
+        }
+        Ok(Self::Command {
+            words: options.command.clone(),
+            running: None,
+        })
+    }
+
+    /// The cgroup, or else the processes of these threads, or else everything.
+    pub fn running(cgroup: Option<&Path>, tids: &[u32], warnings: &Warnings) -> Result<Self> {
+        if let Some(path) = cgroup {
+            let (path, folder) = (path.into(), cgroups::open(path)?);
             return Ok(Self::Cgroup { path, folder });
-        } else if options.all {
+        } else if tids.is_empty() {
             return Ok(Self::All);
-        } else if options.pid.is_empty() {
-            return Ok(Self::Command {
-                words: options.command.clone(),
-                running: None,
-            });
         }
         let (mut pids, mut exit_fds) = (Vec::new(), Vec::new());
-        for &tid in &options.pid {
+        for &tid in tids {
             let pid = process_of(tid).with_context(|| format!("there is no process {tid}"))?;
             if pid != tid {
                 warnings.add(format!(
@@ -96,6 +111,14 @@ impl RecordTarget {
         matches!(self, Self::All | Self::Cgroup { .. })
     }
 
+    /// As `follow_running`, without the descendants of the processes that were named.
+    pub fn follow_named(&self, recorder: &Recorder) -> Result<()> {
+        match self {
+            Self::Processes { pids, .. } => follow(recorder, pids),
+            _ => Ok(()),
+        }
+    }
+
     /// Tells the BPF programs which running processes to record. Returns all that may be sampled.
     pub fn follow_running(&self, recorder: &Recorder) -> Result<Vec<u32>> {
         let pids = match self {
@@ -103,18 +126,10 @@ impl RecordTarget {
             Self::Command { .. } => return Ok(Vec::new()),
             Self::Processes { pids, .. } => pids,
         };
-        let follow = |pids: &[u32]| {
-            let now = clock::now();
-            ensure!(
-                pids.iter().all(|&pid| recorder.follow(pid, now)),
-                "too many processes to follow; use -a"
-            );
-            Ok(())
-        };
         // Follow these first, so that a child that is forked during the listing is not missed.
-        follow(pids)?;
+        follow(recorder, pids)?;
         let family = procfs::with_descendants(pids);
-        follow(&family)?;
+        follow(recorder, &family)?;
         Ok(family)
     }
 

@@ -13,13 +13,16 @@ use super::pending::PendingSample;
 use crate::capture::events::MapEvent;
 use crate::capture::sample::Sample;
 use crate::clock::{self, Time};
-use crate::objects::binaries::Binaries;
+use crate::objects::binaries::{Binaries, FileLookup};
 use crate::objects::mapped_file::ProcessMapping;
 use crate::objects::memory::{ProcessMemory, is_generated};
 use crate::process::cgroups::CgroupCache;
 use crate::process::jit::Jit;
 use crate::process::table::ProcessTable;
-use crate::procfs;
+use crate::procfs::{Inode, ProcessMaps};
+
+/// Processes that map the same file share one lookup. The key is its inode and its path.
+type SharedLookups = HashMap<(Inode, Vec<u8>), Option<Arc<FileLookup>>>;
 
 pub struct ProcessTracker {
     pub table: ProcessTable<ProcessMemory>,
@@ -41,29 +44,43 @@ impl ProcessTracker {
 
     /// Adds processes that already run, with their mappings from /proc.
     pub fn add_running(&mut self, pids: &[u32]) {
-        // Processes that map the same file share one lookup.
-        let mut lookups = HashMap::default();
+        let mut lookups = SharedLookups::default();
         for &pid in pids {
-            let (tid, mappings) = procfs::mappings(pid).unwrap_or_default();
-            let process = self.table.add_running(pid);
-            let (parent, time) = (process.parent, clock::now());
-            for mapping in mappings {
-                let key = (mapping.inode, mapping.path.clone());
-                let mapped = ProcessMapping {
-                    pid,
-                    tid,
-                    parent,
-                    time,
-                    mapping,
-                };
-                let look_up = || self.binaries.look_up(&mapped);
-                let lookup = if mapped.mapping.has_file() {
-                    lookups.entry(key).or_insert_with(look_up).clone()
-                } else {
-                    look_up()
-                };
-                Rc::make_mut(&mut process.memory).map(&mapped.mapping, lookup);
-            }
+            let maps = ProcessMaps::read(pid);
+            self.table.add_running(pid);
+            self.add_maps(maps, &mut lookups);
+        }
+    }
+
+    /// Adds processes whose mappings have been read. This reads nothing from /proc.
+    pub fn add_processes(&mut self, processes: Vec<ProcessMaps>) {
+        let mut lookups = SharedLookups::default();
+        for maps in processes {
+            self.table.add_empty(maps.pid);
+            self.add_maps(maps, &mut lookups);
+        }
+    }
+
+    fn add_maps(&mut self, maps: ProcessMaps, lookups: &mut SharedLookups) {
+        let process = self.table.get(maps.pid).expect("it has just been added");
+        let (parent, time) = (process.parent, clock::now());
+        for mapping in maps.mappings {
+            let key = (mapping.inode, mapping.path.clone());
+            let mapped = ProcessMapping {
+                pid: maps.pid,
+                tid: maps.tid,
+                parent,
+                time,
+                mapping,
+                is_locked: maps.is_locked,
+            };
+            let look_up = || self.binaries.look_up(&mapped);
+            let lookup = if mapped.mapping.has_file() {
+                lookups.entry(key).or_insert_with(look_up).clone()
+            } else {
+                look_up()
+            };
+            Rc::make_mut(&mut process.memory).map(&mapped.mapping, lookup);
         }
     }
 
@@ -78,6 +95,7 @@ impl ProcessTracker {
             parent,
             time,
             mapping,
+            is_locked: false,
         };
         let lookup = self.binaries.look_up(&mapped);
         // Do not wait for a sample in this code: the process may be gone when that is handled.
@@ -110,10 +128,13 @@ impl ProcessTracker {
             cgroup: self.cgroups.path(sample.cgroup_id, tid),
             sample,
             time,
-            wait: None,
             memory,
             jit,
             kernel_symbols: Vec::new(),
+            wait: None,
+            ran: None,
+            wait_label: None,
+            status: None,
             blocked_in: None,
         }
     }

@@ -28,8 +28,8 @@ pub struct FrameCounts {
 enum FrameTarget<'a> {
     /// Into the file of one of these mappings. There are several if they share a build ID.
     Files(Vec<FileRegion<'a>>, u64),
-    /// Into a file with this ID, whose mapping was never reported.
-    UnknownFile(PaddedId, u64),
+    /// Into a file with this ID that was not read. There is no lookup if no mapping was reported.
+    UnknownFile(PaddedId, u64, Option<&'a FileLookup>),
     Generated(u64),
     /// At no code. The address is 0 if the kernel gave none.
     NoCode(u64),
@@ -48,6 +48,7 @@ fn target_of<'a>(frame: &UserFrame, memory: &'a ProcessMemory) -> FrameTarget<'a
     let instruction = frame.instruction();
     let region = instruction.and_then(|it| memory.file_at(it));
     if let Some(FileOffset { id, offset }) = frame.file() {
+        let lookup = region.as_ref().map(|it| &**it.lookup);
         if let Some(region) = region.filter(|it| it.lookup.padded_id() == Some(id)) {
             return FrameTarget::Files(vec![region], offset);
         }
@@ -56,7 +57,8 @@ fn target_of<'a>(frame: &UserFrame, memory: &'a ProcessMemory) -> FrameTarget<'a
         return if files.iter().any(|it| may_have_code_at(it.lookup, offset)) {
             FrameTarget::Files(files, offset)
         } else if files.is_empty() && offset < MAX_CODE_OFFSET {
-            FrameTarget::UnknownFile(id, offset)
+            let unread = lookup.filter(|it| it.binary().is_none() && it.id().is_none());
+            FrameTarget::UnknownFile(id, offset, unread)
         } else {
             FrameTarget::NoCode(0)
         };
@@ -180,7 +182,9 @@ fn resolve(
     let (target, sample) = (target_of(&key.frame, &pending.memory), &pending.sample);
     let mut frame = match target {
         Files(ref files, offset) => file_object(files, sample, binaries, writer).frame_at(offset),
-        UnknownFile(id, offset) => unread_object(unpad(&id), None, writer).frame_at(offset),
+        UnknownFile(id, offset, lookup) => {
+            unread_object(unpad(&id), lookup, binaries, writer).frame_at(offset)
+        }
         Generated(address) => writer
             .fileless_object(ObjectKey::Generated)
             .frame_at(address),
@@ -207,11 +211,21 @@ fn resolve(
     }
 }
 
+/// Finds or writes the object of a file that could not be read, and warns of its `lookup`.
 fn unread_object(
     id: Option<BuildId>,
     lookup: Option<&FileLookup>,
+    binaries: &Binaries,
     writer: &mut FileWriter,
 ) -> ObjectHandle {
+    if let Some(lookup) = lookup {
+        let cause = lookup.result.get().and_then(|it| it.as_ref().err());
+        let cause = cause.map_or("its file system did not answer in time", String::as_str);
+        let name = text::printable(&lookup.mapped.mapping.path);
+        binaries
+            .warnings
+            .add(format!("cannot read {name}: {cause}"));
+    }
     let mapping = lookup.map(|it| &it.mapped.mapping);
     let mut object = Object::new(ObjectKind::File, id, mapping.map_or(&[], |it| &it.path));
     object.key = lookup.map(FileLookup::file_key);
@@ -232,13 +246,7 @@ fn file_object(
 ) -> ObjectHandle {
     let lookup = files[0].lookup;
     let Some(first) = files.iter().find_map(|it| it.lookup.binary()) else {
-        let cause = lookup.result.get().and_then(|it| it.as_ref().err());
-        let cause = cause.map_or("its file system did not answer in time", String::as_str);
-        let name = text::printable(&lookup.mapped.mapping.path);
-        binaries
-            .warnings
-            .add(format!("cannot read {name}: {cause}"));
-        return unread_object(lookup.id().cloned(), Some(lookup), writer);
+        return unread_object(lookup.id().cloned(), Some(lookup), binaries, writer);
     };
     let serial = |it: &FileRegion<'_>| it.lookup.binary().map_or(u64::MAX, |binary| binary.serial);
     let key = ObjectKey::Binaries(files.iter().map(serial).collect());

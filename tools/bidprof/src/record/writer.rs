@@ -242,7 +242,13 @@ impl FileWriter {
         });
         let task = *task.or_insert_with(|| {
             let cgroup = pending.cgroup.as_ref().map(|it| strings.index(it, writer));
-            writer.task(&Task { pid, tid, cgroup })
+            let status = pending.status;
+            writer.task(&Task {
+                pid,
+                tid,
+                cgroup,
+                status,
+            })
         });
         let thread = strings.index(until_nul(&thread_name), writer);
         let head = StackHead {
@@ -257,7 +263,10 @@ impl FileWriter {
             index
         });
         let time = pending.time.saturating_sub(self.start);
-        writer.sample(stack, task, time, pending.wait.unwrap_or(0));
+        match pending.ran.map(|it| it.min(time)) {
+            Some(ran) => writer.sample(stack, task, time - ran, ran),
+            None => writer.sample(stack, task, time, pending.wait.unwrap_or(0)),
+        }
         self.stack.clear();
     }
 

@@ -14,9 +14,9 @@ use crate::cli::{self, Format};
 use crate::output::rows::GroupBy;
 use crate::output::summary::Summary;
 use crate::output::top::{Relation, Sort};
-use crate::output::{TextTable, diff, flame_graph, folded, otlp, pprof, speedscope, top};
+use crate::output::{TextTable, diff, flame_graph, folded, otlp, pprof, speedscope, threads, top};
 use crate::private::Output;
-use crate::profile::{Granularity, Merger, Profile, Side};
+use crate::profile::{Granularity, Merger, Profile, Side, Unit};
 use crate::text::{self, say};
 use inputs::Inputs;
 
@@ -70,7 +70,10 @@ fn choose_format(options: &cli::Report) -> Result<Format> {
             "{flag} shapes the top table, but the format is {name}"
         );
     }
-    let can_compare = !matches!(format, Format::Pprof | Format::Speedscope | Format::Otlp);
+    let can_compare = matches!(
+        format,
+        Format::Top | Format::Folded | Format::Svg | Format::Html
+    );
     ensure!(
         options.diff.is_none() || can_compare,
         "--diff works with the formats top, folded, svg and html, not with {name}"
@@ -87,7 +90,7 @@ fn load(
     let locator = inputs::locator(&options.symbols)?;
     let granularity = match (format, options.table.by) {
         (Format::Speedscope, _) => Granularity::Timeline,
-        (_, Some(GroupBy::Thread)) => Granularity::Threads,
+        (Format::Stacks, _) | (_, Some(GroupBy::Thread)) => Granularity::Threads,
         (_, Some(GroupBy::Process | GroupBy::Cgroup)) => Granularity::Processes,
         (Format::Pprof | Format::Otlp, _) => Granularity::Origins,
         _ => Granularity::Stacks,
@@ -110,6 +113,10 @@ fn load(
         format != Format::Speedscope || !profile.timeline.is_empty(),
         "{} has no samples for a timeline; to see where a program waits, record with --off-cpu",
         main.name()
+    );
+    ensure!(
+        format != Format::Stacks || profile.unit == Unit::Threads && profile.info.recordings == 1,
+        "the format stacks takes one recording from `bidprof stacks`"
     );
     Ok(profile)
 }
@@ -177,6 +184,7 @@ pub fn run(options: &cli::Report) -> Result<()> {
         Format::Html => flame_graph::write_html(&profile, &summary, out),
         Format::Pprof => pprof::write(&profile, out),
         Format::Speedscope => speedscope::write(&profile, out),
+        Format::Stacks => threads::write(&profile, out),
         Format::Otlp => out.write_all(&otlp::encode(&profile)),
     });
     if left_out > 0 {

@@ -90,6 +90,8 @@ fn in_tree(root: &Path, id: &BuildId) -> Vec<PathBuf> {
 
 #[derive(Default)]
 pub struct Locator {
+    /// Nothing is looked for where an object ran or was built, as that file system may hang.
+    pub avoids_recorded_paths: bool,
     store: Option<PathBuf>,
     folders: Vec<PathBuf>,
     index: OnceCell<FolderIndex>,
@@ -195,7 +197,10 @@ impl Locator {
         if let (Some(folder), Some(name)) = (recorded_folder(object), name.file_name()) {
             let below_root = folder.strip_prefix("/").unwrap_or(folder);
             let system = Path::new(SYSTEM_DEBUG_DIRECTORY).join(below_root);
-            paths.extend([folder, &folder.join(".debug"), &system].map(|it| it.join(name)));
+            if !self.avoids_recorded_paths {
+                paths.extend([folder, &folder.join(".debug")].map(|it| it.join(name)));
+            }
+            paths.push(system.join(name));
         }
         paths.retain(|path| path.exists());
         paths.extend(self.paths_in_trees(object.id.as_ref()));
@@ -207,6 +212,9 @@ impl Locator {
         let mut paths = self.paths_in_trees(object.id.as_ref());
         paths.retain(|path| is_package(path));
         paths.extend_from_slice(&self.index().packages);
+        if self.avoids_recorded_paths {
+            return paths;
+        }
         let beside =
             recorded_path(object).map(|it| [it.as_os_str(), ".dwp".as_ref()].join(OsStr::new("")));
         paths.extend(beside.map(PathBuf::from).filter(|path| path.exists()));

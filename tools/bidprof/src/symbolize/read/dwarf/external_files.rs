@@ -138,8 +138,11 @@ impl<'a> ExternalFiles<'a> {
     fn loose_unit(&mut self, unit: &SplitDwarfLoad<Reader>) -> Option<Dwarf<Reader>> {
         let path = as_path(unit.path?.slice());
         let built_in = as_path(unit.comp_dir.map_or(&[], |it| it.slice()));
-        let mut paths = vec![built_in.join(path), self.folder.join(path)];
-        paths.extend(recorded_folder(self.object).map(|it| it.join(path)));
+        let mut paths = Vec::new();
+        if !self.locator.avoids_recorded_paths {
+            paths.extend([built_in.join(path), self.folder.join(path)]);
+            paths.extend(recorded_folder(self.object).map(|it| it.join(path)));
+        }
         paths.extend(self.locator.paths_named(path));
         let what = format!("its split DWARF {}", text::path(path));
         self.first(what, paths, |image| {
