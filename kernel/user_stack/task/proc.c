@@ -2,6 +2,7 @@
 /*
  * Prints /proc/PID/task/TID/user_stack.
  */
+#include <linux/hex.h>
 #include <linux/perf_event.h>
 #include <linux/seq_file.h>
 #include <linux/slab.h>
@@ -25,15 +26,23 @@ static const char *const end_names[] = {
 	[BPF_UNWIND_IN_EXECVE]		= "in_execve",
 };
 
+/* seq_printf() would cost more than the unwinding. */
 static void print_frame(struct seq_file *m, const struct bpf_user_frame *frame)
 {
+	char id[2 * BUILD_ID_SIZE_MAX];
+
 	if (frame->method == BPF_UNWIND_BY_GUESS)
 		seq_puts(m, "[gap]\n");
-	if (frame->flags & BPF_USER_FRAME_HAS_BUILD_ID)
-		seq_printf(m, "0x%llx %*phN 0x%llx\n", frame->ip, BUILD_ID_SIZE_MAX,
-			   frame->build_id, frame->offset);
-	else
-		seq_printf(m, "0x%llx - -\n", frame->ip);
+	seq_put_hex_ll(m, "0x", frame->ip, 1);
+	if (frame->flags & BPF_USER_FRAME_HAS_BUILD_ID) {
+		bin2hex(id, frame->build_id, BUILD_ID_SIZE_MAX);
+		seq_putc(m, ' ');
+		seq_write(m, id, sizeof(id));
+		seq_put_hex_ll(m, " 0x", frame->offset, 1);
+	} else {
+		seq_puts(m, " - -");
+	}
+	seq_putc(m, '\n');
 }
 
 int proc_pid_user_stack(struct seq_file *m, struct pid_namespace *ns, struct pid *pid,

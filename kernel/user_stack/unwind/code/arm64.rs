@@ -96,7 +96,7 @@ impl InstructionSet for Arm64 {
                 return Some(PrologueStart::Ordinary(end));
             }
             // `add x29, sp, #offset` or `sub x29, sp, #offset`
-            if word.is(0xbfc0_03ff, 0x9100_03fd) {
+            if word.is(0xbfc0_03ff, 0x9100_03fd) || word.starts_function() {
                 return Some(PrologueStart::Ordinary(address));
             }
         }
@@ -158,6 +158,11 @@ impl InstructionWord {
         self.is(0xfc00_0000, 0x9400_0000)
     }
 
+    /// `bti c`, `paciasp` or `pacibsp`.
+    fn starts_function(self) -> bool {
+        matches!(self.0, 0xd503_245f | 0xd503_233f | 0xd503_237f)
+    }
+
     /// `bl`, or `blr` with or without authentication.
     fn is_call(self) -> bool {
         self.is_bl() || self.is(0xfeff_f000, 0xd63f_0000)
@@ -197,10 +202,12 @@ impl InstructionWord {
             Effect::Return(0) // `ret`, `retaa`, `retab`
         } else if self.is(0xfeff_f000, 0xd61f_0000) {
             Effect::IndirectJump // `br`, with or without authentication
+        } else if self.starts_function() {
+            Effect::FunctionStart
         } else if self.0 == NOP {
             Effect::Padding
         } else if self.is(0xffc0_0000, 0xd500_0000) || self.is(0xffe0_001f, 0xd400_0001) {
-            Effect::None // Hints such as `paciasp`, barriers, `mrs`, `msr` and `svc`.
+            Effect::None // Hints such as `autiasp`, barriers, `mrs`, `msr` and `svc`.
         } else if self.is(0xffe0_001f, 0xd420_0000) {
             Effect::Trap // `brk`
         } else {

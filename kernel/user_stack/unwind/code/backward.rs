@@ -210,7 +210,8 @@ impl LinearSweep {
         let is_past_call = self.follows_call && self.furthest_target < 0;
         // A branch to another function, or a misread one, can put `furthest_target` too far.
         let saves = matches!(effect, Effect::Stores(r, ..) if A::CALLEE_SAVED.contains(&r));
-        if sp_change < 0 && (is_past_call || (self.follows_gap && saves)) {
+        let is_prologue = sp_change < 0 && (is_past_call || (self.follows_gap && saves));
+        if is_prologue || effect == Effect::FunctionStart {
             self.start_function();
         }
         let follows_fp_push = core::mem::take(&mut self.follows_fp_push);

@@ -178,7 +178,7 @@ impl PathSearch {
             _ => Preceding::Other,
         };
         match effect {
-            Effect::None | Effect::Padding => {}
+            Effect::None | Effect::Padding | Effect::FunctionStart => {}
             Effect::Writes(register) => {
                 if let Some(state) = path.state_of::<A>(register) {
                     state.overwrite();
@@ -260,6 +260,10 @@ impl PathSearch {
             }
             Effect::IndirectJump => return self.jump_indirectly::<A>(path, follows_epilogue),
             Effect::TailCall(popped) => {
+                // The first entry of arm64's PLT pushes the link register, and the resolver pops it.
+                if A::HAS_LINK_REGISTER && matches!(path.link, RegisterState::Stored(_)) {
+                    path.load::<A>(A::RETURN_COLUMN, WORD);
+                }
                 path.sp = path.sp.checked_add(popped)?;
                 // JIT code also jumps like this within a function, so the result needs a check.
                 path.has_called = true;

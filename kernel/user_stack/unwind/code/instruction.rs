@@ -61,12 +61,14 @@ pub(crate) struct Instruction {
 /// Registers have their DWARF numbers. Offsets are in bytes from sp, and the displacement of a
 /// branch or jump is in bytes from the start of the instruction.
 #[derive(Clone, Copy, PartialEq, Eq)]
-// Only x86-64 has instructions for all of these.
-#[cfg_attr(CONFIG_ARM64, expect(dead_code))]
+// No architecture has instructions for all of these.
+#[allow(dead_code)]
 pub(crate) enum Effect {
     None,
     /// A `nop`, such as those between functions, or the `endbr64` that starts one.
     Padding,
+    /// Comes only before a function has a frame, as arm64's `bti c` and `paciasp` do.
+    FunctionStart,
     /// Writes a register other than sp.
     Writes(u8),
     /// Loads one register from an offset, or two from consecutive slots.
@@ -114,7 +116,7 @@ impl Instruction {
             _ if self.sp_change != 0 => false,
             // Go passes arguments above the first word.
             Loads(.., offset) | Stores(.., offset) => offset != 0,
-            None | Padding | Writes(_) | Branch(_) | Jump(_) => true,
+            None | Padding | FunctionStart | Writes(_) | Branch(_) | Jump(_) => true,
             _ => false,
         }
     }

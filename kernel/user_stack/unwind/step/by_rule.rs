@@ -61,6 +61,23 @@ impl<A: InstructionSet> Registers<A> {
         }
     }
 
+    /// Whether this is the first instruction of glibc's lazy resolver on arm64, whose row does not
+    /// show the two words that the PLT pushed: the address of a GOT entry, and the link register.
+    fn is_at_lazy_resolver(&self, memory: &mut impl Memory) -> bool {
+        /// The PLT points the first at the start of the GOT, and jumps by the second.
+        const GOT_REGISTER: u8 = 16;
+        const JUMP_REGISTER: u8 = 17;
+        const GOT_SIZE_MAX: u64 = 1 << 24;
+
+        let mut check = || {
+            (self.value(JUMP_REGISTER, memory).ok()? == self.pc).then_some(())?;
+            let (got, link) = (self.value(GOT_REGISTER, memory).ok()?, self.link(memory)?);
+            let is_got_entry = memory.read(self.sp())?.wrapping_sub(got) < GOT_SIZE_MAX;
+            Some(is_got_entry && memory.read(slot_address(self.sp(), 1))? == link)
+        };
+        self.is_interrupted() && check() == Some(true)
+    }
+
     /// Steps to the caller, by the rule for [`Registers::lookup_address`].
     #[inline(never)]
     pub(crate) fn step_by_rule(
@@ -89,6 +106,9 @@ impl<A: InstructionSet> Registers<A> {
             }
             _ => memory.read_needed(return_slot)?,
         };
+        if A::HAS_LINK_REGISTER && cfa == self.sp() && self.is_at_lazy_resolver(memory) {
+            cfa = slot_address(cfa, 2);
+        }
         if !self.is_progress(cfa, matches!(rule.formula, Formula::PcInRegister(_))) {
             self.switch_stack(cfa, pc, memory)?;
         }

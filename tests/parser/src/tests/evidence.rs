@@ -207,6 +207,15 @@ fn a_large_go_frame_on_arm64_is_not_the_outermost() {
 }
 
 #[test]
+fn a_function_on_arm64_starts_right_after_a_call_that_does_not_return() {
+    // Twice: paciasp; stp x30, x19, [sp, #-32]!; bl
+    let functions = arm64_code(&[0xd503233f, 0xa9be4ffe, 0x94000000].repeat(2));
+    let stack = [RETURN, 0, 0, 0, STALE];
+    let step = first_step::<Arm64>(&functions, &arm64_code(&[0xd4200000]), &stack, 0);
+    assert_eq!(step, Some((RETURN, Code)));
+}
+
+#[test]
 fn the_prologue_of_the_callee_proves_a_frame_pointer() {
     let step = |frame_size: u8| {
         let mut process = Process::new::<X86_64>(b"\xcc");

@@ -52,7 +52,12 @@ static __u64 inner_sp;
 
 [[gnu::noinline]] static void note_sp_and_capture(void)
 {
+#if defined(__aarch64__) && defined(__clang__)
+	/* There, __builtin_dwarf_cfa() gives the frame pointer. */
+	inner_sp = (uintptr_t)__builtin_sponentry();
+#else
 	inner_sp = (uintptr_t)__builtin_dwarf_cfa();
+#endif
 	capture();
 	calls++;
 }
@@ -106,7 +111,10 @@ static void fiber(const void *unused)
 	CHECK_EQUAL(result->records_end, END_WHOLE);
 	/* capture(), three hops, and the C library's start of a context. */
 	CHECK_EQUAL(record_count(), 5);
+#ifdef __x86_64__
+	/* On arm64 it makes a real call. */
 	CHECK(result->records[4].flags & FRAME_EXACT_IP);
+#endif
 }
 
 /* Returns how many frames the stack has before those of its caller's callers. */
@@ -204,11 +212,12 @@ static void index_after_a_write(const void *unused)
 static struct library library;
 static hop_t *library_hop;
 
-/* The code comes back with the first call, and the tables lie too far from it. */
+/* The code comes back with the first call, and the tables do not. */
 static void evict_and_stall(void)
 {
 	unmap_pages(library_hop);
 	evict_tables(&library);
+	TRY(madvise((void *)((uintptr_t)library_hop & -PAGE), PAGE, MADV_RANDOM));
 	calls += LOAD(*(char *)library_hop);
 	CHECK(!has_tables(&library));
 	STORE(library.server->reads, READS_STALL);

@@ -24,7 +24,7 @@ endif
 
 # All have one build ID.
 UNWIND_hop-larger.so := -DFRAME=8
-UNWIND_hop-padded.so := -DPADDING=0x80000
+UNWIND_hop-padded.so := -DPADDING=0x80000 -Wl,-z,separate-code
 UNWIND_hop-no-table.so := -Wl,--no-eh-frame-hdr
 UNWIND_hop-no-fde.so := -DKEEP_FRAME_POINTER -O0 -fno-omit-frame-pointer \
 			-fno-asynchronous-unwind-tables -fno-unwind-tables

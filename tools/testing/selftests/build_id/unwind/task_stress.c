@@ -54,8 +54,8 @@ static void change_mappings(void)
 }
 
 #define DEFINE_PATH(number, words) \
-	static noinline __section(PATH_SECTION) \
-	void path_##number(int depth, unsigned int choice) \
+[[gnu::noinline]] [[gnu::section(PATH_SECTION)]] \
+	static void path_##number(int depth, unsigned int choice) \
 	{ \
 		long locals[words] = {}; \
 		if (depth < (number)) \
@@ -73,7 +73,7 @@ DEFINE_PATH(9, 28)
 static void (*const paths[])(int, unsigned int) = { path_1, path_2, path_5, path_9 };
 static struct addresses truths[ARRAY_SIZE(paths)];
 
-static __section(PATH_SECTION) void *take_paths(void *seed)
+[[gnu::section(PATH_SECTION)]] static void *take_paths(void *seed)
 {
 	unsigned int state = (uintptr_t)seed;
 

@@ -2,9 +2,6 @@
 #ifndef BUILD_ID_UNWIND_TASK_STRESS_H
 #define BUILD_ID_UNWIND_TASK_STRESS_H
 
-#define noinline __attribute__((__noinline__))
-#define __section(name) __attribute__((__section__(name)))
-
 /* The section of the functions whose callers are known, and the linker's bounds for it. */
 #define PATH_SECTION "path_code"
 extern const char __start_path_code[], __stop_path_code[];
