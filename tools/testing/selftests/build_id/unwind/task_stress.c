@@ -54,7 +54,7 @@ static void change_mappings(void)
 }
 
 #define DEFINE_PATH(number, words) \
-[[gnu::noinline]] [[gnu::section(PATH_SECTION)]] \
+[[gnu::noinline, gnu::section(PATH_SECTION)]] \
 	static void path_##number(int depth, unsigned int choice) \
 	{ \
 		long locals[words] = {}; \
