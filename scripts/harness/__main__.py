@@ -14,10 +14,12 @@ def _demo(chosen: settings.Settings) -> int:
         kernel.build(chosen, with_modules=False)
     if "bidprof" in chosen.parts:
         bidprof.build(chosen)
+        bidprof.build_deadlock(chosen)
     demo = chosen.kselftest_dir / "build_id/demo"
     if "selftests" in chosen.parts:
         demo = selftests.build_demo(chosen)
-    command = f'{shlex.quote(str(demo))} && "$REPO"/tools/bidprof/examples/demo.sh'
+    examples = '"$REPO"/tools/bidprof/examples'
+    command = f"{shlex.quote(str(demo))} && {examples}/demo.sh && {examples}/deadlock.sh"
     return vm.boot(dataclasses.replace(chosen, command=command))
 
 

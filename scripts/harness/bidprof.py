@@ -25,10 +25,14 @@ def cargo_environment(settings: Settings) -> dict[str, str]:
     }
 
 
+def _cross_options(settings: Settings) -> list[str]:
+    return [f"--target={settings.arch.qemu}-linux-gnu", f"--sysroot={roots.for_guest(settings)}"]
+
+
 def _cross_environment(settings: Settings, target: str) -> dict[str, str]:
     """The guest's root has the C libraries, and Rust's."""
     root, name = roots.for_guest(settings), target.replace("-", "_")
-    clang = [f"--target={settings.arch.qemu}-linux-gnu", f"--sysroot={root}"]
+    clang = _cross_options(settings)
     links = [f"-Clink-arg={option}" for option in (*clang, "-fuse-ld=lld")]
     return {
         f"CC_{name}": "clang",
@@ -64,6 +68,15 @@ def build_demo(settings: Settings) -> None:
         for name in ("server.go", "transport.go", "request.go"):
             source = Path(root, "src/net/http", name).read_bytes()
             write_if_changed(settings.guest_dir / "demo" / name, source)
+
+
+def build_deadlock(settings: Settings) -> None:
+    """Gives the guest `deadlock`, for examples/deadlock.sh."""
+    compiler = ["gcc"]
+    if settings.arch.foreign:
+        compiler = ["clang", *_cross_options(settings), "-fuse-ld=lld"]
+    options = ["-g", "-O1", "deadlock.c", "-o", str(settings.guest_dir / "bin/deadlock")]
+    run("Building deadlock", compiler + options, settings.log("deadlock"), cwd=SOURCE / "examples")
 
 
 def _run() -> int:
