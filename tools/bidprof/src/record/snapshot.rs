@@ -38,7 +38,7 @@ use crate::warnings::Warnings;
 /// Workers that have used no CPU time for this long are taken to be stuck.
 const STALL_TIMEOUT: Time = 2 * SECOND;
 /// The limit for each step, even if the workers are not stuck.
-const STEP_TIMEOUT: Time = 30 * SECOND;
+const STEP_TIMEOUT: Time = 60 * SECOND;
 /// A child that has done its job and takes longer than this to exit is left behind.
 const EXIT_TIMEOUT: Time = 200 * MILLISECOND;
 /// Each stuck process or file takes one thread, and must leave some for the others.
