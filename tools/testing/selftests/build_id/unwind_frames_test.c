@@ -88,6 +88,8 @@ static void capture_in_handler(int signal)
 
 static void exact_in_a_signal(const void *unused)
 {
+	/* On arm64, a stack page that was not used since fork() can need a fault. */
+	list_callers(&callers);
 	watch_records(AT_TIMER);
 	signal(SIGUSR1, capture_in_handler);
 	raise(SIGUSR1);
