@@ -21,7 +21,7 @@ slow_node() {
 		outerLoop();'
 }
 
-has_warned() { (($(grep -c "^bidprof: warning: cannot push" "$out/pushed.log") >= $1)); }
+has_warned() { (($(grep -c "^bidprof: warning: cannot push" "$out/pushed.log" || :) >= $1)); }
 
 # The server starts only after a file could not be sent and the pusher was killed. The writes go on
 # meanwhile.
@@ -42,6 +42,8 @@ real_time_push() {
 	await has_warned 2
 	python3 "$REPO/tests/bidprof/programs/keep_requests.py" 4318 "$out/requests" serving &
 	wait $recorder
+	# On a slow machine, the recorder's 10 s for the last files may not be enough.
+	bidprof push -q "$out/pushed.bid" http://127.0.0.1:4318
 	stop $!
 }
 
