@@ -9,10 +9,10 @@ import sys
 from pathlib import Path
 
 import bench_guest
-from chains import GAP
 from harness import process, settings
 
 sys.path.append(str(Path(__file__).parents[1]))
+from chains import GAP
 from reading import Read
 
 WORKLOADS = {
