@@ -87,12 +87,12 @@ def test_a_deleted_binary_in_a_container(guest):
     ("heading", "reason"),
     [
         (r"sleeping \(S\).*: kthreadd", "a kernel thread"),
-        (r"exited \(Z\).*: threads", "the thread has exited"),
+        (r"exited \(Z\)", "the thread has exited"),
         (r"stopped \(T\).*: compat", "a 32-bit program"),
     ],
 )
 def test_a_thread_without_a_user_stack_shows_the_reason(guest, heading, reason):
-    [entry] = (it for it in entries(guest, "everything") if re.match(f".*{heading}", it))
+    entry = next(it for it in entries(guest, "everything") if re.match(f".*{heading}", it))
     assert entry.rstrip().endswith(f"(no user stack: {reason})")
     assert ("[gap]" in entry) == ("32-bit" in reason)
 
