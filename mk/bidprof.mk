@@ -8,7 +8,7 @@ BIDPROF_FUZZ_SECONDS ?= 300
 
 .PHONY: bidprof bidprof-deb bidprof-demo test-bidprof test-bidprof-install \
 	test-bidprof-speedscope test-bidprof-slow test-bidprof-jcmd test-bidprof-collector \
-	test-bidprof-runtimes bench-bidprof fuzz-bidprof
+	test-bidprof-runtimes test-bidprof-services bench-bidprof fuzz-bidprof
 
 bidprof: ## Build the profiler as out/bidprof
 	@$(TOOL) python3 -m harness.bidprof export
@@ -37,17 +37,21 @@ test-bidprof-jcmd: ## Name Java's methods by maps from jcmd and from its exit
 test-bidprof-runtimes: ## Count whole, gapped and false stacks of Java, node, musl, libzstd and GMP
 	@PACKAGES=runtimes $(TOOL) pytest -q tests/bidprof/slow/test_runtimes.py
 
+test-bidprof-services: ## Compare six programs' stacks with eu-stack's, and profile PostgreSQL in wall time
+	@PACKAGES='elfutils services' $(TOOL) pytest -q -s tests/bidprof/slow/test_services.py
+
 test-bidprof-speedscope: ## Open the profiler's timelines in speedscope, which it fetches with npm
 	@PACKAGES='browser npm' $(TOOL) pytest -q tests/bidprof/speedscope/check_timeline.py
 
 test-bidprof-install: ## Install the profiler with cargo and from its package, and use both
 	@PACKAGES=bidprof-deb $(TOOL) python3 tests/bidprof/install/check.py
 
-bench-bidprof: ## Measure the profiler beside perf, always on, and on millions of samples
+bench-bidprof: ## Measure the profiler beside perf and eu-stack, always on, and on millions of samples
 	@$(TOOL) python3 tests/bidprof/bench/versus_dwarf.py
 	@$(TOOL) python3 tests/bidprof/bench/versus_perf.py
 	@$(TOOL) python3 tests/bidprof/bench/always_on.py
 	@$(TOOL) python3 tests/bidprof/bench/rings.py
+	@PACKAGES=elfutils $(TOOL) python3 tests/bidprof/bench/thread_stacks.py
 	@$(TOOL) python3 tests/bidprof/scale.py
 
 # With the host's cargo, since Debian 13 has no cargo-fuzz. The reader has no

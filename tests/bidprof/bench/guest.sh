@@ -131,6 +131,40 @@ always_on() {
 	wait $recorder
 }
 
+# machine_time OUT ROUNDS COMMAND...: the uptime and the idle time, which show a kworker's part too.
+machine_time() {
+	local round before
+	settle
+	before=$(</proc/uptime)
+	for ((round = 0; round < $2; round++)); do
+		timed "$1.timed" "${@:3}" >"$1.out" 2>"$1.log"
+	done
+	settle
+	echo "$2 $before $(</proc/uptime)" >"$1"
+}
+
+# thread_stacks COUNT-ROUNDS...
+thread_stacks() {
+	local name out count rounds
+	for name; do
+		count=${name%-*} rounds=${name#*-} out=/results/${name%-*}
+		threads idle $((count - 1)) >"$count.ready" &
+		until [[ -s $count.ready ]]; do settle; done
+		machine_time "$out.proc" "$rounds" cat "/proc/$!"/task/*/user_stack
+		machine_time "$out.grep" "$rounds" grep -h ^ "/proc/$!"/task/*/user_stack
+		empty_stores
+		machine_time "$out.first" 1 bidprof stacks -p $!
+		machine_time "$out.named" "$rounds" bidprof stacks -p $!
+		machine_time "$out.kept" "$rounds" bidprof stacks -p $! -o kept.bid
+		if ((count <= 500)); then
+			machine_time "$out.eu_unnamed" 3 eu-stack -q -p $!
+			machine_time "$out.eu_named" 1 eu-stack -p $!
+		fi
+		kill $!
+		wait $! || true
+	done
+}
+
 # rings DEPTH...
 rings() {
 	local depth object
