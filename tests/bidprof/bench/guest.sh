@@ -151,7 +151,6 @@ thread_stacks() {
 		threads idle $((count - 1)) >"$count.ready" &
 		until [[ -s $count.ready ]]; do settle; done
 		machine_time "$out.proc" "$rounds" cat "/proc/$!"/task/*/user_stack
-		machine_time "$out.grep" "$rounds" grep -h ^ "/proc/$!"/task/*/user_stack
 		empty_stores
 		machine_time "$out.first" 1 bidprof stacks -p $!
 		machine_time "$out.named" "$rounds" bidprof stacks -p $!
