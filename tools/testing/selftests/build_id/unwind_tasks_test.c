@@ -243,31 +243,49 @@ static const struct state {
 	const char *description;
 	char letter;
 	action_t *action, *prepare;
+	bool is_preempted;
 } states[] = {
 	{ "sleeps", 'S', sleep_for_ever },
 	{ "is in D state", 'D', wait_for_vfork },
 	{ "is stopped", 'T', stop },
 	{ "is traced", 't', stop, be_traced },
 	{ "waits for userfaultfd", 'S', wait_for_userfaultfd },
-	{ "is preempted", 'R', spin },
+	{ "is preempted", 'R', spin, move_to_cpu_1, true },
 	{ "runs on another CPU", 'R', spin, move_to_cpu_1 },
 };
+
+static pid_t preempt_target(void)
+{
+	pid_t rival = spawn();
+
+	if (!rival) {
+		move_to_cpu_1();
+		spin();
+	}
+	TRY(sched_setscheduler(target->tid, SCHED_IDLE, &(struct sched_param){}));
+	return rival;
+}
 
 static void in_state(const void *argument)
 {
 	const struct state *state = argument;
+	pid_t rival = 0;
 
-	if (state->action == spin && state->prepare && !knobs_on && is_preempt_rt())
+	if (state->letter == 'R' && !knobs_on && is_preempt_rt())
 		skip("PREEMPT_RT cannot try mmap_lock in an interrupt");
 	pin_to_cpu(0);
 	start_target(state->prepare, state->action, state->letter);
 	/* It has said that it is ready, but may not be spinning yet. */
 	if (state->letter == 'R')
 		usleep(200000);
+	if (state->is_preempted)
+		rival = preempt_target();
 	/* The tracer is told of the stop, which must not be taken for the end. */
 	if (state->prepare == be_traced)
 		TRY(waitpid(target->tid, NULL, 0));
 	expect_undisturbed();
+	if (rival)
+		stop_child(rival);
 	stop_target();
 }
 

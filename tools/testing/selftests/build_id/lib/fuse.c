@@ -29,9 +29,10 @@ static struct {
 static void reply(int error, const void *body, size_t size)
 {
 	struct fuse_out_header header = { sizeof(header) + size, -error, request.header.unique };
+	struct iovec parts[] = { { &header, sizeof(header) }, { (void *)body, size } };
 
-	TRY(writev(device, (struct iovec[]){ { &header, sizeof(header) }, { (void *)body, size } },
-		   2));
+	/* The request is gone if its task was killed. */
+	CHECK(writev(device, parts, 2) >= 0 || errno == ENOENT);
 }
 
 #define REPLY(type, ...) reply(0, &(struct type){ __VA_ARGS__ }, sizeof(struct type))
