@@ -3,7 +3,7 @@
 //! Threads for work on the profiled processes' files, which can hang, as on FUSE or NFS.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -14,6 +14,29 @@ const STALL_TIME: Duration = Duration::from_millis(200);
 /// Ignores poisoning: the data behind these locks stays usable after a panic.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Calls `job` for one key after another, in another thread. A call that takes longer than
+/// `timeout` gives `None`, and a new thread goes on with the next key.
+pub fn map_with_timeout<T: Send + 'static>(
+    keys: &[u32],
+    timeout: Duration,
+    job: fn(u32) -> T,
+) -> Vec<Option<T>> {
+    let mut results = Vec::new();
+    while results.len() < keys.len() {
+        let (rest, (sender, receiver)) = (keys[results.len()..].to_vec(), mpsc::channel());
+        let work = move || rest.into_iter().try_for_each(|key| sender.send(job(key)));
+        // If no thread can be started, the channel is closed at once.
+        let _ = thread::Builder::new().spawn(work);
+        while results.len() < keys.len() {
+            results.push(receiver.recv_timeout(timeout).ok());
+            if let Some(None) = results.last() {
+                break;
+            }
+        }
+    }
+    results
 }
 
 #[derive(Default)]
@@ -88,9 +111,19 @@ impl Pool {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::mpsc;
-
     use super::*;
+
+    #[test]
+    fn a_call_that_hangs_costs_only_its_own_result() {
+        fn hang_if_zero(key: u32) -> u32 {
+            if key == 0 {
+                thread::sleep(Duration::MAX);
+            }
+            key
+        }
+        let results = map_with_timeout(&[1, 0, 2], Duration::from_secs(2), hang_if_zero);
+        assert_eq!(results, [Some(1), None, Some(2)]);
+    }
 
     #[test]
     fn a_job_that_hangs_holds_up_no_other() {

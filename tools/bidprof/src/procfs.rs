@@ -15,6 +15,7 @@ use rustix::fs::{Mode, ResolveFlags};
 use sha1::{Digest as _, Sha1};
 
 use crate::files::{HANDLE, open_handle};
+use crate::warnings::Warnings;
 
 pub const VDSO: &[u8] = b"[vdso]";
 
@@ -118,6 +119,14 @@ impl ProcessMaps {
             mappings: Vec::new(),
             is_locked: false,
         }
+    }
+
+    /// For a process whose mappings could not be read in time.
+    pub fn stuck(pid: u32, warnings: &Warnings) -> Self {
+        warnings.add(format!(
+            "the mappings of process {pid} stayed locked, so its frames may lack names"
+        ));
+        Self::empty(pid)
     }
 
     /// A process that has gone has no mappings.

@@ -178,13 +178,11 @@ impl Snapshot {
 
         let mut all = Vec::new();
         for (pid, has_frames) in pids {
-            let maps = lock(&found).remove(&pid);
-            if has_frames && maps.is_none() {
-                self.warnings.add(format!(
-                    "the mappings of process {pid} stayed locked, so its frames may lack names"
-                ));
-            }
-            all.push(maps.unwrap_or_else(|| ProcessMaps::empty(pid)));
+            all.push(match lock(&found).remove(&pid) {
+                Some(maps) => maps,
+                None if has_frames => ProcessMaps::stuck(pid, &self.warnings),
+                None => ProcessMaps::empty(pid),
+            });
         }
         all.sort_by_key(|it| (it.is_locked, it.pid));
         all

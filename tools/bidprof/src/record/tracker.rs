@@ -6,6 +6,7 @@
 
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use foldhash::HashMap;
 
@@ -16,10 +17,14 @@ use crate::clock::{self, Time};
 use crate::objects::binaries::{Binaries, FileLookup};
 use crate::objects::mapped_file::ProcessMapping;
 use crate::objects::memory::{ProcessMemory, is_generated};
+use crate::pool::map_with_timeout;
 use crate::process::cgroups::CgroupCache;
 use crate::process::jit::Jit;
 use crate::process::table::ProcessTable;
 use crate::procfs::{Inode, ProcessMaps};
+
+/// Reading `/proc/PID/maps` blocks while the process is stuck in a change of its mappings.
+const MAPS_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Processes that map the same file share one lookup. The key is its inode and its path.
 type SharedLookups = HashMap<(Inode, Vec<u8>), Option<Arc<FileLookup>>>;
@@ -45,8 +50,9 @@ impl ProcessTracker {
     /// Adds processes that already run, with their mappings from /proc.
     pub fn add_running(&mut self, pids: &[u32]) {
         let mut lookups = SharedLookups::default();
-        for &pid in pids {
-            let maps = ProcessMaps::read(pid);
+        let all_maps = map_with_timeout(pids, MAPS_TIMEOUT, ProcessMaps::read);
+        for (&pid, maps) in pids.iter().zip(all_maps) {
+            let maps = maps.unwrap_or_else(|| ProcessMaps::stuck(pid, &self.binaries.warnings));
             self.table.add_running(pid);
             self.add_maps(maps, &mut lookups);
         }
