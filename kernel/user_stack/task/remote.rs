@@ -57,9 +57,9 @@ impl<'a> RemoteTask<'a> {
         // SAFETY: The closure runs in a kernel thread that uses `self.mm`.
         let work = || result = Some(work(&unsafe { InMm::new(self) }));
         with_c_callback(work, |function, argument| {
+            let mm = self.mm.as_raw();
             // SAFETY: The mm has users. The callback is called at most once, and not after this.
-            status =
-                unsafe { bindings::user_stack_call_with_mm(self.mm.as_raw(), function, argument) };
+            status = unsafe { bindings::user_stack_call_with_mm(mm, function, argument) };
         });
         if status == EINTR.to_errno() {
             return Err(EINTR);

@@ -83,7 +83,7 @@ impl<'a> Target<'a> {
         frames: &mut [bindings::bpf_user_frame],
     ) -> WalkResult {
         self.forget_misses();
-        let mut trace = bindings::unwind_eh_frame_trace::default();
+        let mut trace: bindings::unwind_eh_frame_trace = pin_init::zeroed();
         let mut output = Output::for_records(frames);
         walk::unwind(start, Some(self), &mut trace, &mut output);
         WalkResult {

@@ -260,7 +260,7 @@ impl PathSearch {
             }
             Effect::IndirectJump => return self.jump_indirectly::<A>(path, follows_epilogue),
             Effect::TailCall(popped) => {
-                // The first entry of arm64's PLT pushes the link register, and the resolver pops it.
+                // arm64's first PLT entry pushes the link register, and the resolver pops it.
                 if A::HAS_LINK_REGISTER && matches!(path.link, RegisterState::Stored(_)) {
                     path.load::<A>(A::RETURN_COLUMN, WORD);
                 }

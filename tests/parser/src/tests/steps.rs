@@ -203,7 +203,7 @@ fn arm64_prologue_epilogue_and_plt() {
 #[test]
 fn arm64_first_plt_entry() {
     // bti c; stp x16, x30, [sp, #-16]!; adrp x16; ldr x17, [x16]; add x16, x16, #0; br x17
-    let mut process = Process::new::<Arm64>(&arm64_code(&[
+    let process = Process::new::<Arm64>(&arm64_code(&[
         0xd503245f, 0xa9bf7bf0, 0x90000010, 0xf9400211, 0x91000210, 0xd61f0220,
     ]));
     for index in 0..6 {
