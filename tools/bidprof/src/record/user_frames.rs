@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use bidprof_format::{BuildId, Identity, Object, ObjectKind, StackEnd};
+use bidprof_format::{BuildId, Frame, Identity, Object, ObjectKind, StackEnd};
 
 use super::pending::PendingSample;
 use super::writer::{FileWriter, FrameHandle, GAP, ObjectHandle, ObjectKey};
@@ -108,16 +108,38 @@ impl FrameCacheKey {
     }
 }
 
+/// The file that a search by build ID last found, for frames that have no address.
+struct LastFile {
+    id: PaddedId,
+    memory_version: u64,
+    lookup: Arc<FileLookup>,
+    object: ObjectHandle,
+}
+
+impl LastFile {
+    fn frame_for(&self, key: &FrameCacheKey) -> Option<Frame> {
+        let FileOffset { id, offset } = key.frame.file()?;
+        let is_same = (id, key.memory_version) == (self.id, self.memory_version)
+            && key.frame.instruction().is_none();
+        (is_same && may_have_code_at(&self.lookup, offset)).then(|| self.object.frame_at(offset))
+    }
+}
+
 pub struct UserFrames {
     /// A direct-mapped cache. It spares most frames the search for their mapping.
     cache: Box<[CachedFrame; 1 << CACHE_BITS]>,
+    last_file: Option<LastFile>,
     binaries: Arc<Binaries>,
 }
 
 impl UserFrames {
     pub fn new(binaries: Arc<Binaries>) -> Self {
         let cache = Box::new([CachedFrame::default(); 1 << CACHE_BITS]);
-        Self { cache, binaries }
+        Self {
+            cache,
+            last_file: None,
+            binaries,
+        }
     }
 
     /// Pushes the sample's user frames and gaps onto the writer's stack, and adds to `counts`.
@@ -158,7 +180,7 @@ impl UserFrames {
             let key = key_of(*frame);
             let cached = &mut self.cache[key.slot()];
             if cached.key != key {
-                *cached = resolve(key, pending, &self.binaries, writer);
+                *cached = resolve(key, pending, &mut self.last_file, &self.binaries, writer);
             }
             writer.push_frame(cached.handle);
             counts.raw += u64::from(cached.is_raw);
@@ -175,13 +197,35 @@ impl UserFrames {
 fn resolve(
     mut key: FrameCacheKey,
     pending: &PendingSample,
+    last_file: &mut Option<LastFile>,
     binaries: &Arc<Binaries>,
     writer: &mut FileWriter,
 ) -> CachedFrame {
     use FrameTarget::{Files, Generated, NoCode, UnknownFile};
+    if let Some(mut frame) = last_file.as_ref().and_then(|it| it.frame_for(&key)) {
+        frame.return_address = key.frame.is_return_address();
+        return CachedFrame {
+            key,
+            handle: writer.frame(frame),
+            is_raw: false,
+            is_code: true,
+        };
+    }
     let (target, sample) = (target_of(&key.frame, &pending.memory), &pending.sample);
     let mut frame = match target {
-        Files(ref files, offset) => file_object(files, sample, binaries, writer).frame_at(offset),
+        Files(ref files, offset) => {
+            let object = file_object(files, sample, binaries, writer);
+            let is_by_id = key.is_memory_resolved && key.frame.instruction().is_none();
+            if let (Some(FileOffset { id, .. }), true) = (key.frame.file(), is_by_id) {
+                *last_file = Some(LastFile {
+                    id,
+                    memory_version: key.memory_version,
+                    lookup: files[0].lookup.clone(),
+                    object,
+                });
+            }
+            object.frame_at(offset)
+        }
         UnknownFile(id, offset, lookup) => {
             unread_object(unpad(&id), lookup, binaries, writer).frame_at(offset)
         }
