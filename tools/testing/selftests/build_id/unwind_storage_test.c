@@ -108,11 +108,9 @@ static void failing(const void *type)
 	visit(hop, NULL, sample_while_failing);
 }
 
-/* The child's request outlives it. Meanwhile another file system is served. */
-static void mmap_while_stalled(const void *type)
+/* Returns a descriptor of a library whose tables cannot be read, with a profiler running. */
+static int open_stalled_library(const char *type)
 {
-	struct library other;
-	pid_t child;
 	int fd;
 
 	library = place_library(type);
@@ -120,6 +118,16 @@ static void mmap_while_stalled(const void *type)
 	fd = TRY(open(library.path, O_RDONLY));
 	start_profiler();
 	STORE(library.server->reads, READS_STALL);
+	return fd;
+}
+
+/* The child's request outlives it. Meanwhile another file system is served. */
+static void mmap_while_stalled(const void *type)
+{
+	struct library other;
+	pid_t child;
+	int fd = open_stalled_library(type);
+
 	child = spawn();
 	if (!child) {
 		for (;;)
@@ -141,13 +149,8 @@ static void mmap_while_stalled(const void *type)
 /* The last task in a container unmounts its image as it exits. */
 static void unmount_while_stalled(const void *type)
 {
-	int fd;
+	int fd = open_stalled_library(type);
 
-	library = place_library(type);
-	evict_tables(&library);
-	fd = TRY(open(library.path, O_RDONLY));
-	start_profiler();
-	STORE(library.server->reads, READS_STALL);
 	TRY(munmap(map_fd(fd, 0, PAGE), PAGE));
 	close(fd);
 	WAIT_FOR(LOAD(library.server->reads_stalled));

@@ -11,7 +11,6 @@
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <sys/stat.h>
-#include <sys/swap.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <ucontext.h>
@@ -537,29 +536,20 @@ static void swap_out_stack(void)
 	}
 }
 
+static void read_stack_from_swap(void)
+{
+	start_target(NULL, sleep_for_ever, 'S');
+	CHECK(call_kfunc(target->tid) > 0);
+	swap_out_stack();
+	expect_undisturbed();
+	stop_target();
+}
+
 static void stack_in_swap(const void *unused)
 {
-	pid_t child;
-	int status;
-
 	if (access("/proc/swaps", F_OK))
 		skip("CONFIG_SWAP is off");
-	fs_enter("ext4");
-	TRY(-posix_fallocate(TRY(open("swap", O_WRONLY | O_CREAT, 0600)), 0, 1 << 20));
-	run("mkswap", "-q", "swap", NULL);
-	TRY(swapon("swap", 0));
-	child = spawn();
-	if (!child) {
-		start_target(NULL, sleep_for_ever, 'S');
-		CHECK(call_kfunc(target->tid) > 0);
-		swap_out_stack();
-		expect_undisturbed();
-		stop_target();
-		_exit(0);
-	}
-	TRY(waitpid(child, &status, 0));
-	TRY(swapoff("swap"));
-	CHECK_EQUAL(status, 0);
+	with_swap(read_stack_from_swap);
 }
 
 /* If a reader waited for the storage, or could not be killed, the outage would never end. */

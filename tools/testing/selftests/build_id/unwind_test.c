@@ -5,7 +5,6 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/swap.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -249,27 +248,18 @@ static void perf_callchain(const void *deferred)
 	expect_callers_after(&stack, 1);
 }
 
+static void defer_with_stack_in_swap(void)
+{
+	swaps_stack = true;
+	perf_callchain("deferred");
+}
+
 static void deferred_from_swap(const void *unused)
 {
-	pid_t child;
-	int status;
-
 	if (!file_has_text("/proc/kallsyms", " unwind_deferred_request\n") ||
 	    access("/proc/swaps", F_OK))
 		skip("this kernel defers no callchains, or has no swap");
-	fs_enter("ext4");
-	TRY(-posix_fallocate(TRY(open("swap", O_WRONLY | O_CREAT, 0600)), 0, 1 << 20));
-	run("mkswap", "-q", "swap", NULL);
-	TRY(swapon("swap", 0));
-	child = spawn();
-	if (!child) {
-		swaps_stack = true;
-		perf_callchain("deferred");
-		_exit(0);
-	}
-	TRY(waitpid(child, &status, 0));
-	TRY(swapoff("swap"));
-	CHECK_EQUAL(status, 0);
+	with_swap(defer_with_stack_in_swap);
 }
 
 static const struct probe_case {

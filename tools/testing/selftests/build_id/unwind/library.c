@@ -5,6 +5,8 @@
 #include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include <sys/swap.h>
+#include <sys/wait.h>
 
 #include "lib/files.h"
 #include "lib/fixture.h"
@@ -104,6 +106,25 @@ void unmap_pages(hop_t *in_library)
 	TRY(_dl_find_object(in_library, &found));
 	TRY(madvise(found.dlfo_map_start, found.dlfo_map_end - found.dlfo_map_start,
 		    MADV_DONTNEED));
+}
+
+void with_swap(action_t *action)
+{
+	pid_t child;
+	int status;
+
+	fs_enter("ext4");
+	TRY(-posix_fallocate(TRY(open("swap", O_WRONLY | O_CREAT, 0600)), 0, 1 << 20));
+	run("mkswap", "-q", "swap", NULL);
+	TRY(swapon("swap", 0));
+	child = spawn();
+	if (!child) {
+		action();
+		_exit(0);
+	}
+	TRY(waitpid(child, &status, 0));
+	TRY(swapoff("swap"));
+	CHECK_EQUAL(status, 0);
 }
 
 /* readelf is slow under emulation. */

@@ -31,6 +31,9 @@ void unmap_pages(hop_t *in_library);
 
 bool has_tables(const struct library *library);
 
+/* Calls @action in a child, so that the swap file is turned off even if it fails. */
+void with_swap(action_t *action);
+
 /* Runs `readelf -n` for expect_place() now, so that no child has to. */
 void learn_loaded_ids(void);
 
