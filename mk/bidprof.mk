@@ -8,7 +8,7 @@ BIDPROF_FUZZ_SECONDS ?= 300
 
 .PHONY: bidprof bidprof-deb bidprof-demo test-bidprof test-bidprof-install \
 	test-bidprof-speedscope test-bidprof-slow test-bidprof-jcmd test-bidprof-collector \
-	test-bidprof-runtimes test-bidprof-services bench-bidprof fuzz-bidprof
+	test-bidprof-runtimes test-bidprof-services test-bidprof-pythons bench-bidprof fuzz-bidprof
 
 bidprof: ## Build the profiler as out/bidprof
 	@$(TOOL) python3 -m harness.bidprof export
@@ -39,6 +39,15 @@ test-bidprof-runtimes: ## Count whole, gapped and false stacks of Java, node, mu
 
 test-bidprof-services: ## Compare six programs' stacks with eu-stack's, and profile PostgreSQL in wall time
 	@PACKAGES='elfutils services' $(TOOL) pytest -q -s tests/bidprof/slow/test_services.py
+
+test-bidprof-pythons: $(addprefix out/pythons/,3.10 3.11 3.12 3.13 3.14 3.14t) ## Test Python's frames on conda-forge's builds (needs micromamba)
+	@$(TOOL) pytest -q -s tests/bidprof/slow/test_pythons.py
+
+out/pythons/%:
+	@command -v micromamba >/dev/null || \
+		{ echo 'error: micromamba is missing: see https://mamba.readthedocs.io.' >&2; exit 1; }
+	micromamba create -q -y --always-copy -p $(abspath $@) --override-channels -c conda-forge \
+		$(if $(filter %t,$*),python-freethreading=$(*:t=),python=$*)
 
 test-bidprof-speedscope: ## Open the profiler's timelines in speedscope, which it fetches with npm
 	@PACKAGES='browser npm' $(TOOL) pytest -q tests/bidprof/speedscope/check_timeline.py

@@ -19,6 +19,7 @@ from support import (
     build_id,
     compile_spin,
     compiler,
+    file_offset,
     folded,
     output,
     split_debug,
@@ -125,6 +126,14 @@ def claim_many_sections(path):
     path.write_bytes(data + struct.pack("<32xQ24x", 30_000_000))
 
 
+def claim_python_3_99(path):
+    shutil.copy("/usr/bin/python3", path)
+    address = int(re.search(r"(\w+) R Py_Version", output("nm", "-D", path))[1], 16)
+    with open(path, "r+b") as file:
+        file.seek(file_offset(path, address) + 2)
+        file.write(bytes([99]))
+
+
 def make_odd(programs, libraries):
     compile_odd = ["gcc", "-fno-omit-frame-pointer", PROGRAMS / "odd.c", "-o"]
     output(*compile_odd, programs / "odd")
@@ -162,6 +171,8 @@ def make_files(share):
     split_debug(programs / "stripped", debug)
 
     claim_many_sections(programs / "many_sections")
+    claim_python_3_99(programs / "python3.99")
+    output("gcc", PROGRAMS / "python/embed.c", "-o", programs / "embed")
     (share / "lib/many").mkdir(parents=True)
     make_odd(programs, share / "lib")
 
@@ -178,12 +189,12 @@ def make_files(share):
     return share
 
 
-def boot(share, scenario, **options):
-    command = f"bash {PROGRAMS.parent / 'scenarios/run.sh'} {scenario}"
+def boot(share, scenario, environment="", **options):
+    command = f"{environment} bash {PROGRAMS.parent / 'scenarios/run.sh'} {scenario}"
     chosen = dataclasses.replace(settings.load(), command=command, share=share, **options)
     vm.build(chosen)
     assert vm.boot(chosen) == 0
     out = share / f"out-{scenario.split()[0]}"
     out.mkdir()
-    output("tar", "-xf", share / "out.tar", "--no-same-owner", "--strip-components=1", cwd=out)
+    output("tar", "-xf", share / "out.tar", "--warning=no-timestamp", "--no-same-owner", "--strip-components=1", cwd=out)
     return Guest(share, out)

@@ -7,8 +7,9 @@ from collections import namedtuple
 from pathlib import Path
 
 Sample = namedtuple("Sample", "comm pid tid cgroup time weight end frames")
-Frame = namedtuple("Frame", "path offset name")
+Frame = namedtuple("Frame", "kind path offset name")
 WHOLE = 1
+PYTHON = 5
 
 
 class Fields:
@@ -54,7 +55,7 @@ class Read:
 
     def __init__(self, path):
         self.labels, self.warnings, self.digests = {}, [], {}
-        self.strings, self.paths, self.frames, self.stacks, self.tasks = [], [], [], [], []
+        self.strings, self.objects, self.frames, self.stacks, self.tasks = [], [], [], [], []
         self.taken, self.task, self.time = [], None, 0
         for tag, fields in records(Path(path).read_bytes()):
             self.add(tag, fields)
@@ -77,10 +78,11 @@ class Read:
             case 3:
                 self.strings.append(text())
             case 4:
-                self.paths.append([number(), text(), text()][2])
+                kind, _, path = number(), text(), text()
+                self.objects.append((kind, path))
             case 7:
-                path, offset, _, name = self.paths[number()], number(), number(), number()
-                self.frames.append(Frame(path, offset, self.string(name)))
+                place, offset, _, name = self.objects[number()], number(), number(), number()
+                self.frames.append(Frame(*place, offset, self.string(name)))
             case 8:
                 _, comm, end, shared = number(), self.strings[number()], number(), number()
                 frames = []
@@ -100,7 +102,7 @@ class Read:
             case 14:
                 index = number()
                 if number() == 2:
-                    self.digests[index] = (self.paths[index], fields.bytes().hex())
+                    self.digests[index] = (self.objects[index][1], fields.bytes().hex())
             case 15:
                 frame = number()
                 self.frames[frame] = self.frames[frame]._replace(name=self.string(number()))

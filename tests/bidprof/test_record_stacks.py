@@ -39,12 +39,6 @@ def test_stacks_of_go_are_whole(guest):
 
 
 @needs_unwinder
-def test_stacks_through_the_trampolines_of_python_are_whole(guest):
-    functions = ["py::<module>:.*", ..., "py::outer:.*", ..., "py::inner:.*"]
-    assert_whole(guest, "python", ["_start", ..., *functions])
-
-
-@needs_unwinder
 def test_stacks_of_busybox_are_whole(guest):
     ends = [it.end for it in guest.read("stacks_busybox").samples if it.end]
     assert ends.count(WHOLE) >= 0.95 * len(ends) > 20

@@ -51,9 +51,5 @@ scenario_stacks_with_few_descriptors() {
 	record descriptors -- bash -c 'ulimit -Sn; spin 30'
 }
 
-scenario_python() {
-	PYTHONHOME=/usr record stacks_python -- python3 -S -X perf "$REPO/tests/bidprof/programs/stacks.py"
-}
-
 # By cycles, where there are any.
 arm64_bursts() { record bursts -- bursts 2000; }

@@ -4,17 +4,25 @@
 
 #include <linux/bpf.h>
 
+#include "python/layouts.h"
+
 enum limit {
 	/* The kernel's default for a walk of its own stack, or by frame pointers. */
 	MAX_WALKED_FRAMES = 127,
 	/* With these, a struct thread still fits in an iterator's buffer of 32 KiB. */
 	MAX_THREAD_FRAMES = 640,
+	/* Likewise, if it also has interpreted frames. */
+	MAX_INTERPRETED_THREAD_FRAMES = 480,
+	/* Enough for 256 frames that are each called from native code. */
+	MAX_INTERPRETED_RECORDS = 512 + 8,
 	SPARE_RINGS = 3,
 };
 
 struct settings {
 	/* The ID of chosen_cgroup. */
 	__u64 cgroup_id;
+	/* Keeps a process from choosing the IDs of its code objects. */
+	__u64 secret;
 	/* The inode of bidprof's PID namespace, or 0 for the initial one. */
 	__u32 pid_namespace;
 	__u32 own_pid;
@@ -30,6 +38,8 @@ struct settings {
 	/* Only tasks under chosen_cgroup are recorded. */
 	__u8 one_cgroup;
 	__u8 frame_pointers_only;
+	/* Samples get the frames of interpreted languages. */
+	__u8 interpreters;
 	/* Both running and waiting are recorded. */
 	__u8 wall;
 };
@@ -99,6 +109,29 @@ enum stack_end {
 	END_UNKNOWN = 0xffff,
 };
 
+/* InterpretedRecord in src/interpreter explains these. */
+enum record_kind {
+	RECORD_CALL,
+	RECORD_ENTRY,
+	RECORD_LOST,
+	RECORD_END,
+};
+
+struct interpreted_record {
+	/* The ID of a call's code, or the address of an entry. */
+	__u64 value;
+	__s32 bytecode_offset;
+	__u32 kind;
+};
+
+struct interpreted_stack {
+	struct interpreted_record records[MAX_INTERPRETED_RECORDS];
+};
+
+struct interpreter_walk {
+	struct python_walk python;
+};
+
 struct sample {
 	__u64 time;
 	__u64 cgroup;
@@ -111,10 +144,11 @@ struct sample {
 	__u16 end;
 	__u8 thread[16];
 	/* How many samples this one stands for: see pacing.h. */
-	__u32 count;
+	__u16 count;
+	__u16 interpreted_bytes;
 	/* In bytes, including the frames. */
 	__u32 length;
-	/* Kernel addresses, followed directly by the user frames. */
+	/* Kernel addresses, followed directly by the user frames and the interpreted records. */
 	__u8 frames[];
 };
 
@@ -143,6 +177,7 @@ struct ring {
 	__u64 before_tail[5];
 	__u64 tail;
 	__u64 after_tail[7];
+	struct interpreter_walk walk;
 	/* ring_bytes, and max_sample_bytes more. */
 	__u8 data[];
 };

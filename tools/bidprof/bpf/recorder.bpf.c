@@ -18,6 +18,7 @@ enum frame_flag a_frame_flag;
 enum frame_layout a_frame_layout;
 enum frame_method a_frame_method;
 enum limit a_limit;
+enum record_kind a_record_kind;
 enum sample_kind a_sample_kind;
 enum stack_end a_stack_end;
 struct pace *a_pace;

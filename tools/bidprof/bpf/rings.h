@@ -14,10 +14,17 @@ struct {
 	__uint(key_size, 4);
 } rings SEC(".maps");
 
-/* Wakes bidprof when a quarter of a ring has been written. bidprof sets its size. */
+/* bidprof sets its size. */
 struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);
 } wakeups SEC(".maps");
+
+static __always_inline void wake_recorder(void)
+{
+	__u64 nothing = 0;
+
+	bpf_ringbuf_output(&wakeups, &nothing, sizeof(nothing), BPF_RB_FORCE_WAKEUP);
+}
 
 /*
  * Returns a ring with `room` bytes free, or counts `samples` as lost. The CPU's own
@@ -59,5 +66,5 @@ static __always_inline void send_and_release(struct ring *ring, struct sample *s
 	ring->busy = 0;
 
 	if ((head ^ (head + length)) >= settings.ring_bytes / 4)
-		bpf_ringbuf_output(&wakeups, &head, sizeof(head), BPF_RB_FORCE_WAKEUP);
+		wake_recorder();
 }

@@ -4,6 +4,7 @@
 
 #include <linux/errno.h>
 
+#include "interpreters.h"
 #include "rings.h"
 
 #define ADDRESS_BYTES		sizeof(__u64)
@@ -44,6 +45,11 @@ static __always_inline __u64 get_stack(void *ctx, void *frames, __u32 *size_hint
 	return size;
 }
 
+static __always_inline __u64 unwound_room(void)
+{
+	return (__u64)settings.max_unwound_frames * sizeof(struct user_frame);
+}
+
 /* Returns the size of the frames, which may be 0, or a negative error. */
 static __always_inline int unwind_user_stack(struct sample *sample, void *frames)
 {
@@ -51,7 +57,7 @@ static __always_inline int unwind_user_stack(struct sample *sample, void *frames
 	int size;
 
 	sample->layout = LAYOUT_UNWOUND;
-	size = bpf_unwind_user_stack(frames, most * sizeof(struct user_frame), UNWIND_F_FRAMES, &end);
+	size = bpf_unwind_user_stack(frames, unwound_room(), UNWIND_F_FRAMES, &end);
 	/* The first kernels with the unwinder lack UNWIND_F_FRAMES. */
 	if (size == -EINVAL) {
 		sample->layout = LAYOUT_BUILD_ID;
@@ -85,7 +91,7 @@ static __always_inline bool send_stack(void *ctx, struct task_struct *task, __u3
 {
 	/* Twice the room, so that some is left for SAMPLE_RESUMED, whose loss prolongs a wait. */
 	struct ring *ring = claim_ring(2 * settings.max_sample_bytes, count);
-	__u64 kernel = 0, user = 0;
+	__u64 kernel = 0, user = 0, interpreted = 0;
 	struct sample *sample;
 
 	if (!ring)
@@ -103,8 +109,13 @@ static __always_inline bool send_stack(void *ctx, struct task_struct *task, __u3
 		kernel = get_stack(ctx, sample->frames, &ring->kernel_size_hint, 0);
 	if (!kernel || has_user_stack(task))
 		user = get_user_stack(ctx, ring, sample, sample->frames + kernel);
+	barrier_var(user);
+	if (settings.interpreters && user && user <= unwound_room() && sample->layout == LAYOUT_UNWOUND)
+		interpreted = get_own_interpreted_stack(&ring->walk,
+							(void *)sample->frames + kernel + user);
 
 	sample->kernel_bytes = kernel;
-	send_and_release(ring, sample, kernel + user);
+	sample->interpreted_bytes = interpreted;
+	send_and_release(ring, sample, kernel + user + interpreted);
 	return true;
 }

@@ -87,6 +87,7 @@ struct task_struct {
 	struct sched_entity se;
 	struct css_set *cgroups;
 	__u64 start_time;
+	__u64 self_exec_id;
 	struct mm_struct *mm;
 	struct task_struct *real_parent;
 	struct task_struct *group_leader;
@@ -98,6 +99,12 @@ struct module {
 	char name[1];
 };
 #pragma clang attribute pop
+
+static __always_inline struct upid *upid_at(struct pid *pid, __u32 level)
+{
+	return (void *)pid + bpf_core_field_offset(struct pid, numbers) +
+	       level * bpf_core_type_size(struct upid);
+}
 
 /*
  * Returns the number that the struct pid at `address` has in bidprof's PID
@@ -112,8 +119,7 @@ __noinline __u32 number_in_namespace(__u64 address)
 	if (!settings.pid_namespace)
 		return 0;
 	for (__u32 i = 1; i <= MAX_PID_NS_LEVEL && i <= level; i++) {
-		upid = (void *)pid + bpf_core_field_offset(struct pid, numbers) +
-		       i * bpf_core_type_size(struct upid);
+		upid = upid_at(pid, i);
 		if (BPF_CORE_READ(upid, ns, ns.inum) == settings.pid_namespace)
 			return BPF_CORE_READ(upid, nr);
 	}
@@ -132,4 +138,13 @@ static __always_inline __u32 tid_of(struct task_struct *task)
 	if (!settings.pid_namespace)
 		return task->pid;
 	return number_in_namespace((__u64)BPF_CORE_READ(task, thread_pid));
+}
+
+/* What gettid() gives the task itself. */
+static __always_inline __u32 own_tid_of(struct task_struct *task)
+{
+	struct pid *pid = BPF_CORE_READ(task, thread_pid);
+	struct upid *upid = upid_at(pid, BPF_CORE_READ(pid, level));
+
+	return BPF_CORE_READ(upid, nr);
 }

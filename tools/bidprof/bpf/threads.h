@@ -5,6 +5,7 @@
 #include <linux/errno.h>
 
 #include "follow.h"
+#include "interpreters.h"
 
 #define MAX_CGROUP_DEPTH	64
 #define MAX_TRIES		3
@@ -36,6 +37,8 @@ int bpf_unwind_task_stack(struct seq_file *seq, struct task_struct *task, void *
 /* The iterator has one reader, so it needs only one of each. */
 __u64 kernel_frames[MAX_WALKED_FRAMES];
 struct user_frame user_frames[MAX_THREAD_FRAMES];
+struct interpreted_stack interpreted_records;
+struct interpreter_walk thread_walk;
 
 static __always_inline bool is_in_chosen_cgroup(struct task_struct *task)
 {
@@ -100,13 +103,13 @@ static __always_inline __u64 time_since_run(struct task_struct *task)
 }
 
 /* Writes a struct thread, and then the frames of its sample. */
-SEC("iter.s/task")
-int on_thread(struct task_context *ctx)
+static __always_inline int write_thread(struct task_context *ctx, bool is_interpreted)
 {
+	const __u64 most = is_interpreted ? MAX_INTERPRETED_THREAD_FRAMES : MAX_THREAD_FRAMES;
 	struct task_struct *task = ctx->task;
 	struct seq_file *seq = ctx->meta->seq;
 	__u64 user_room = settings.max_unwound_frames;
-	__s64 kernel = 0, user = 0;
+	__s64 kernel = 0, user = 0, interpreted = 0;
 	struct thread thread = {};
 	struct sample *sample = &thread.sample;
 	__u32 end = 0;
@@ -118,11 +121,11 @@ int on_thread(struct task_context *ctx)
 	sample->pid = pid_of(task);
 	if (!sample->pid || sample->pid == settings.own_pid)
 		return 0;
-	if (user_room > MAX_THREAD_FRAMES)
-		user_room = MAX_THREAD_FRAMES;
+	if (user_room > most)
+		user_room = most;
 	user_room *= sizeof(struct user_frame);
 
-	/* The state and the two stacks belong together only if the thread did not run meanwhile. */
+	/* The state and the stacks belong together only if the thread did not run meanwhile. */
 #pragma nounroll
 	for (int i = 0; i < MAX_TRIES; i++) {
 		__u64 switches = task->nvcsw + task->nivcsw;
@@ -135,6 +138,10 @@ int on_thread(struct task_context *ctx)
 		if (thread.on_cpu)
 			break;
 		kernel = bpf_get_task_stack(task, kernel_frames, sizeof(kernel_frames), 0);
+		/* The kfunc has checked that the reader may see the task's memory. */
+		if (is_interpreted && user > 0)
+			interpreted = get_interpreted_stack(task, task, &thread_walk,
+							    &interpreted_records);
 		thread.on_cpu = task->on_cpu;
 		barrier();
 		thread.on_cpu |= switches != task->nvcsw + task->nivcsw;
@@ -154,16 +161,35 @@ int on_thread(struct task_context *ctx)
 		kernel = 0;
 	if ((__u64)user > sizeof(user_frames))
 		user = 0;
+	barrier_var(interpreted);
+	if (thread.on_cpu || !user || (__u64)interpreted > sizeof(interpreted_records))
+		interpreted = 0;
 
 	sample->tid = tid_of(task);
 	sample->cgroup = settings.has_cgroups ? task->cgroups->dfl_cgrp->kn->id : 0;
 	sample->layout = LAYOUT_UNWOUND;
 	sample->end = end;
 	sample->kernel_bytes = kernel;
-	sample->length = sizeof(*sample) + kernel + user;
+	sample->interpreted_bytes = interpreted;
+	sample->length = sizeof(*sample) + kernel + user + interpreted;
 	bpf_probe_read_kernel_str(sample->thread, sizeof(sample->thread), task->comm);
 	bpf_seq_write(seq, &thread, sizeof(thread));
 	bpf_seq_write(seq, kernel_frames, kernel);
 	bpf_seq_write(seq, user_frames, user);
+	if (is_interpreted)
+		bpf_seq_write(seq, &interpreted_records, interpreted);
 	return 0;
+}
+
+SEC("iter.s/task")
+int on_thread(struct task_context *ctx)
+{
+	return write_thread(ctx, false);
+}
+
+/* This one blocks if the process holds its mmap_lock, or if a page of it does not arrive. */
+SEC("iter.s/task")
+int on_interpreted_thread(struct task_context *ctx)
+{
+	return write_thread(ctx, true);
 }

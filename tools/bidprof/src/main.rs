@@ -8,6 +8,7 @@ mod clock;
 mod endpoint;
 mod files;
 mod id;
+mod interpreter;
 mod manual;
 mod objects;
 mod output;

@@ -16,17 +16,21 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Calls `job` for one key after another, in another thread. A call that takes longer than
-/// `timeout` gives `None`, and a new thread goes on with the next key.
-pub fn map_with_timeout<T: Send + 'static>(
-    keys: &[u32],
+/// Another thread makes a job, and calls it for one key after another. A call that takes longer
+/// than `timeout` gives `None`, and a new thread goes on with the next key.
+pub fn map_with_timeout<K: Copy + Send + 'static, T: Send + 'static, J: FnMut(K) -> T>(
+    keys: &[K],
     timeout: Duration,
-    job: fn(u32) -> T,
+    new_job: impl Fn() -> J + Copy + Send + 'static,
 ) -> Vec<Option<T>> {
     let mut results = Vec::new();
     while results.len() < keys.len() {
         let (rest, (sender, receiver)) = (keys[results.len()..].to_vec(), mpsc::channel());
-        let work = move || rest.into_iter().try_for_each(|key| sender.send(job(key)));
+        let work = move || {
+            rest.into_iter()
+                .map(new_job())
+                .all(|it| sender.send(it).is_ok())
+        };
         // If no thread can be started, the channel is closed at once.
         let _ = thread::Builder::new().spawn(work);
         while results.len() < keys.len() {
@@ -121,7 +125,7 @@ mod tests {
             }
             key
         }
-        let results = map_with_timeout(&[1, 0, 2], Duration::from_secs(2), hang_if_zero);
+        let results = map_with_timeout(&[1, 0, 2], Duration::from_secs(2), || hang_if_zero);
         assert_eq!(results, [Some(1), None, Some(2)]);
     }
 

@@ -13,7 +13,7 @@ use crate::objects::store::Store;
 use crate::output::summary::Summary;
 use crate::output::{folded, threads};
 use crate::private::Output;
-use crate::profile::{Granularity, read_one};
+use crate::profile::{Filter, Granularity, Merger};
 use crate::record::snapshot;
 use crate::report::write_to;
 use crate::symbolize::Locator;
@@ -32,9 +32,13 @@ fn open_output(path: &Path, is_printed: bool) -> Result<Output> {
     Ok(output)
 }
 
-fn print(recording: File, format: StacksFormat, locator: &Locator) -> Result<()> {
-    let input = BufReader::new(recording);
-    let (profile, _) = read_one("the stacks", input, Granularity::Threads, locator)?;
+fn print(recording: File, options: &cli::Stacks, locator: &Locator) -> Result<()> {
+    let filter = Filter::default();
+    let mut merger = Merger::new(&filter, Granularity::Threads);
+    merger.fold_interpreters(!options.all_frames);
+    merger.add("the stacks", BufReader::new(recording))?;
+    merger.end_side()?;
+    let (profile, format) = (merger.finish(locator)?, options.format.unwrap_or_default());
     let written = write_to(Output::open(Path::new("-"))?, |out| match format {
         StacksFormat::Text => threads::write(&profile, out),
         StacksFormat::Folded => folded::write(&profile, out),
@@ -68,7 +72,7 @@ pub fn run(options: &cli::Stacks) -> Result<()> {
     locator.avoids_recorded_paths = true;
     let Some(path) = &options.output else {
         let recording = snapshot::take(options, &store)?;
-        return print(recording, options.format.unwrap_or_default(), &locator);
+        return print(recording, options, &locator);
     };
 
     let output = open_output(path, options.format.is_some())?;
@@ -77,7 +81,7 @@ pub fn run(options: &cli::Stacks) -> Result<()> {
         .with_context(|| format!("cannot write {}", text::path(path)))?;
     recording.rewind()?;
     match options.format {
-        Some(format) => print(recording, format, &locator),
+        Some(_) => print(recording, options, &locator),
         None => summarize(recording, path),
     }
 }

@@ -65,6 +65,10 @@ mod tag {
     pub const LAST: u64 = FILE_KEY;
 }
 
+mod object_flag {
+    pub const INTERPRETER: u64 = 1;
+}
+
 mod frame_flag {
     pub const RAW: u64 = 1;
     pub const RETURN_ADDRESS: u64 = 2;

@@ -141,6 +141,14 @@ pub enum ObjectKind {
     Anonymous = 3,
     /// No code: its frame, `[gap]`, stands where callers may be missing.
     Gap = 4,
+    /// A file of Python source. A frame's offset is its line, and its name is its function's.
+    Python = 5,
+}
+
+impl ObjectKind {
+    pub fn is_interpreted(self) -> bool {
+        self == Self::Python
+    }
 }
 
 /// An executable `PT_LOAD` segment of the file that was run.
@@ -188,6 +196,8 @@ pub struct Object {
     pub image: Vec<u8>,
     pub identity: Identity,
     pub key: Option<FileKey>,
+    /// Stacks have the interpreted frames that this file runs, besides its own.
+    pub is_interpreter: bool,
 }
 
 impl Object {
@@ -201,6 +211,7 @@ impl Object {
             image: Vec::new(),
             identity: Identity::Unstated,
             key: None,
+            is_interpreter: false,
         }
     }
 }
@@ -213,7 +224,7 @@ pub struct Frame {
     pub raw: bool,
     /// The offset is just past a call, so the call itself is one byte earlier.
     pub return_address: bool,
-    /// The index of the string that names it, for kernel frames and generated code.
+    /// The index of the string that names it, for all but the code of ELF files.
     pub symbol: Option<u32>,
 }
 
@@ -241,7 +252,7 @@ pub enum StackEnd {
     Unreadable = 9,
     /// The kernel was saving or replacing the thread's user registers.
     NoRegisters = 10,
-    /// This and the rest are why a snapshot has no user frames. The thread ran during every try.
+    /// This and those up to `Denied` are why a snapshot has no user frames. The thread ran during every try.
     Ran = 11,
     KernelThread = 12,
     Exited = 13,
@@ -250,11 +261,13 @@ pub enum StackEnd {
     InExecve = 15,
     /// The recorder was not allowed to trace the thread.
     Denied = 16,
+    /// The native frames are whole, but interpreted ones are missing.
+    Interpreted = 17,
 }
 
 impl StackEnd {
     /// In the order of their numbers.
-    pub const ALL: [Self; 17] = [
+    pub const ALL: [Self; 18] = [
         Self::Unknown,
         Self::Whole,
         Self::TooDeep,
@@ -272,6 +285,7 @@ impl StackEnd {
         Self::Compat,
         Self::InExecve,
         Self::Denied,
+        Self::Interpreted,
     ];
 }
 

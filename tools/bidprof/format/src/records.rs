@@ -8,7 +8,9 @@ use crate::model::{
     Unit,
 };
 use crate::wire::{Fields, after_step};
-use crate::{MAX_DEPTH, MAX_SAMPLES, MAX_TABLE_BYTES, MAX_WEIGHT, TICK_NS, frame_flag, tag};
+use crate::{
+    MAX_DEPTH, MAX_SAMPLES, MAX_TABLE_BYTES, MAX_WEIGHT, TICK_NS, frame_flag, object_flag, tag,
+};
 
 /// What an allocator adds to a small allocation, at most.
 pub(crate) const ALLOCATION_OVERHEAD: usize = 32;
@@ -175,9 +177,9 @@ impl Decoder {
     }
 
     fn object(&mut self, fields: &mut Fields<'_>) -> Option<()> {
-        use ObjectKind::{Anonymous, File, Gap, HashedFile, Kernel};
-        let kind = fields.one_of(&[File, HashedFile, Kernel, Anonymous, Gap])?;
-        if kind == Gap && self.recording.version < 3 {
+        use ObjectKind::{Anonymous, File, Gap, HashedFile, Kernel, Python};
+        let kind = fields.one_of(&[File, HashedFile, Kernel, Anonymous, Gap, Python])?;
+        if matches!(kind, Gap | Python) && self.recording.version < 3 {
             return None;
         }
         let id = match &self.budget.text(fields)?[..] {
@@ -187,6 +189,8 @@ impl Decoder {
         let mut object = Object::new(kind, id, b"");
         object.path = self.budget.text(fields)?;
         object.mapped_offset = fields.number()?.checked_sub(1);
+        object.is_interpreter =
+            !fields.is_empty() && fields.number()? & object_flag::INTERPRETER != 0;
         self.budget.push(&mut self.recording.objects, object)
     }
 

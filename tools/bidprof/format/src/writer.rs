@@ -9,7 +9,7 @@ use crate::model::{
 };
 use crate::records::ALLOCATION_OVERHEAD;
 use crate::wire::{put_block, put_bytes, put_number, step};
-use crate::{MAGIC, MAX_BLOCK, MAX_TABLE_BYTES, TICK_NS, VERSION, frame_flag, tag};
+use crate::{MAGIC, MAX_BLOCK, MAX_TABLE_BYTES, TICK_NS, VERSION, frame_flag, object_flag, tag};
 
 /// A file that is cut off loses its last block, so blocks are small.
 const BLOCK_TARGET: usize = 512;
@@ -33,7 +33,6 @@ pub struct Writer<W> {
     last_stack: Vec<u32>,
     last_task: Option<u32>,
     last_ticks: u64,
-    /// An upper bound on the memory that a reader's tables will take.
     table_bytes: usize,
     written: u64,
 }
@@ -104,6 +103,10 @@ impl<W: Write> Writer<W> {
             put_bytes(out, object.id.as_ref().map_or(&[], |id| id.as_bytes()));
             put_text(out, &object.path);
             put_number(out, object.mapped_offset.map_or(0, |at| at.wrapping_add(1)));
+            put_number(
+                out,
+                u64::from(object.is_interpreter) * object_flag::INTERPRETER,
+            );
         });
         self.segments(index, &object.segments);
         self.identity(index, object.identity);
@@ -245,6 +248,11 @@ impl<W: Write> Writer<W> {
 
     pub fn bytes_written(&self) -> u64 {
         self.written
+    }
+
+    /// An upper bound on the memory that a reader's tables will take.
+    pub fn table_bytes(&self) -> usize {
+        self.table_bytes
     }
 
     /// Whether a reader would soon refuse the recording as too large.

@@ -46,9 +46,10 @@ struct Written {
 fn random_object(random: &mut Random) -> Object {
     let length = random.below(33);
     let id = BuildId::new(&random.bytes(length));
-    let kind = [ObjectKind::File, ObjectKind::Gap][random.below(2)];
+    let kind = [ObjectKind::File, ObjectKind::Gap, ObjectKind::Python][random.below(3)];
     let mut object = Object::new(kind, id, &random.bytes(length));
     object.mapped_offset = (length % 2 == 0).then(|| random.number() / 2);
+    object.is_interpreter = length % 7 < 3;
     object.image = random.bytes(length % 3);
     object.segments.resize_with(length % 4, || Segment {
         offset: random.number(),

@@ -3,6 +3,7 @@
 //! Loads and drives `bpf/recorder.bpf.c`.
 
 use std::fs::{self, File};
+use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, IntoRawFd};
 use std::os::unix::fs::MetadataExt;
@@ -53,6 +54,8 @@ pub enum Trigger {
     },
     /// Only at [`Recorder::thread_stacks`].
     Snapshot,
+    /// Likewise, with interpreted frames. The recorder can also be attached for `Sampling`.
+    InterpretedSnapshot,
 }
 
 /// The attached programs. Dropping this stops the samples.
@@ -83,7 +86,7 @@ pub struct Recorder {
     /// The programs that report forks, execs, exits and module loads.
     _watchers: Vec<Link>,
     pub follows_forks: bool,
-    pub(super) skeleton: RecorderSkel<'static>,
+    pub skeleton: RecorderSkel<'static>,
     pub(super) ring_layout: RingLayout,
 }
 
@@ -103,6 +106,7 @@ fn settings(
     trigger: &Trigger,
     rings: RingLayout,
     frame_pointers_only: bool,
+    interpreters: bool,
 ) -> Result<types::settings> {
     // A kernel without PID namespaces has no such file.
     let namespace = fs::metadata("/proc/self/ns/pid").map(|namespace| namespace.ino());
@@ -112,6 +116,7 @@ fn settings(
             Scope::Cgroup(folder) => folder.metadata()?.ino(),
             _ => 0,
         },
+        secret: RandomState::new().hash_one(0),
         pid_namespace: namespace.unwrap_or(0) as u32,
         own_pid: std::process::id(),
         rings: rings.count,
@@ -123,6 +128,7 @@ fn settings(
         has_cgroups: Path::new("/proc/self/cgroup").exists().into(),
         one_cgroup: matches!(scope, Scope::Cgroup(_)).into(),
         frame_pointers_only: frame_pointers_only.into(),
+        interpreters: interpreters.into(),
         wall: matches!(trigger, Trigger::Wall { .. }).into(),
         ..Default::default()
     })
@@ -132,7 +138,7 @@ impl Trigger {
     pub fn frequency(&self) -> Option<u32> {
         match self {
             Self::Sampling { frequency } | Self::Wall { frequency } => Some(*frequency),
-            Self::Probes(_) | Self::Waits | Self::Snapshot => None,
+            Self::Probes(_) | Self::Waits | Self::Snapshot | Self::InterpretedSnapshot => None,
         }
     }
 }
@@ -144,13 +150,20 @@ impl Recorder {
         let max_stack = procfs::sysctl("perf_event_max_stack").unwrap_or(0);
         let is_waits = matches!(trigger, Trigger::Waits | Trigger::Wall { .. });
         let is_snapshot = matches!(trigger, Trigger::Snapshot);
-        let sample_rate = trigger.frequency().filter(|_| !is_waits);
+        let is_interpreted_snapshot = matches!(trigger, Trigger::InterpretedSnapshot);
+        let is_recording = !is_snapshot && !is_interpreted_snapshot;
+        let interpreters = !is_snapshot && !frame_pointers_only && requirements::has_unwinder();
+        let sample_rate = match trigger {
+            Trigger::Sampling { frequency } => Some(*frequency),
+            Trigger::InterpretedSnapshot => Some(1),
+            _ => None,
+        };
         let ring_layout = RingLayout::new(perf::online_cpus(), sample_rate, max_stack);
         let lists_processes = matches!(scope, Scope::Processes | Scope::Command);
-        let follows_forks = lists_processes && !is_snapshot;
+        let follows_forks = lists_processes && is_recording;
         let is_command = matches!(scope, Scope::Command);
         let is_cgroup = matches!(scope, Scope::Cgroup(_));
-        let is_sampling = trigger.frequency().is_some();
+        let is_sampling = trigger.frequency().is_some() || is_interpreted_snapshot;
         let has = |kind| matches!(trigger, Trigger::Probes(probes) if probes.has(kind));
         let has_modules = Path::new("/proc/modules").exists();
         let may_find_waits = is_waits && !is_command && !frame_pointers_only;
@@ -162,13 +175,22 @@ impl Recorder {
             .rodata_data
             .as_mut()
             .context("the recorder has no settings")?;
-        constants.settings = settings(scope, trigger, ring_layout, frame_pointers_only)?;
+        constants.settings = settings(
+            scope,
+            trigger,
+            ring_layout,
+            frame_pointers_only,
+            interpreters,
+        )?;
         maps.rings.set_autocreate(!is_snapshot)?;
         maps.rings.set_max_entries(ring_layout.count)?;
         maps.rings.set_value_size(ring_layout.stride())?;
         maps.paces.set_max_entries(num_possible_cpus()? as u32)?;
         maps.wakeups.set_max_entries(page_size() as u32)?;
         maps.chosen_cgroup.set_autocreate(is_cgroup)?;
+        maps.python_processes.set_autocreate(interpreters)?;
+        maps.python_codes.set_autocreate(interpreters)?;
+        maps.known_codes.set_autocreate(interpreters)?;
         if !lists_processes {
             maps.followed.set_max_entries(1)?;
         }
@@ -181,13 +203,14 @@ impl Recorder {
             (&mut programs.on_exit, follows_forks),
             (&mut programs.on_fork, follows_forks),
             (&mut programs.on_exec, is_command),
-            (&mut programs.on_module_load, has_modules && !is_snapshot),
+            (&mut programs.on_module_load, has_modules && is_recording),
             (&mut programs.on_tick, is_sampling),
             (&mut programs.on_idle_switch, is_sampling),
             (&mut programs.on_probe, has(ProgramKind::Probe)),
             (&mut programs.on_tracepoint, has(ProgramKind::Tracepoint)),
             (&mut programs.on_switch, is_waits),
             (&mut programs.on_thread, takes_threads),
+            (&mut programs.on_interpreted_thread, is_interpreted_snapshot),
         ] {
             program.set_autoload(is_needed);
         }
@@ -244,8 +267,13 @@ impl Recorder {
                 attached.sources[0].kind = SourceKind::Running;
                 add_waits(attached, SourceKind::Waiting)
             }
-            Trigger::Snapshot => Ok(Attachments::default()),
+            Trigger::Snapshot | Trigger::InterpretedSnapshot => Ok(Attachments::default()),
         }
+    }
+
+    /// Whether stacks get the frames of interpreted languages.
+    pub fn has_interpreters(&self) -> bool {
+        self.skeleton.maps.python_processes.autocreate()
     }
 
     pub fn program(&self, kind: ProgramKind) -> &ProgramMut<'static> {

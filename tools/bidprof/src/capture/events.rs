@@ -10,6 +10,7 @@ use super::kernel_symbols::BpfFunction;
 use super::sample::{PaddedId, Sample};
 use super::skeleton::types::{self, sample_kind};
 use crate::clock::Time;
+use crate::interpreter::Decoder;
 use crate::procfs::{Inode, Mapping};
 
 /// The size of a fork or exit record whose trailer has only the time.
@@ -50,12 +51,17 @@ pub struct MapEvent {
 }
 
 impl Event {
-    pub(super) fn from_sample(header: &types::sample, frames: &[u8]) -> Self {
+    pub(super) fn from_sample(
+        header: &types::sample,
+        frames: &[u8],
+        decoder: &mut Decoder,
+    ) -> Self {
+        let mut parse = || Sample::parse(header, frames, decoder);
         match sample_kind(header.kind.into()) {
             sample_kind::SAMPLE_RESUMED => Self::Resumed { tid: header.tid },
-            sample_kind::SAMPLE_BLOCKED => Self::Blocked(Sample::parse(header, frames)),
-            sample_kind::SAMPLE_PREEMPTED => Self::Preempted(Sample::parse(header, frames)),
-            _ => Self::Sample(Sample::parse(header, frames)),
+            sample_kind::SAMPLE_BLOCKED => Self::Blocked(parse()),
+            sample_kind::SAMPLE_PREEMPTED => Self::Preempted(parse()),
+            _ => Self::Sample(parse()),
         }
     }
 }

@@ -4,6 +4,7 @@
 
 pub mod bpf;
 pub mod events;
+pub mod interpreted_threads;
 pub mod kernel_symbols;
 mod libbpf;
 mod perf;
@@ -14,6 +15,6 @@ pub mod rings;
 pub mod sample;
 mod sample_rings;
 mod sideband;
-mod skeleton;
+pub mod skeleton;
 pub mod threads;
 mod uprobe_target;

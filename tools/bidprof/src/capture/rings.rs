@@ -19,6 +19,7 @@ use super::perf;
 use super::sample_rings::SampleRings;
 use super::sideband::SidebandRing;
 use crate::clock::{self, MILLISECOND, Time};
+use crate::interpreter::Decoder;
 
 /// A new mapping wakes bidprof at once, since its file may soon be gone, but at most this often.
 const SIDEBAND_PAUSE: Time = 10 * MILLISECOND;
@@ -27,10 +28,11 @@ const CPUS_CHECKED_AT_ONCE: usize = 16;
 
 pub struct Rings {
     possible_cpus: u32,
-    /// One for each CPU that is online, in the order in ring they will be checked.
+    /// One for each CPU that is online, in the order in which they will be checked.
     sidebands: Vec<SidebandRing>,
     sideband_size: usize,
     samples: SampleRings,
+    pub decoder: Decoder,
     /// The last wait was ended by a sideband record, so the next one ignores those rings.
     is_pausing: bool,
 }
@@ -52,6 +54,7 @@ impl Rings {
             sidebands,
             sideband_size,
             samples: samples.context("cannot map the rings of samples")?,
+            decoder: Decoder::open(recorder)?,
             is_pausing: false,
         })
     }
@@ -98,6 +101,7 @@ impl Rings {
         let any_ready = |fds: &[PollFd<'_>]| fds.iter().any(|fd| !fd.revents().is_empty());
         self.is_pausing = any_ready(&fds[..sidebands.len()]);
         self.samples.clear_wakeups();
+        self.decoder.receive();
         Ok(any_ready(&fds[sidebands.len() + 1..]))
     }
 
@@ -116,7 +120,7 @@ impl Rings {
             let handle = |event| handle(time, event);
             match ring {
                 RingId::Sideband(index) => self.sidebands[index].pop().map_or((), handle),
-                RingId::Samples(index) => self.samples.pop(index, handle),
+                RingId::Samples(index) => self.samples.pop(index, &mut self.decoder, handle),
             }
             match next(self, ring) {
                 Some(next) => *first = next,

@@ -8,6 +8,7 @@ use bidprof_format::StackEnd;
 use libbpf_sys::{BPF_STACK_BUILD_ID_VALID, bpf_stack_build_id};
 
 use super::skeleton::types::{self, frame_flag, frame_layout, frame_method, stack_end, user_frame};
+use crate::interpreter::{Decoder, InterpretedRecord};
 
 const GUESS: u16 = frame_method::METHOD_GUESS.0 as u16;
 const HAS_BUILD_ID: u16 = frame_flag::FRAME_HAS_BUILD_ID.0 as u16;
@@ -17,7 +18,7 @@ const TABLES_UNREAD: u16 = frame_flag::FRAME_TABLES_UNREAD.0 as u16;
 /// A build ID as BPF gives it: padded with zeros, so that its length is lost.
 pub type PaddedId = [u8; 20];
 
-/// Both stacks have the innermost frame first.
+/// Each stack has the innermost frame first.
 #[derive(Clone, Default)]
 pub struct Sample {
     pub pid: u32,
@@ -32,6 +33,7 @@ pub struct Sample {
     pub reaches_start: bool,
     pub kernel_addresses: Vec<u64>,
     pub user_frames: Vec<UserFrame>,
+    pub interpreted: Vec<InterpretedRecord>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,10 +43,12 @@ pub struct FileOffset {
 }
 
 /// A frame has an address, a build ID with an offset, or both.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Default)]
 pub struct UserFrame {
     /// 0 if the kernel gave no address.
     pub address: u64,
+    /// 0 unless the unwinder gave one.
+    pub stack_pointer: u64,
     offset: u64,
     id: PaddedId,
     method: u16,
@@ -57,8 +61,9 @@ fn field<const N: usize>(frame: &[u8], offset: usize) -> [u8; N] {
 }
 
 impl Sample {
-    pub(super) fn parse(header: &types::sample, frames: &[u8]) -> Self {
-        let (kernel, user) = frames.split_at(header.kernel_bytes.into());
+    pub(super) fn parse(header: &types::sample, frames: &[u8], decoder: &mut Decoder) -> Self {
+        let (kernel, rest) = frames.split_at(header.kernel_bytes.into());
+        let (user, interpreted) = rest.split_at(rest.len() - usize::from(header.interpreted_bytes));
         let kernel = kernel.chunks_exact(size_of::<u64>());
         let user_frames = parse_user_frames(frame_layout(header.layout.into()), user);
         let end = stack_end(header.end.into());
@@ -72,6 +77,7 @@ impl Sample {
             reaches_start: matches!(end, stack_end::END_WHOLE | stack_end::END_GAP),
             kernel_addresses: kernel.map(|it| u64::from_ne_bytes(field(it, 0))).collect(),
             user_frames,
+            interpreted: decoder.decode(interpreted),
         }
     }
 
@@ -143,6 +149,7 @@ impl UserFrame {
     fn from_unwound(bytes: &[u8]) -> Self {
         Self {
             address: u64::from_ne_bytes(field(bytes, offset_of!(user_frame, ip))),
+            stack_pointer: u64::from_ne_bytes(field(bytes, offset_of!(user_frame, sp))),
             offset: u64::from_ne_bytes(field(bytes, offset_of!(user_frame, offset))),
             id: field(bytes, offset_of!(user_frame, build_id)),
             method: u16::from_ne_bytes(field(bytes, offset_of!(user_frame, method))),
@@ -167,6 +174,13 @@ impl UserFrame {
     /// An address within the frame's instruction. A return address is just past its call.
     pub fn instruction(&self) -> Option<u64> {
         (self.address != 0).then(|| self.address - u64::from(self.is_return_address()))
+    }
+
+    /// Whether both are at the same place in the code, and both or neither is a return address.
+    #[inline]
+    pub fn has_same_place(&self, other: &Self) -> bool {
+        (self.address, self.offset, self.flags) == (other.address, other.offset, other.flags)
+            && self.id == other.id
     }
 
     /// A cheap hash that differs for most frames of one process.
@@ -219,7 +233,7 @@ pub mod tests {
             walked_bytes(Some([1; 20]), 8),
             walked_bytes(None, 10),
         ];
-        let sample = Sample::parse(&header, &frames.concat());
+        let sample = Sample::parse(&header, &frames.concat(), &mut Decoder::default());
         assert_eq!(sample.kernel_addresses, [7]);
         assert_eq!(sample.stack_end, StackEnd::Unknown);
         let [inner, outer] = sample.user_frames[..] else {

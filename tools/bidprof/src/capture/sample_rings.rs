@@ -13,6 +13,7 @@ use memmap2::{MmapOptions, MmapRaw};
 
 use super::events::Event;
 use super::skeleton::types::{self, limit};
+use crate::interpreter::Decoder;
 
 const LARGEST_RING: u32 = 2 << 20;
 const SMALLEST_RING: u32 = 128 << 10;
@@ -28,7 +29,10 @@ const MAX_UNWOUND_FRAMES: u32 = 8192;
 const MIN_SAMPLES: u32 = 4;
 
 // Each frame may have a gap after it.
-const _: () = assert!(MAX_WALKED_FRAMES + 2 * MAX_UNWOUND_FRAMES <= MAX_DEPTH as u32);
+const _: () = {
+    let user_frames = MAX_UNWOUND_FRAMES + limit::MAX_INTERPRETED_RECORDS.0;
+    assert!(MAX_WALKED_FRAMES + 2 * user_frames <= MAX_DEPTH as u32);
+};
 
 /// The number and size of the rings. Any CPU may use any ring, so CPU numbers may have gaps.
 #[derive(Clone, Copy)]
@@ -48,7 +52,8 @@ impl RingLayout {
         let frames = max_stack.clamp(MAX_WALKED_FRAMES.into(), MAX_UNWOUND_FRAMES.into()) as u32;
         let max_sample_bytes = size_of::<types::sample>() as u32
             + MAX_WALKED_FRAMES * size_of::<u64>() as u32
-            + frames * size_of::<types::user_frame>() as u32;
+            + frames * size_of::<types::user_frame>() as u32
+            + size_of::<types::interpreted_stack>() as u32;
         let (per_cpu, count) = match frequency {
             None => (1 + SPARE_RINGS, cpus * (1 + SPARE_RINGS)),
             Some(_) => (1, cpus + 1),
@@ -145,9 +150,9 @@ impl SampleRings {
     }
 
     /// Removes the oldest sample, and passes on an event for each sample that it stands for.
-    pub fn pop(&mut self, index: usize, mut handle: impl FnMut(Event)) {
+    pub fn pop(&mut self, index: usize, decoder: &mut Decoder, mut handle: impl FnMut(Event)) {
         if let Some((header, frames)) = self.oldest(index) {
-            (0..header.count).for_each(|_| handle(Event::from_sample(header, frames)));
+            (0..header.count).for_each(|_| handle(Event::from_sample(header, frames, decoder)));
             let (_, tail) = self.head_and_tail(index);
             tail.fetch_add(header.length.into(), Ordering::Release);
         }
@@ -179,7 +184,7 @@ mod tests {
             (layout.max_unwound_frames, layout.bytes >> 10)
         };
         assert_eq!(sizes(0), (127, 128));
-        assert_eq!(sizes(512), (512, 128));
+        assert_eq!(sizes(512), (512, 256));
         assert_eq!(sizes(2000), (2000, 512));
         assert_eq!(sizes(u64::MAX), (8192, 2048));
     }

@@ -28,6 +28,9 @@ pub struct Report {
     #[arg(long, value_name = "BASE")]
     pub diff: Option<PathBuf>,
 
+    /// Also show an interpreter's own native frames, beside the Python functions that it runs
+    #[arg(long)]
+    pub all_frames: bool,
     #[command(flatten)]
     pub symbols: Symbols,
 

@@ -32,6 +32,9 @@ pub struct Stacks {
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
 
+    /// Also show an interpreter's own native frames, beside the Python functions that it runs
+    #[arg(long)]
+    pub all_frames: bool,
     #[command(flatten)]
     pub symbols: Symbols,
 }

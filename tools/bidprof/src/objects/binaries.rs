@@ -8,6 +8,7 @@
 use std::ffi::OsStr;
 use std::fs::{self, Metadata};
 use std::io;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -23,6 +24,7 @@ use super::store::Store;
 use super::store_writer::StoreWriter;
 use crate::capture::sample::PaddedId;
 use crate::clock::{self, Time};
+use crate::interpreter::{Interpreter, LoadedInterpreter, Registry};
 use crate::pool::{Pool, lock};
 use crate::procfs::Inode;
 use crate::sudo::act_as;
@@ -44,6 +46,8 @@ pub struct Binary {
     pub serial: u64,
     pub path: Vec<u8>,
     pub elf: Elf,
+    /// The error says why an interpreter's frames cannot be read.
+    pub interpreter: Option<Result<Interpreter, String>>,
     /// The whole of a vDSO, else empty.
     pub image: Vec<u8>,
     /// Set some time after `Binaries::archive`. It holds `None` if the file could not be read.
@@ -64,6 +68,15 @@ pub struct FileLookup {
 impl FileLookup {
     pub fn binary(&self) -> Option<&Arc<Binary>> {
         self.result.get()?.as_ref().ok()
+    }
+
+    pub fn interpreter(&self) -> Option<&Interpreter> {
+        self.binary()?.interpreter.as_ref()?.as_ref().ok()
+    }
+
+    /// Set if the file is an interpreter, and has its evaluator in this mapping of it.
+    pub fn interpreter_at(&self, addresses: &Range<u64>, offset: u64) -> Option<LoadedInterpreter> {
+        self.interpreter()?.loaded_at(addresses, offset)
     }
 
     pub fn id(&self) -> Option<&BuildId> {
@@ -101,6 +114,8 @@ pub struct Binaries {
     open_files: OpenFiles,
     store: Option<StoreWriter>,
     pub warnings: Warnings,
+    /// Set if samples are to have interpreted frames.
+    pub registry: OnceLock<Registry>,
     /// For short jobs: opening files, and reading their headers and perf maps.
     pub lookup_pool: Pool,
     archive_pools: [Pool; SIZE_CLASSES.len()],
@@ -123,6 +138,7 @@ impl Binaries {
             open_files: OpenFiles::new(),
             store,
             warnings: warnings.clone(),
+            registry: OnceLock::new(),
             lookup_pool: Pool::default(),
             archive_pools: Default::default(),
             unfinished: Mutex::default(),
@@ -170,6 +186,9 @@ impl Binaries {
                     this.identify(&job)
                 };
                 let _ = job.result.set(result.map_err(|error| error.to_string()));
+                // The worker does this itself, so as to be done before the script starts.
+                let ProcessMapping { pid, mapping, .. } = &job.mapped;
+                this.register(*pid, job.interpreter_at(&mapping.addresses, mapping.offset));
             });
             lookup
         };
@@ -177,6 +196,13 @@ impl Binaries {
             return Some(self.vdso_64.get_or_init(start).clone());
         }
         (is_vdso || mapped.mapping.has_file()).then(start)
+    }
+
+    /// Has the samples of this process take the frames of its interpreter.
+    pub fn register(&self, pid: u32, interpreter: Option<LoadedInterpreter>) {
+        if let (Some(registry), Some(interpreter)) = (self.registry.get(), interpreter) {
+            registry.add(pid, interpreter);
+        }
     }
 
     fn read_vdso(&self, mapped: &ProcessMapping) -> io::Result<Arc<Binary>> {
@@ -234,6 +260,7 @@ impl Binaries {
                     serial: self.next_serial.fetch_add(1, Ordering::Relaxed),
                     path: mapping.path.clone(),
                     elf,
+                    interpreter: Interpreter::recognize(&file),
                     version,
                     generation: generation(&file),
                     ..Binary::default()

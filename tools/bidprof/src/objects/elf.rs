@@ -23,9 +23,9 @@ const MAX_SEGMENTS: usize = 256;
 
 /// Fails once `MAX_HEADERS` bytes have been asked for, since `ReadCache` keeps them all in memory.
 #[derive(Clone, Copy)]
-struct LimitedReader<'a> {
-    cache: &'a ReadCache<&'a File>,
-    asked: &'a Cell<u64>,
+pub(super) struct LimitedReader<'a> {
+    pub cache: &'a ReadCache<&'a File>,
+    pub asked: &'a Cell<u64>,
 }
 
 impl LimitedReader<'_> {

@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 use super::binaries::FileLookup;
 use crate::capture::sample::{PaddedId, UserFrame};
+use crate::interpreter::LoadedInterpreter;
 use crate::process::address_space::AddressSpace;
 use crate::procfs::Mapping;
 
@@ -36,6 +37,8 @@ struct FileIndex {
     by_id: BTreeSet<(Option<PaddedId>, u64)>,
     /// The mappings whose lookup may still be running, the oldest first.
     pending: VecDeque<u64>,
+    /// The mappings of interpreters, as far as `is_resolved` has come.
+    interpreters: BTreeSet<u64>,
 }
 
 pub struct FileRegion<'a> {
@@ -72,7 +75,7 @@ impl ProcessMemory {
             self.add_to_index(end);
         }
 
-        let FileIndex { by_id, pending } = self.index.get_mut();
+        let FileIndex { by_id, pending, .. } = self.index.get_mut();
         if by_id.len().max(pending.len()) > 4 * self.space.len() + 64 {
             self.rebuild_index();
         }
@@ -114,18 +117,39 @@ impl ProcessMemory {
 
     /// False while some mapping's file is still being looked for.
     pub fn is_resolved(&self) -> bool {
-        let FileIndex { by_id, pending } = &mut *self.index.borrow_mut();
+        let FileIndex {
+            by_id,
+            pending,
+            interpreters,
+        } = &mut *self.index.borrow_mut();
         while let Some(&address) = pending.front() {
             if let Some(FileRegion { lookup, .. }) = self.file_at(address) {
                 if lookup.result.get().is_none() {
                     return false;
                 }
                 by_id.insert((lookup.padded_id(), address));
+                interpreters.extend(lookup.interpreter().map(|_| address));
             }
             by_id.remove(&(None, address));
             pending.pop_front();
         }
         true
+    }
+
+    /// The interpreter whose evaluator is in the mapping at `address`.
+    pub fn interpreter_at(&self, address: u64) -> Option<LoadedInterpreter> {
+        let FileRegion { addresses, lookup } = self.file_at(address)?;
+        let (_, offset) = self.space.find(addresses.start)?;
+        lookup.interpreter_at(&addresses, offset)
+    }
+
+    /// If a program has an interpreter and also loads one as a library, its own is the one in use,
+    /// and has the lower address.
+    pub fn interpreter(&self) -> Option<LoadedInterpreter> {
+        self.is_resolved();
+        let index = self.index.borrow();
+        let mut addresses = index.interpreters.iter();
+        addresses.find_map(|&it| self.interpreter_at(it))
     }
 
     /// One mapping of each different file that is known to have this ID.

@@ -5,6 +5,7 @@
 mod archiver;
 pub mod binaries;
 pub mod elf;
+pub mod exports;
 pub mod fingerprint;
 pub mod hash_cache;
 pub mod kernel;

@@ -37,6 +37,8 @@ const NOTE_WIDTH: usize = 170;
 const MAX_NOTE_ROWS: usize = 6;
 
 const LEGEND: &str = "Orange is user code, blue is the kernel, grey has no symbol.";
+const PYTHON_LEGEND: &str =
+    "Green is Python, orange is native code, blue is the kernel, grey has no symbol.";
 const WALL_LEGEND: &str =
     "Orange is user code, blue is the kernel. A violet box and all below it is waiting.";
 const DIFF_LEGEND: &str = "Red has a larger share than in the base, blue a smaller one.";
@@ -111,8 +113,9 @@ fn colour(name: &PathName) -> String {
     });
     let (hue, saturation) = match name.role {
         Role::User => (12 + hash % 36, 90),
+        Role::Interpreted => (85 + hash % 40, 60),
         Role::Kernel => (190 + hash % 30, 60),
-        Role::Synthetic => (110, 30),
+        Role::Synthetic => (60, 15),
         Role::Unnamed => (30, 8),
         Role::Wait => (265, 85),
     };
@@ -320,6 +323,8 @@ fn write_graph(profile: &Profile, summary: &Summary<'_>, out: &mut impl Write) -
             DIFF_LEGEND
         } else if profile.unit == Unit::WallTime {
             WALL_LEGEND
+        } else if profile.objects.iter().any(|it| it.kind.is_interpreted()) {
+            PYTHON_LEGEND
         } else {
             LEGEND
         },

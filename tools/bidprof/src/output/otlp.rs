@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use bidprof_format::Segment;
+use bidprof_format::{ObjectKind, Segment};
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
@@ -151,8 +151,11 @@ impl Dictionary {
             .number(mapping::FILE_OFFSET, segment.offset)
             .number(mapping::FILENAME, path)
             .packed(mapping::ATTRIBUTES, attribute);
-        let is_kernel = profile.is_kernel(frame);
-        let kind = if is_kernel { "kernel" } else { "native" };
+        let kind = match object.kind {
+            ObjectKind::Kernel => "kernel",
+            ObjectKind::Python => "cpython",
+            _ => "native",
+        };
         let kind = self.attribute("profile.frame.type", kind);
         let mut message = Message::new()
             .number(location::MAPPING, self.mappings.add(mapping))

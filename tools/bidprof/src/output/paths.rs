@@ -24,6 +24,7 @@ pub enum Role {
     /// A thread or a probe.
     Synthetic,
     User,
+    Interpreted,
     Kernel,
     Unnamed,
     /// The frame that marks a wait in a profile of wall time.
@@ -88,6 +89,8 @@ impl<'a> Paths<'a> {
             if profile.is_kernel(frame) {
                 let is_wait = [WAITING, WAITING_FOR_CPU].contains(&text.as_str());
                 *role = if is_wait { Role::Wait } else { Role::Kernel };
+            } else if profile.is_interpreted(frame) {
+                *role = Role::Interpreted;
             } else if location.missing.is_some() || profile.is_gap(frame) {
                 *role = Role::Unnamed;
             }

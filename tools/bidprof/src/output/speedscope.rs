@@ -8,6 +8,7 @@ use std::io::{self, Write};
 use serde::Serialize;
 
 use crate::profile::{Profile, SampleContext, Stack, StackIndex, TimelineSample, Unit};
+use crate::text;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -140,7 +141,10 @@ pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
     let functions: Vec<_> = profile.stacks.iter().map(functions_of).collect();
     let frame = |function| SpeedscopeFrame {
         name: &profile.functions[function].name,
-        file: profile.binary_of(function),
+        file: match &profile.objects[profile.functions[function].object] {
+            source if source.kind.is_interpreted() => text::printable(&source.path),
+            _ => profile.binary_of(function),
+        },
     };
     let timelines = threads.iter().map(|it| timeline(profile, it, &functions));
     let file = SpeedscopeFile {

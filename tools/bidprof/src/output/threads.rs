@@ -77,6 +77,7 @@ fn reason(end: StackEnd) -> Option<&'static str> {
         StackEnd::NoRule => "not whole: the code has no unwinding tables",
         StackEnd::BadTables => "not whole: the unwinding tables are wrong or unsupported",
         StackEnd::Unreadable => "not whole: the stack could not be read",
+        StackEnd::Interpreted => "not whole: interpreted frames are missing",
         StackEnd::NoRegisters => "no user stack: its registers were being replaced",
         StackEnd::Ran => "no user stack: the thread ran during every try",
         StackEnd::KernelThread => "no user stack: a kernel thread",

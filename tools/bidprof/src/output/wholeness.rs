@@ -51,6 +51,7 @@ enum Cause {
     Unreadable,
     NoRegisters,
     NotTaken,
+    Interpreted,
     Unstated,
 }
 
@@ -60,8 +61,8 @@ pub struct Wholeness {
     /// The weight of the stacks that seem whole, if no stack was unwound.
     seem_whole: u64,
     too_deep_samples: u64,
-    /// The depth at which those samples were cut off.
-    depth_limit: usize,
+    /// The depth at which those samples were cut off. One with interpreted frames does not show it.
+    depth_limit: Option<usize>,
     /// The weight of the other stacks, by cause and by the object whose caller is missing.
     gaps: BTreeMap<Cause, BTreeMap<ObjectIndex, u64>>,
 }
@@ -152,6 +153,9 @@ impl Cause {
             Self::NotTaken => "could not be taken: the thread kept running, is 32-bit, was in \
                  execve() or may not be traced"
                 .into(),
+            Self::Interpreted => "lack Python frames, which were taken before bidprof had found \
+                 the interpreter, could not be read, or were past the limit on depth"
+                .into(),
             Self::Unstated => format!(
                 "end in code that has neither unwinding tables nor frame pointers, or for another \
                  cause that the kernel did not give, most in {binaries}"
@@ -205,7 +209,9 @@ impl Wholeness {
             }
             StackEnd::Unknown | StackEnd::TooDeep => {
                 let depth = frames.iter().filter(|&&it| !profile.is_gap(it)).count();
-                self.depth_limit = self.depth_limit.max(depth);
+                if !frames.iter().any(|&it| profile.is_interpreted(it)) {
+                    self.depth_limit = self.depth_limit.max(Some(depth));
+                }
                 self.too_deep_samples += stack.amount.samples;
                 return;
             }
@@ -214,6 +220,7 @@ impl Wholeness {
             StackEnd::Unreadable => or_generated(Cause::Unreadable),
             StackEnd::TablesUnread => Cause::TablesUnread,
             StackEnd::BadTables => Cause::BadTables,
+            StackEnd::Interpreted => Cause::Interpreted,
             StackEnd::Busy => Cause::Busy,
             StackEnd::NoRegisters => Cause::NoRegisters,
             StackEnd::Ran | StackEnd::Compat | StackEnd::InExecve | StackEnd::Denied => {
@@ -244,10 +251,13 @@ impl Wholeness {
             None => (TOLERATED_PERCENT, ""),
         };
         if self.too_deep_samples > 0 {
+            let limit = match self.depth_limit {
+                Some(depth) => format!("of {depth} user"),
+                None => "on native".to_owned(),
+            };
             warnings.push(format!(
-                "{} reached the limit of {} user frames; outer callers are missing{remedy}",
+                "{} reached the limit {limit} frames; outer callers are missing{remedy}",
                 text::count(self.too_deep_samples, "sample"),
-                self.depth_limit
             ));
         }
         for (&cause, objects) in &self.gaps {

@@ -11,6 +11,7 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 
+use super::folding::fold_interpreters;
 use super::interner::Interner;
 use super::naming::PackedNames;
 use super::sums::{SampleKey, Sums};
@@ -67,10 +68,14 @@ pub struct Builder {
     pub granularity: Granularity,
     /// The side that the next recording belongs to.
     pub side: Side,
+    /// A stack that has interpreted frames loses the native frames of their interpreter.
+    pub folds_interpreters: bool,
     pub packed: PackedNames,
     objects: HashMap<MergeKey, ObjectIndex>,
     /// For each object, the page size of the machine that recorded it.
     page_sizes: Vec<u64>,
+    /// The objects that are not source files of an interpreted language.
+    binaries: usize,
     string_bytes: usize,
     /// Finds a stack in the profile by its owner, its end and its frames.
     stacks: HashTable<StackIndex>,
@@ -113,6 +118,7 @@ impl Builder {
         let index = *objects[frame.object as usize].get_or_insert_with(|| {
             *self.objects.entry(MergeKey::of(object)).or_insert_with(|| {
                 self.profile.objects.push(object.clone());
+                self.binaries += usize::from(!object.kind.is_interpreted());
                 self.page_sizes.push(recording.info.page_size);
                 ObjectIndex(self.profile.objects.len() as u32 - 1)
             })
@@ -130,7 +136,7 @@ impl Builder {
             recorded_name: name,
         });
         ensure!(
-            self.profile.frames.len() <= MAX_FRAMES && self.objects.len() <= MAX_OBJECTS,
+            self.profile.frames.len() <= MAX_FRAMES && self.binaries <= MAX_OBJECTS,
             "the report passes the limit of {MAX_FRAMES} distinct frames or of {MAX_OBJECTS} binaries"
         );
         Ok(frame)
@@ -182,6 +188,9 @@ impl Builder {
 
     /// Adds the stacks that have samples in `sums`. Fails if the profile passes a limit.
     pub fn add_stacks(&mut self, recording: &mut Recording, sums: Sums) -> Result<FrameMap> {
+        if self.folds_interpreters {
+            fold_interpreters(recording);
+        }
         // The recording's stacks are appended as they are. The loop then turns their frames into
         // the profile's indices in place, and moves each new stack down over the stacks that were
         // dropped. A copy would double the memory that a large recording's stacks take.

@@ -51,6 +51,11 @@ impl<'a> Merger<'a> {
         }
     }
 
+    /// Leaves out an interpreter's native frames where a stack has its interpreted ones.
+    pub fn fold_interpreters(&mut self, folds: bool) {
+        self.builder.folds_interpreters = folds;
+    }
+
     /// The filter's times count from `start`, or else from the start of the next recording.
     pub fn begin_side(&mut self, side: Side, start: Option<u64>) {
         self.builder.profile.has_base |= side == Side::Base;

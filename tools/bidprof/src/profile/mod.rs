@@ -4,6 +4,7 @@
 
 mod builder;
 mod filter;
+mod folding;
 pub mod indices;
 pub mod interner;
 mod merge;
@@ -68,7 +69,7 @@ pub struct Frame {
     /// The kernel gave an address, not a build ID.
     pub is_raw: bool,
     is_return_address: bool,
-    /// The recorder names kernel frames and generated code itself.
+    /// The recorder names kernel frames, generated code and interpreted code itself.
     recorded_name: Option<StringIndex>,
 }
 
@@ -267,6 +268,10 @@ impl Profile {
 
     pub fn is_kernel(&self, frame: FrameIndex) -> bool {
         self.object_of(frame).kind == ObjectKind::Kernel
+    }
+
+    pub fn is_interpreted(&self, frame: FrameIndex) -> bool {
+        self.object_of(frame).kind.is_interpreted()
     }
 
     /// Whether the frame is `[gap]`, which stands where callers may be missing.

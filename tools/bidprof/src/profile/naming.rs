@@ -8,6 +8,7 @@ use foldhash::HashMap;
 
 use super::{FrameIndex, Function, Line, Location, ObjectIndex, Profile, short_name};
 use crate::symbolize::{FrameName, Locator, MissingCause, Symbol, name_offsets};
+use crate::text;
 
 /// What a frame is called. With `missing`, its only symbol is a placeholder.
 pub struct NamedFrame {
@@ -66,6 +67,11 @@ impl Profile {
         for index in self.frames.indices() {
             let frame = self.frames[index];
             let symbols = match (frame.recorded_name, packed.get(&index)) {
+                (Some(name), _) if self.is_interpreted(index) => vec![Symbol {
+                    name: self.strings[name].clone(),
+                    file: text::printable(&self.object_of(index).path),
+                    line: frame.offset.try_into().unwrap_or(0),
+                }],
                 (Some(name), _) => vec![Symbol::named(self.strings[name].clone())],
                 (None, Some(it)) if it.symbols.iter().any(Symbol::has_source) => it.symbols.clone(),
                 _ => {

@@ -15,6 +15,7 @@ use crate::capture::events::Event;
 use crate::capture::sample::Sample;
 use crate::capture::threads::ThreadStack;
 use crate::clock::{MILLISECOND, Time};
+use crate::interpreter::LoadedInterpreter;
 use crate::objects::binaries::Binaries;
 use crate::objects::kernel::KernelSymbols;
 use crate::process::jit;
@@ -68,6 +69,15 @@ impl Collector {
 
     pub fn add_processes(&mut self, processes: Vec<ProcessMaps>) {
         self.processes.add_processes(processes);
+    }
+
+    /// Those of these processes that are known by now to run an interpreter.
+    pub fn interpreted_processes(
+        &mut self,
+        pids: impl IntoIterator<Item = u32>,
+    ) -> Vec<(u32, LoadedInterpreter)> {
+        let with_interpreter = |pid| Some((pid, self.processes.interpreter_of(pid)?));
+        pids.into_iter().filter_map(with_interpreter).collect()
     }
 
     /// Counts waits from `start` on. With `wall_period`, samples are weighed in time too.
@@ -145,12 +155,12 @@ impl Collector {
             }
             Event::Map(event) => self.processes.add_mapping(time, event),
             Event::Fork { parent, pid, tid } => {
-                let is_tracked = self.processes.table.fork(time, parent, pid, tid);
+                let is_tracked = self.processes.fork(time, parent, pid, tid);
                 if !is_tracked && self.tracks_all && pid != 0 {
                     self.processes.add_running(&[pid]);
                 }
             }
-            Event::Exec { pid } => self.processes.table.exec(pid),
+            Event::Exec { pid } => self.processes.exec(pid),
             Event::Exit { pid, tid } => {
                 self.waits.discard(tid);
                 self.run_times.iter_mut().for_each(|it| it.remove(tid));

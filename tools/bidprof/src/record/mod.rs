@@ -9,6 +9,7 @@
 //! frames, and `writer` encodes them for a `sink`.
 
 mod collector;
+mod interpreted_frames;
 mod kernel_frames;
 mod pending;
 mod push_process;
@@ -32,17 +33,22 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::thread::sleep;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use bidprof_format::{Boot, Info};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::capture::bpf::{Recorder, Trigger};
+use crate::capture::interpreted_threads;
 use crate::capture::probes::Probes;
 use crate::capture::requirements;
 use crate::capture::rings::Rings;
+use crate::capture::threads::ThreadChoice;
 use crate::clock::{SECOND, Time};
+use crate::interpreter::{Decoder, LoadedInterpreter, Registry};
 use crate::objects::binaries::Binaries;
 use crate::objects::kernel::{self, KernelSymbols};
 use crate::objects::store::Store;
@@ -58,6 +64,9 @@ use session::Session;
 use signals::Signals;
 use status::StatusLine;
 use target::RecordTarget;
+
+/// How long the start waits for the files of running processes.
+const LOOKUP_TIMEOUT: Time = SECOND;
 
 pub fn run(options: &cli::Record) -> Result<ExitCode> {
     let pusher = PushProcess::start(options)?;
@@ -91,15 +100,25 @@ fn record(options: &cli::Record, rotation: &mut Option<Arc<Rotation>>) -> Result
     let rings = Rings::open(&recorder)?;
     let kernel = kernel_symbols(&recorder, &warnings);
     let binaries = Binaries::new(store.as_ref(), options.max_store, &warnings);
+    if let Some(registry) = Registry::open(&recorder)? {
+        binaries.registry.get_or_init(|| registry);
+    }
     let info = info(&options.label, &target);
     let running = target.follow_running(&recorder)?;
     let mut collector = Collector::new(binaries.clone(), kernel, &running, target.is_everything());
-    binaries.wake_workers(clock::now());
+    let interpreted = find_interpreters(&running, &binaries, &mut collector);
 
     let attached = recorder.attach(trigger, &rings.cpus())?;
     let start = if options.records_waits() {
         let threads = target.threads(&running);
-        start_waits(options, threads, &recorder, &mut collector, &warnings)?
+        start_waits(
+            options,
+            threads,
+            &interpreted,
+            &recorder,
+            &mut collector,
+            &warnings,
+        )?
     } else {
         clock::now()
     };
@@ -137,6 +156,29 @@ fn raise_open_files_limit() -> Result<Rlimit> {
     Ok(former)
 }
 
+/// Finds and registers the running processes that have an interpreter. If its file takes too long
+/// to open, a process is registered at its first sample instead.
+fn find_interpreters(
+    running: &[u32],
+    binaries: &Arc<Binaries>,
+    collector: &mut Collector,
+) -> Vec<(u32, LoadedInterpreter)> {
+    binaries.wake_workers(clock::now());
+    if binaries.registry.get().is_none() {
+        return Vec::new();
+    }
+    let deadline = clock::now() + LOOKUP_TIMEOUT;
+    while binaries.lookup_pool.backlog() > 0 && clock::now() < deadline {
+        sleep(Duration::from_millis(1));
+        binaries.wake_workers(clock::now());
+    }
+    let found = collector.interpreted_processes(running.iter().copied());
+    for &(pid, interpreter) in &found {
+        binaries.register(pid, Some(interpreter));
+    }
+    found
+}
+
 /// Begins a wait for each of `threads` that is waiting already. Returns the recording's start.
 ///
 /// That is after the stacks have been taken. So if a thread has run since its stack was taken, or
@@ -144,6 +186,7 @@ fn raise_open_files_limit() -> Result<Rlimit> {
 fn start_waits(
     options: &cli::Record,
     mut threads: Vec<(u32, u32)>,
+    interpreted: &[(u32, LoadedInterpreter)],
     recorder: &Recorder,
     collector: &mut Collector,
     warnings: &Warnings,
@@ -151,8 +194,13 @@ fn start_waits(
     threads.retain(|&(_, tid)| recorder.report_next_run(tid));
     let mut stacks = HashMap::default();
     if recorder.can_take_thread_stacks() {
-        let all = recorder.thread_stacks()?.into_iter();
-        let unwound = all.filter(|it| !it.sample.user_frames.is_empty());
+        let mut all = recorder.thread_stacks(ThreadChoice::All, &mut Decoder::default())?;
+        let pids = HashSet::from_iter(all.iter().map(|it| it.sample.pid));
+        let recorded = interpreted.iter().filter(|(pid, _)| pids.contains(pid));
+        interpreted_threads::retake(&mut all, &Vec::from_iter(recorded.copied()), warnings);
+        let unwound = all
+            .into_iter()
+            .filter(|it| !it.sample.user_frames.is_empty());
         stacks.extend(unwound.map(|it| (it.sample.tid, it)));
     }
     let start = clock::now();

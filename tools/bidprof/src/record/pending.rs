@@ -76,6 +76,7 @@ impl PendingQueue {
         }
         let mut bytes = size_of::<QueueEntry>()
             + size_of_val(&pending.sample.user_frames[..])
+            + size_of_val(&pending.sample.interpreted[..])
             + 2 * size_of_val(&pending.sample.kernel_addresses[..]);
         if self.last_memory.as_ptr() != Rc::as_ptr(&pending.memory) {
             self.last_memory = Rc::downgrade(&pending.memory);

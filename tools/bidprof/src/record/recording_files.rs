@@ -137,15 +137,17 @@ impl RecordingFiles {
         };
         let (sample, totals, writer) = (&pending.sample, &mut self.totals, &mut file.writer);
         file.kernel_frames.push(pending, writer);
+        let mut end = sample.stack_end;
         if sample.has_user_stack() {
-            file.user_frames
+            end = file
+                .user_frames
                 .push(pending, writer, &mut totals.user_frames);
         }
-        writer.sample(pending);
+        writer.sample(pending, end);
         totals.samples += 1;
         if sample.has_user_stack() || pending.wait.is_some() {
             let weight = pending.wait.or(pending.ran).unwrap_or(1);
-            totals.whole_stacks.add(sample.stack_end, weight);
+            totals.whole_stacks.add(end, weight);
         }
     }
 

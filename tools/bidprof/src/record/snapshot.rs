@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use bidprof_format::{Info, Source, SourceKind};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{Pid, Signal, WaitOptions, set_parent_process_death_signal, waitpid};
@@ -25,10 +25,11 @@ use super::collector::Collector;
 use super::recording_files::{Losses, RecordingFiles, RecordingOutput};
 use super::target::{RecordTarget, exit_fd, exits_within};
 use crate::capture::bpf::{Recorder, Trigger};
-use crate::capture::requirements;
 use crate::capture::threads::ThreadStack;
+use crate::capture::{interpreted_threads, requirements};
 use crate::cli;
 use crate::clock::{self, MILLISECOND, SECOND, Time};
+use crate::interpreter::Decoder;
 use crate::objects::binaries::Binaries;
 use crate::objects::store::Store;
 use crate::pool::{Pool, lock};
@@ -63,7 +64,7 @@ pub fn take(options: &cli::Stacks, store: &Store) -> Result<File> {
     target.follow_named(&recorder)?;
     let start = clock::now();
     let snapshot = Snapshot {
-        threads: recorder.thread_stacks()?,
+        threads: recorder.thread_stacks(target.thread_choice(), &mut Decoder::default())?,
         recorder: Rc::new(recorder),
         info: super::info(&[], &target),
         start,
@@ -152,10 +153,11 @@ fn read_maps(pid: u32, addresses: &[u64], found: &Mutex<HashMap<u32, ProcessMaps
 }
 
 impl Snapshot {
-    /// Returns an entry for each process. Those whose mappings are locked come last.
-    fn read_all_maps(&self) -> Vec<ProcessMaps> {
+    /// Returns an entry for each process that `is_wanted`. Those whose mappings are locked come last.
+    fn read_all_maps(&self, is_wanted: impl Fn(u32) -> bool) -> Vec<ProcessMaps> {
         let mut addresses: HashMap<u32, Vec<u64>> = HashMap::default();
-        for ThreadStack { sample, .. } in &self.threads {
+        for ThreadStack { sample, .. } in self.threads.iter().filter(|it| is_wanted(it.sample.pid))
+        {
             let frames = sample.user_frames.iter();
             let of_process = addresses.entry(sample.pid).or_default();
             of_process.extend(frames.filter_map(|it| it.instruction()));
@@ -188,9 +190,30 @@ impl Snapshot {
         all
     }
 
+    /// Takes the stacks of the processes that run an interpreter again, with its frames. Returns
+    /// whether there are any.
+    fn add_interpreted_frames(&mut self, locked: &[u32], collector: &mut Collector) -> bool {
+        let mut pids = Vec::from_iter(self.threads.iter().map(|it| it.sample.pid));
+        pids.dedup();
+        let mut processes = collector.interpreted_processes(pids);
+        for (pid, _) in processes.iter().filter(|(pid, _)| locked.contains(pid)) {
+            let warning = format!("process {pid} has only native frames: its memory is locked");
+            self.warnings.add(warning);
+        }
+        processes.retain(|(pid, _)| !locked.contains(pid));
+        if !processes.is_empty() {
+            interpreted_threads::retake(&mut self.threads, &processes, &self.warnings);
+            // The new stacks can lie in other mappings.
+            let pids = HashSet::from_iter(processes.iter().map(|(pid, _)| *pid));
+            collector.add_processes(self.read_all_maps(|pid| pids.contains(&pid)));
+        }
+        !processes.is_empty()
+    }
+
     fn write(mut self, file: File, store: &Store) -> Result<()> {
         super::raise_open_files_limit()?;
-        let processes = self.read_all_maps();
+        let processes = self.read_all_maps(|_| true);
+        let locked = Vec::from_iter(processes.iter().filter(|it| it.is_locked).map(|it| it.pid));
         // A file is opened through the first process that has it, which should not be a locked one.
         let order: HashMap<_, _> = processes.iter().map(|it| it.pid).zip(0..).collect();
         self.threads.sort_by_key(|it| order[&it.sample.pid]);
@@ -201,7 +224,15 @@ impl Snapshot {
         std::mem::forget(binaries.clone());
         let kernel = super::kernel_symbols(&self.recorder, &self.warnings);
         let mut collector = Collector::new(binaries.clone(), kernel, &[], false);
+        let has_opened_files = || {
+            binaries.wake_workers(clock::now());
+            binaries.lookup_pool.backlog() == 0
+        };
         collector.add_processes(processes);
+        wait_for_workers(has_opened_files);
+        if self.add_interpreted_frames(&locked, &mut collector) {
+            wait_for_workers(has_opened_files);
+        }
         let source = Source {
             kind: SourceKind::Snapshot,
             frequency: 0,
@@ -211,10 +242,6 @@ impl Snapshot {
         let mut files = RecordingFiles::new(output, self.info, vec![source], &binaries);
         files.begin_file(self.start)?;
 
-        wait_for_workers(|| {
-            binaries.wake_workers(clock::now());
-            binaries.lookup_pool.backlog() == 0
-        });
         for thread in self.threads {
             collector.add_thread_stack(self.start, thread, &mut files);
         }

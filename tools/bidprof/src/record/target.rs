@@ -16,6 +16,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, PidfdFlags, Resource, Rlimit, Signal};
 
 use crate::capture::bpf::{Recorder, Scope};
+use crate::capture::threads::ThreadChoice;
 use crate::clock::{self, SECOND, Time};
 use crate::process::cgroups;
 use crate::warnings::Warnings;
@@ -103,6 +104,14 @@ impl RecordTarget {
             Self::Cgroup { folder, .. } => Scope::Cgroup(folder),
             Self::Processes { .. } => Scope::Processes,
             Self::Command { .. } => Scope::Command,
+        }
+    }
+
+    /// Spares an iterator the threads that a snapshot leaves out anyway.
+    pub fn thread_choice(&self) -> ThreadChoice {
+        match self {
+            Self::Processes { pids, .. } if pids.len() == 1 => ThreadChoice::Process(pids[0]),
+            _ => ThreadChoice::All,
         }
     }
 

@@ -14,6 +14,7 @@ use super::pending::PendingSample;
 use crate::capture::events::MapEvent;
 use crate::capture::sample::Sample;
 use crate::clock::{self, Time};
+use crate::interpreter::LoadedInterpreter;
 use crate::objects::binaries::{Binaries, FileLookup};
 use crate::objects::mapped_file::ProcessMapping;
 use crate::objects::memory::{ProcessMemory, is_generated};
@@ -50,7 +51,7 @@ impl ProcessTracker {
     /// Adds processes that already run, with their mappings from /proc.
     pub fn add_running(&mut self, pids: &[u32]) {
         let mut lookups = SharedLookups::default();
-        let all_maps = map_with_timeout(pids, MAPS_TIMEOUT, ProcessMaps::read);
+        let all_maps = map_with_timeout(pids, MAPS_TIMEOUT, || ProcessMaps::read);
         for (&pid, maps) in pids.iter().zip(all_maps) {
             let maps = maps.unwrap_or_else(|| ProcessMaps::stuck(pid, &self.binaries.warnings));
             self.table.add_running(pid);
@@ -109,6 +110,28 @@ impl ProcessTracker {
             process.jit = Some(Jit::new(pid, tid, &self.binaries.lookup_pool));
         }
         Rc::make_mut(&mut process.memory).map(&mapped.mapping, lookup);
+    }
+
+    pub fn interpreter_of(&mut self, pid: u32) -> Option<LoadedInterpreter> {
+        self.table.get(pid)?.memory.interpreter()
+    }
+
+    /// Returns whether `pid` is tracked, as it is if its parent is.
+    pub fn fork(&mut self, time: Time, parent: u32, pid: u32, tid: u32) -> bool {
+        let is_tracked = self.table.fork(time, parent, pid, tid);
+        if pid != parent {
+            let interpreter = self.interpreter_of(pid);
+            self.binaries.register(pid, interpreter);
+        }
+        is_tracked
+    }
+
+    pub fn exec(&mut self, pid: u32) {
+        if let (Some(_), Some(registry)) = (self.interpreter_of(pid), self.binaries.registry.get())
+        {
+            registry.remove(pid);
+        }
+        self.table.exec(pid);
     }
 
     /// Adds the current state of its process to a sample.

@@ -6,12 +6,15 @@ use std::sync::Arc;
 
 use bidprof_format::{BuildId, Frame, Identity, Object, ObjectKind, StackEnd};
 
+use super::interpreted_frames::InterpretedFrames;
 use super::pending::PendingSample;
-use super::writer::{FileWriter, FrameHandle, GAP, ObjectHandle, ObjectKey};
+use super::writer::{FileWriter, FrameHandle, ObjectHandle, ObjectKey};
 use crate::capture::sample::{FileOffset, PaddedId, Sample, UserFrame};
-use crate::objects::binaries::{Binaries, FileLookup};
+use crate::interpreter::{self, MergedFrame, NativeFrame, NativeRole};
+use crate::objects::binaries::{Binaries, Binary, FileLookup};
 use crate::objects::memory::{FileRegion, ProcessMemory, is_generated};
 use crate::text;
+use crate::warnings::Warnings;
 
 const CACHE_BITS: u32 = 12;
 /// No file has code at a larger offset. A stock kernel makes such offsets of junk addresses.
@@ -80,31 +83,39 @@ fn unpad(id: &PaddedId) -> Option<BuildId> {
     BuildId::new(&id[..[8, 16].into_iter().find(ends_at).unwrap_or(id.len())])
 }
 
-/// All that decides which frame is written for a user frame, unless its code is generated.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-struct FrameCacheKey {
-    frame: UserFrame,
-    memory_version: u64,
-    is_memory_resolved: bool,
-}
-
 /// The default value matches no frame.
 #[derive(Clone, Copy, Default)]
 struct CachedFrame {
-    key: FrameCacheKey,
+    frame: UserFrame,
+    memory: MemoryState,
+    resolved: ResolvedFrame,
+}
+
+/// With the frame itself, this decides what is written for it, unless its code is generated.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+struct MemoryState {
+    version: u64,
+    is_resolved: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+struct ResolvedFrame {
     handle: FrameHandle,
     is_raw: bool,
     is_code: bool,
+    role: NativeRole,
 }
 
-impl FrameCacheKey {
+impl CachedFrame {
     #[inline]
-    fn slot(&self) -> usize {
-        let sum = self
-            .frame
-            .quick_hash()
-            .wrapping_add(self.memory_version << 9);
+    fn slot(frame: &UserFrame, memory: MemoryState) -> usize {
+        let sum = frame.quick_hash().wrapping_add(memory.version << 9);
         (sum.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - CACHE_BITS)) as usize
+    }
+
+    #[inline]
+    fn matches(&self, frame: &UserFrame, memory: MemoryState) -> bool {
+        self.memory == memory && self.frame.has_same_place(frame)
     }
 }
 
@@ -117,10 +128,10 @@ struct LastFile {
 }
 
 impl LastFile {
-    fn frame_for(&self, key: &FrameCacheKey) -> Option<Frame> {
-        let FileOffset { id, offset } = key.frame.file()?;
-        let is_same = (id, key.memory_version) == (self.id, self.memory_version)
-            && key.frame.instruction().is_none();
+    fn frame_for(&self, frame: &UserFrame, memory: MemoryState) -> Option<Frame> {
+        let FileOffset { id, offset } = frame.file()?;
+        let is_same =
+            (id, memory.version) == (self.id, self.memory_version) && frame.instruction().is_none();
         (is_same && may_have_code_at(&self.lookup, offset)).then(|| self.object.frame_at(offset))
     }
 }
@@ -129,43 +140,46 @@ pub struct UserFrames {
     /// A direct-mapped cache. It spares most frames the search for their mapping.
     cache: Box<[CachedFrame; 1 << CACHE_BITS]>,
     last_file: Option<LastFile>,
+    /// One for each frame of the sample that is being pushed.
+    resolved: Vec<ResolvedFrame>,
+    interpreted: InterpretedFrames,
     binaries: Arc<Binaries>,
 }
 
 impl UserFrames {
     pub fn new(binaries: Arc<Binaries>) -> Self {
-        let cache = Box::new([CachedFrame::default(); 1 << CACHE_BITS]);
+        let cache = vec![CachedFrame::default(); 1 << CACHE_BITS].try_into();
         Self {
-            cache,
+            cache: cache.unwrap_or_else(|_| unreachable!("it has that length")),
             last_file: None,
+            resolved: Vec::new(),
+            interpreted: InterpretedFrames::default(),
             binaries,
         }
     }
 
     /// Pushes the sample's user frames and gaps onto the writer's stack, and adds to `counts`.
+    /// Returns how the stack ends.
     pub fn push(
         &mut self,
         pending: &PendingSample,
         writer: &mut FileWriter,
         counts: &mut FrameCounts,
-    ) {
+    ) -> StackEnd {
         let PendingSample { sample, memory, .. } = pending;
         if let Some(jit) = &pending.jit {
             jit.apply_updates();
         }
-        let (memory_version, is_memory_resolved) = (memory.space.version(), memory.is_resolved());
-        let key_of = |frame| FrameCacheKey {
-            frame,
-            memory_version,
-            is_memory_resolved,
+        let state = MemoryState {
+            version: memory.space.version(),
+            is_resolved: memory.is_resolved(),
         };
 
         // After a function without a frame pointer, a walk reads data as return addresses. So drop
         // the outermost frames that point at no code.
         let is_code = |frame: &UserFrame| {
-            let key = key_of(*frame);
-            let cached = &self.cache[key.slot()];
-            cached.key == key && cached.is_code
+            let cached = &self.cache[CachedFrame::slot(frame, state)];
+            cached.matches(frame, state) && cached.resolved.is_code
                 || !matches!(target_of(frame, memory), FrameTarget::NoCode(_))
         };
         let mut frames = &sample.user_frames[..];
@@ -173,53 +187,139 @@ impl UserFrames {
             frames = &frames[..=frames.iter().rposition(is_code).unwrap_or(0)];
         }
 
-        for frame in frames {
-            if frame.is_guess() {
-                writer.push_label(ObjectKey::Gap, GAP);
+        self.resolved.clear();
+        self.resolved.extend(frames.iter().map(|frame| {
+            let cached = &mut self.cache[CachedFrame::slot(frame, state)];
+            if !cached.matches(frame, state) {
+                *cached = resolve(
+                    frame,
+                    state,
+                    pending,
+                    &mut self.last_file,
+                    &self.binaries,
+                    writer,
+                );
             }
-            let key = key_of(*frame);
-            let cached = &mut self.cache[key.slot()];
-            if cached.key != key {
-                *cached = resolve(key, pending, &mut self.last_file, &self.binaries, writer);
-            }
-            writer.push_frame(cached.handle);
-            counts.raw += u64::from(cached.is_raw);
-        }
+            counts.raw += u64::from(cached.resolved.is_raw);
+            cached.resolved
+        }));
         counts.all += frames.len() as u64;
-        if !sample.reaches_start && sample.stack_end != StackEnd::Unknown {
-            writer.push_label(ObjectKey::Gap, GAP);
+
+        let is_cut = !sample.reaches_start && sample.stack_end != StackEnd::Unknown;
+        let has_evaluator = || {
+            self.resolved
+                .iter()
+                .any(|it| it.role == NativeRole::Evaluator)
+        };
+        if has_stack_pointers(sample) && (!sample.interpreted.is_empty() || has_evaluator()) {
+            return self.push_merged(frames, is_cut, pending, writer);
         }
+        for (frame, resolved) in frames.iter().zip(&self.resolved) {
+            if frame.is_guess() {
+                writer.push_gap();
+            }
+            writer.push_frame(resolved.handle);
+        }
+        if is_cut {
+            writer.push_gap();
+        }
+        sample.stack_end
+    }
+
+    /// The end of `push`, for a thread that runs an interpreter.
+    fn push_merged(
+        &mut self,
+        frames: &[UserFrame],
+        is_cut: bool,
+        PendingSample { sample, memory, .. }: &PendingSample,
+        writer: &mut FileWriter,
+    ) -> StackEnd {
+        let native = frames.iter().zip(&self.resolved);
+        let native = Vec::from_iter(native.map(|(frame, resolved)| NativeFrame {
+            stack_pointer: frame.stack_pointer,
+            role: resolved.role,
+            is_guess: frame.is_guess(),
+        }));
+        let merged = interpreter::merge(&native, is_cut, &sample.interpreted);
+        if let Some(index) = merged.idle_evaluator {
+            // The BPF programs may not know the process, or may know another of its interpreters.
+            let interpreter = memory.interpreter_at(frames[index].address);
+            self.binaries.register(sample.pid, interpreter);
+        }
+        let (mut end, warnings) = (sample.stack_end, &self.binaries.warnings);
+        for frame in merged.frames {
+            let handle = match frame {
+                MergedFrame::Native(index) => Some(self.resolved[index].handle),
+                MergedFrame::Interpreted(call) => {
+                    self.interpreted.frame(call, sample.pid, writer, warnings)
+                }
+                MergedFrame::Gap => None,
+            };
+            match handle {
+                Some(handle) => writer.push_frame(handle),
+                None => writer.push_gap(),
+            }
+            if handle.is_none() && end == StackEnd::Whole {
+                end = StackEnd::Interpreted;
+            }
+        }
+        end
+    }
+}
+
+fn has_stack_pointers(sample: &Sample) -> bool {
+    let innermost = sample.user_frames.first();
+    innermost.is_some_and(|it| it.stack_pointer != 0)
+}
+
+fn role_of(target: &FrameTarget<'_>, is_return_address: bool) -> NativeRole {
+    match target {
+        FrameTarget::Files(files, offset) => {
+            let instruction = offset.saturating_sub(is_return_address.into());
+            match files[0].lookup.interpreter() {
+                Some(it) if it.evaluator.contains(&instruction) => NativeRole::Evaluator,
+                Some(_) => NativeRole::Interpreter,
+                None => NativeRole::Other,
+            }
+        }
+        FrameTarget::Generated(_) => NativeRole::Generated,
+        FrameTarget::UnknownFile(..) | FrameTarget::NoCode(_) => NativeRole::Other,
     }
 }
 
 /// Finds or writes the frame for a cache miss.
 #[cold]
 fn resolve(
-    mut key: FrameCacheKey,
+    user_frame: &UserFrame,
+    memory: MemoryState,
     pending: &PendingSample,
     last_file: &mut Option<LastFile>,
     binaries: &Arc<Binaries>,
     writer: &mut FileWriter,
 ) -> CachedFrame {
     use FrameTarget::{Files, Generated, NoCode, UnknownFile};
-    if let Some(mut frame) = last_file.as_ref().and_then(|it| it.frame_for(&key)) {
-        frame.return_address = key.frame.is_return_address();
-        return CachedFrame {
-            key,
-            handle: writer.frame(frame),
-            is_raw: false,
-            is_code: true,
-        };
+    let mut cached = CachedFrame {
+        frame: *user_frame,
+        memory,
+        resolved: ResolvedFrame::default(),
+    };
+    if let Some(mut frame) = last_file
+        .as_ref()
+        .and_then(|it| it.frame_for(user_frame, memory))
+    {
+        frame.return_address = user_frame.is_return_address();
+        (cached.resolved.handle, cached.resolved.is_code) = (writer.frame(frame), true);
+        return cached;
     }
-    let (target, sample) = (target_of(&key.frame, &pending.memory), &pending.sample);
+    let (target, sample) = (target_of(user_frame, &pending.memory), &pending.sample);
     let mut frame = match target {
         Files(ref files, offset) => {
             let object = file_object(files, sample, binaries, writer);
-            let is_by_id = key.is_memory_resolved && key.frame.instruction().is_none();
-            if let (Some(FileOffset { id, .. }), true) = (key.frame.file(), is_by_id) {
+            let is_by_id = memory.is_resolved && user_frame.instruction().is_none();
+            if let (Some(FileOffset { id, .. }), true) = (user_frame.file(), is_by_id) {
                 *last_file = Some(LastFile {
                     id,
-                    memory_version: key.memory_version,
+                    memory_version: memory.version,
                     lookup: files[0].lookup.clone(),
                     object,
                 });
@@ -237,22 +337,37 @@ fn resolve(
             .frame_at(address),
     };
     let is_code = !matches!(target, NoCode(_));
-    frame.raw = key.frame.file().is_none() || !is_code;
-    frame.return_address = key.frame.is_return_address();
+    frame.raw = user_frame.file().is_none() || !is_code;
+    frame.return_address = user_frame.is_return_address();
     let handle = match (&target, &pending.jit) {
         (Generated(_), Some(jit)) => writer.jit_frame(frame, jit, pending.time),
         _ => writer.frame(frame),
     };
-    // The name of generated code depends on the sample's time, so it must not be cached.
-    if matches!(target, Generated(_)) {
-        key = FrameCacheKey::default();
-    }
-    CachedFrame {
-        key,
+    cached.resolved = ResolvedFrame {
         handle,
         is_raw: frame.raw,
         is_code,
+        role: role_of(&target, frame.return_address),
+    };
+    // The name of generated code depends on the sample's time, so it must not be cached.
+    if matches!(target, Generated(_)) {
+        cached.memory.version = u64::MAX;
     }
+    cached
+}
+
+/// Says why, if the binary is an interpreter whose frames the sample cannot have.
+fn warn_of_interpreter(binary: &Binary, sample: &Sample, warnings: &Warnings) {
+    let cause = match &binary.interpreter {
+        Some(Err(cause)) => cause.clone(),
+        Some(Ok(interpreter)) if !has_stack_pointers(sample) => format!(
+            "{} frames need a kernel with CONFIG_UNWIND_USER_EH_FRAME=y, and no --frame-pointers",
+            interpreter.language
+        ),
+        Some(Ok(_)) | None => return,
+    };
+    let name = text::printable(&binary.path);
+    warnings.add(format!("{name} has only native frames: {cause}"));
 }
 
 /// Finds or writes the object of a file that could not be read, and warns of its `lookup`.
@@ -305,6 +420,8 @@ fn file_object(
     let mut object = Object::new(kind, first.elf.id.clone(), &first.path);
     object.mapped_offset = Some(lookup.mapped.mapping.offset);
     (object.segments, object.image) = (first.elf.segments.clone(), first.image.clone());
+    object.is_interpreter = lookup.interpreter().is_some();
+    warn_of_interpreter(first, sample, &binaries.warnings);
     // A vDSO is kept whole in the recording.
     if !object.image.is_empty() {
         return writer.add_object(key, &object, Vec::new());

@@ -97,6 +97,8 @@ fn load(
     };
     let filter = &options.filter;
     let mut merger = Merger::new(filter, granularity);
+    // A server does its own folding, by the frames' types.
+    merger.fold_interpreters(!options.all_frames && format != Format::Otlp);
     main.merge(&mut merger, Side::Main, filter)?;
     if let Some(base) = base {
         base.merge(&mut merger, Side::Base, filter)

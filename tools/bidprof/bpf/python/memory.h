@@ -1,0 +1,52 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* Reads the memory of a Python process. It can hold anything, and is never written. */
+#pragma once
+
+#include "../tasks.h"
+
+/* The end of one step of a walk says what the next one does. */
+enum python_state {
+	NEXT_INTERPRETER,
+	CHECK_CACHED_THREAD,
+	CHECK_LISTED_THREAD,
+	NEXT_FRAME,
+	HASH_CODE,
+	ADD_CALL,
+	SEND_CODE,
+	FINISHED,
+};
+
+struct python_context {
+	struct python_walk *walk;
+	struct interpreted_stack *stack;
+	/* NULL for the current task. Reading another task's memory can block. */
+	struct task_struct *remote;
+};
+
+static __always_inline bool read_memory(struct python_context *context, void *copy, __u32 size,
+					__u64 address)
+{
+	if (context->remote)
+		return !bpf_copy_from_user_task(copy, size, (void *)address, context->remote, 0);
+	return !bpf_probe_read_user(copy, size, (void *)address);
+}
+
+/* Returns 0 if it cannot be read. */
+static __always_inline __u64 read_word(struct python_context *context, __u64 address)
+{
+	__u64 *word = (void *)context->walk->copy;
+
+	read_memory(context, word, sizeof(*word), address);
+	return *word;
+}
+
+static __always_inline __u64 copied_word(struct python_walk *walk, __u8 offset)
+{
+	return *(__u64 *)&walk->copy[offset];
+}
+
+static __always_inline __u64 hash_word(__u64 hash, __u64 word)
+{
+	hash = (hash ^ word) * 0x9e3779b97f4a7c15;
+	return hash ^ (hash >> 32);
+}

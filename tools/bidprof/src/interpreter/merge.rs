@@ -1,0 +1,258 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Merges a sample's interpreted and native frames by stack address, with no need for symbols.
+
+use super::{Call, InterpretedRecord};
+
+/// What a native frame's code is to an interpreter.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum NativeRole {
+    #[default]
+    Other,
+    Generated,
+    /// In an interpreter's file, but not known to be its evaluator.
+    Interpreter,
+    Evaluator,
+}
+
+#[derive(Clone, Copy)]
+pub struct NativeFrame {
+    /// The frame's part of the stack starts here, and ends at that of its caller.
+    pub stack_pointer: u64,
+    pub role: NativeRole,
+    /// Callers may be missing between this frame and the next inner one.
+    pub is_guess: bool,
+}
+
+pub enum MergedFrame<'a> {
+    /// An index into the native frames.
+    Native(usize),
+    Interpreted(&'a Call),
+    Gap,
+}
+
+#[derive(Default)]
+pub struct Merged<'a> {
+    /// Innermost first.
+    pub frames: Vec<MergedFrame<'a>>,
+    /// A native frame runs interpreted frames of which the sample has none.
+    pub idle_evaluator: Option<usize>,
+}
+
+/// The records of one call of the evaluator, with the one that ends them.
+type Run<'a> = &'a [InterpretedRecord];
+
+#[derive(Clone, Default)]
+struct Place<'a> {
+    /// What the native frame runs.
+    run: Option<Run<'a>>,
+    /// What the missing frames just outside it run.
+    beyond: Vec<Run<'a>>,
+}
+
+/// The frame whose part of the stack has `address`, or else the outermost one if it lies beyond.
+fn frame_at(native: &[NativeFrame], address: u64) -> Option<usize> {
+    let starts_below = |frame: &NativeFrame| frame.stack_pointer <= address;
+    let mut pairs = native.windows(2);
+    let inner = pairs.position(|pair| starts_below(&pair[0]) && !starts_below(&pair[1]));
+    inner.or(starts_below(native.last()?).then(|| native.len() - 1))
+}
+
+/// Leaves out each run that no frame can have made, such as a forged or a stale one.
+fn place_runs<'a>(native: &[NativeFrame], is_cut: bool, records: Run<'a>) -> Vec<Place<'a>> {
+    let mut places = vec![Place::default(); native.len()];
+    let mut next = 0;
+    for run in records.split_inclusive(|it| !matches!(it, InterpretedRecord::Call(_))) {
+        let Some(&InterpretedRecord::Entry(address)) = run.last() else {
+            let is_evaluator = |&index: &usize| native[index].role == NativeRole::Evaluator;
+            match (run, (next..native.len()).find(is_evaluator)) {
+                ([InterpretedRecord::End], _) => {}
+                (_, Some(index)) => _ = places[index].run.get_or_insert(run),
+                (_, None) if is_cut => places[native.len() - 1].beyond.push(run),
+                (_, None) => {}
+            }
+            continue;
+        };
+        let Some(index) = frame_at(native, address) else {
+            continue;
+        };
+        let is_last = index == native.len() - 1;
+        let lacks_callers = native.get(index + 1).map_or(is_cut, |it| it.is_guess);
+        let is_owner = match native[index].role {
+            NativeRole::Evaluator => !is_last,
+            NativeRole::Interpreter => !is_last && !lacks_callers,
+            NativeRole::Other | NativeRole::Generated => false,
+        };
+        if is_owner && places[index].run.is_none() {
+            places[index].run = Some(run);
+        } else if lacks_callers {
+            places[index].beyond.push(run);
+        }
+        next = index + 1;
+    }
+    places
+}
+
+impl<'a> Merged<'a> {
+    fn push_gap(&mut self) {
+        if !matches!(self.frames.last(), Some(MergedFrame::Gap)) {
+            self.frames.push(MergedFrame::Gap);
+        }
+    }
+
+    fn push_run(&mut self, run: Run<'a>) {
+        for record in run {
+            match record {
+                InterpretedRecord::Call(Some(call)) if call.code.is_hidden() => {}
+                InterpretedRecord::Call(Some(call)) => {
+                    self.frames.push(MergedFrame::Interpreted(call));
+                }
+                InterpretedRecord::Call(None) | InterpretedRecord::Lost => self.push_gap(),
+                InterpretedRecord::Entry(_) | InterpretedRecord::End => {}
+            }
+        }
+    }
+}
+
+/// Both stacks have the innermost frame first. `is_cut` says that the native one does not reach the
+/// start of its thread. There must be a native frame.
+pub fn merge<'a>(native: &[NativeFrame], is_cut: bool, records: Run<'a>) -> Merged<'a> {
+    let is_complete = matches!(records.last(), Some(InterpretedRecord::End));
+    let mut merged = Merged::default();
+    let mut follows_evaluator = false;
+    let places = place_runs(native, is_cut, records);
+    for (index, (frame, place)) in native.iter().zip(&places).enumerate() {
+        if frame.is_guess {
+            merged.push_gap();
+        }
+        // In its prologue and its epilogue, the evaluator has no interpreted frame.
+        let may_be_idle = index == 0 && is_complete;
+        let is_evaluator = frame.role == NativeRole::Evaluator;
+        if let Some(run) = place.run {
+            merged.push_run(run);
+        } else if is_evaluator && !may_be_idle {
+            merged.push_gap();
+            merged.idle_evaluator.get_or_insert(index);
+        }
+        // Generated code that calls the evaluator is there only to name the same function for
+        // perf, as with Python's `-X perf`.
+        if !(follows_evaluator && frame.role == NativeRole::Generated && !frame.is_guess) {
+            merged.frames.push(MergedFrame::Native(index));
+        }
+        follows_evaluator = place.run.is_some() || is_evaluator && may_be_idle;
+        for run in &place.beyond {
+            merged.push_gap();
+            merged.push_run(run);
+        }
+    }
+    if is_cut {
+        merged.push_gap();
+    }
+    merged
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use bidprof_format::ObjectKind;
+
+    use super::*;
+    use crate::interpreter::Code;
+
+    struct Named(String);
+
+    impl Code for Named {
+        fn id(&self) -> u64 {
+            0
+        }
+        fn language(&self) -> ObjectKind {
+            ObjectKind::Python
+        }
+        fn name(&self) -> &[u8] {
+            self.0.as_bytes()
+        }
+        fn file(&self) -> &[u8] {
+            b""
+        }
+        fn line(&self, _: i32) -> u32 {
+            0
+        }
+        fn is_hidden(&self) -> bool {
+            self.0 == "shim"
+        }
+    }
+
+    /// Native frame N starts at 10 × (N + 1). It is the `E`valuator, in the `I`nterpreter,
+    /// `G`enerated or in `C`, and `?` marks a guess. A final `~` cuts the stack. A number among
+    /// the records is an entry. In the result, `~` is a gap.
+    fn merged(native: &str, records: &str) -> String {
+        let names = Vec::from_iter(native.trim_end_matches(" ~").split(' '));
+        let frames = names.iter().zip(1..).map(|(name, number)| NativeFrame {
+            stack_pointer: 10 * number,
+            role: match name.trim_start_matches('?') {
+                "E" => NativeRole::Evaluator,
+                "I" => NativeRole::Interpreter,
+                "G" => NativeRole::Generated,
+                _ => NativeRole::Other,
+            },
+            is_guess: name.starts_with('?'),
+        });
+        let records = records.split_whitespace().map(|word| match word {
+            "end" => InterpretedRecord::End,
+            "lost" => InterpretedRecord::Lost,
+            "unread" => InterpretedRecord::Call(None),
+            _ => word.parse().map(InterpretedRecord::Entry).unwrap_or({
+                let code = Arc::new(Named(word.into()));
+                InterpretedRecord::Call(Some(Call { code, line: 0 }))
+            }),
+        });
+        let (frames, records) = (Vec::from_iter(frames), Vec::from_iter(records));
+        let result = merge(&frames, native.ends_with('~'), &records).frames;
+        let words = result.iter().map(|frame| match frame {
+            MergedFrame::Native(index) => names[*index].trim_start_matches('?'),
+            MergedFrame::Interpreted(call) => std::str::from_utf8(call.code.name()).unwrap(),
+            MergedFrame::Gap => "~",
+        });
+        Vec::from_iter(words).join(" ")
+    }
+
+    #[test]
+    fn calls_go_to_the_frame_that_holds_their_entry() {
+        let records = "f shim g 25 h 45 end";
+        assert_eq!(merged("C E C E C", records), "C f g E C h E C");
+        // A cold part of the evaluator has no symbol.
+        assert_eq!(merged("C I C E C", records), "C f g I C h E C");
+        // Each interpreter of a process has a list of its own.
+        assert_eq!(merged("E C E C", "outer 35 f 15 end"), "f E C outer E C");
+    }
+
+    #[test]
+    fn what_is_missing_leaves_a_gap() {
+        assert_eq!(merged("E C", "f unread unread g 15 end"), "f ~ g E C");
+        assert_eq!(merged("E C E C", "f 15 g lost end"), "f E C g ~ E C");
+        assert_eq!(merged("E C E C", "f lost"), "f ~ E C ~ E C");
+        assert_eq!(merged("E C", ""), "~ E C");
+        assert_eq!(merged("C E C", "end"), "C ~ E C");
+        assert_eq!(merged("E C E C", "f 35 end"), "E C f E C");
+    }
+
+    #[test]
+    fn calls_outlast_the_native_frames_that_run_them() {
+        assert_eq!(merged("C ~", "f 50 g 70 end"), "C ~ f ~ g ~");
+        assert_eq!(merged("C ?E C", "f 15 g 25 end"), "C ~ f ~ g E C");
+        assert_eq!(merged("C ~", "f lost"), "C ~ f ~");
+    }
+
+    #[test]
+    fn an_entry_that_no_evaluator_holds_names_nothing() {
+        assert_eq!(merged("C E C", "f 5 g 15 h 99 end"), "C ~ E C");
+        assert_eq!(merged("E C", "f 15 f 15 f 15 lost"), "f E C");
+    }
+
+    #[test]
+    fn only_a_trampoline_to_the_evaluator_is_left_out() {
+        assert_eq!(merged("E G I G E G C", "f 15 g 55 end"), "f E I G g E C");
+        assert_eq!(merged("E G C", ""), "~ E G C");
+    }
+}

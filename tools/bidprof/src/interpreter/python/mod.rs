@@ -1,0 +1,36 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! CPython 3.11 to 3.14. `bpf/python/` is the BPF half.
+
+mod build;
+mod code;
+mod codes;
+
+use anyhow::Result;
+use libbpf_rs::{MapCore, MapFlags, MapHandle};
+
+use crate::capture::bpf::Recorder;
+pub use crate::capture::skeleton::types::python_process as Process;
+pub use build::{Build, recognize};
+pub use codes::Codes;
+
+/// The BPF map from a process's ID to its interpreter.
+pub struct Processes(MapHandle);
+
+impl Processes {
+    pub fn open(recorder: &Recorder) -> Result<Self> {
+        let map = &recorder.skeleton.maps.python_processes;
+        Ok(Self(MapHandle::try_from(map)?))
+    }
+
+    /// A full map evicts the process that was sampled longest ago.
+    pub fn add(&self, pid: u32, process: Process) {
+        // SAFETY: The struct has only integers, and no padding.
+        let value: [u8; size_of::<Process>()] = unsafe { std::mem::transmute(process) };
+        let _ = self.0.update(&pid.to_ne_bytes(), &value, MapFlags::ANY);
+    }
+
+    pub fn remove(&self, pid: u32) {
+        let _ = self.0.delete(&pid.to_ne_bytes());
+    }
+}
