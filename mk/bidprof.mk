@@ -16,7 +16,7 @@ bidprof: ## Build the profiler as out/bidprof
 bidprof-deb: ## Build a Debian package of the profiler in out/
 	@PACKAGES=bidprof-deb $(TOOL) python3 $(BIDPROF)/packaging/build_deb.py
 
-bidprof-demo: ## Profile Debian's python3, delete it, and then draw out/flame.svg
+bidprof-demo: ## Profile a Python script, delete it and its python3, and then draw out/flame.svg
 	@mkdir -p out
 	@SHARE=out scripts/vm '"$$REPO"/$(BIDPROF)/examples/demo.sh'
 
@@ -55,9 +55,10 @@ test-bidprof-speedscope: ## Open the profiler's timelines in speedscope, which i
 test-bidprof-install: ## Install the profiler with cargo and from its package, and use both
 	@PACKAGES=bidprof-deb $(TOOL) python3 tests/bidprof/install/check.py
 
-bench-bidprof: ## Measure the profiler beside perf and eu-stack, always on, and on millions of samples
+bench-bidprof: ## Measure the profiler beside perf, py-spy and eu-stack, always on, and on millions of samples
 	@$(TOOL) python3 tests/bidprof/bench/versus_dwarf.py
 	@$(TOOL) python3 tests/bidprof/bench/versus_perf.py
+	@$(TOOL) python3 tests/bidprof/bench/versus_py_spy.py
 	@$(TOOL) python3 tests/bidprof/bench/always_on.py
 	@$(TOOL) python3 tests/bidprof/bench/rings.py
 	@PACKAGES=elfutils $(TOOL) python3 tests/bidprof/bench/thread_stacks.py

@@ -41,7 +41,8 @@ def has_gap(sample):
 def marks(guest, name):
     """Each sample with the interpreter's view, which lacks the innermost function, `mark`."""
     truths = map(json.loads, guest.text(f"python_{name}.truth").splitlines())
-    taken = sorted(guest.read(f"python_{name}").samples, key=lambda it: it.time)
+    taken = [it for it in guest.read(f"python_{name}").samples if it.comm != "bash"]
+    taken.sort(key=lambda it: it.time)
     return list(zip(taken, truths, strict=True))
 
 

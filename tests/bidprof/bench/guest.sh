@@ -93,6 +93,25 @@ versus_dwarf() {
 	done
 }
 
+# versus_py_spy ROUNDS SCRIPT-TIMES...
+versus_py_spy() {
+	local name out round work spy=(py-spy record -r 100 -f raw)
+	echo 0 >/proc/sys/kernel/randomize_va_space
+	export PYTHONHASHSEED=0
+	for name in "${@:2}"; do
+		out=/results/${name%-*} work=(python3 -S "/${name%-*}.py" "${name#*-}")
+		for ((round = 0; round < $1; round++)); do
+			settle
+			"${work[@]}" >"$out.bare.$round"
+			# py-spy fails when it finds that the script has exited, but has then done its work.
+			"${spy[@]}" -o "$out.spy.folded" -- "${work[@]}" >"$out.spy.$round" || true
+			"${spy[@]}" -n -o "$out.native.folded" -- "${work[@]}" >"$out.native.$round" || true
+			bidprof record -q -F 100 -o script.bid -- "${work[@]}" >"$out.bidprof.$round"
+		done
+		bidprof report -f folded script.bid >"$out.bidprof.folded" 2>/dev/null
+	done
+}
+
 # one_round OUT WORKLOAD...
 one_round() {
 	local name
@@ -151,6 +170,7 @@ thread_stacks() {
 		threads idle $((count - 1)) >"$count.ready" &
 		until [[ -s $count.ready ]]; do settle; done
 		machine_time "$out.proc" "$rounds" cat "/proc/$!"/task/*/user_stack
+		machine_time "$out.head" "$rounds" head -q -n 999 "/proc/$!"/task/*/user_stack
 		empty_stores
 		machine_time "$out.first" 1 bidprof stacks -p $!
 		machine_time "$out.named" "$rounds" bidprof stacks -p $!

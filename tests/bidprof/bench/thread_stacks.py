@@ -12,6 +12,7 @@ ROUNDS = {500: 10, 10_000: 2}
 WAYS = {
     "eu_unnamed": ("`eu-stack -q`", "no", lambda n: (n, "TID ")),
     "proc": ("`cat /proc/PID/task/*/user_stack`", "no", lambda n: (n, "end: whole")),
+    "head": ("`head -q -n 999` of the same files", "no", lambda n: (n, "end: whole")),
     "kept": ("`bidprof stacks -o FILE.bid`", "no", lambda n: (1, f" {n} threads")),
     "eu_named": ("`eu-stack`", "yes", lambda n: (n - 1, " await_work")),
     "first": ("`bidprof stacks`, store empty", "yes", lambda n: (1, f"{n - 1} threads sleeping")),
@@ -20,7 +21,7 @@ WAYS = {
 
 
 def prepare(_: settings.Settings, root: Path) -> None:
-    bench_guest.install_tools(root, "eu-stack", "cat")
+    bench_guest.install_tools(root, "eu-stack", "cat", "head")
     bench_guest.compile_into(root, bench_guest.HERE.parent / "programs/threads.c", "-O2")
 
 

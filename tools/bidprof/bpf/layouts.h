@@ -37,7 +37,8 @@ struct settings {
 	__u8 has_cgroups;
 	/* Only tasks under chosen_cgroup are recorded. */
 	__u8 one_cgroup;
-	__u8 frame_pointers_only;
+	/* Else user stacks are walked by frame pointers. */
+	__u8 unwinds;
 	/* Samples get the frames of interpreted languages. */
 	__u8 interpreters;
 	/* Both running and waiting are recorded. */
@@ -66,6 +67,12 @@ enum frame_layout {
 	LAYOUT_BUILD_ID,
 	/* struct user_frame */
 	LAYOUT_UNWOUND,
+};
+
+/* Calls of these helpers, which do not exist, become calls of kfuncs: see src/capture/btf. */
+enum kfunc {
+	KFUNC_UNWIND_USER_STACK = 0x7b1d0000,
+	KFUNC_UNWIND_TASK_STACK,
 };
 
 /* From here to END_IN_EXECVE, this is the interface of the unwinder's kfuncs. */

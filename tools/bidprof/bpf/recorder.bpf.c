@@ -17,6 +17,7 @@ char LICENSE[] SEC("license") = "GPL";
 enum frame_flag a_frame_flag;
 enum frame_layout a_frame_layout;
 enum frame_method a_frame_method;
+enum kfunc a_kfunc;
 enum limit a_limit;
 enum record_kind a_record_kind;
 enum sample_kind a_sample_kind;

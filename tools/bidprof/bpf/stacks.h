@@ -11,7 +11,8 @@
 #define FRAME_BYTES		sizeof(struct bpf_stack_build_id)
 #define SPARE_BYTES		256
 
-int bpf_unwind_user_stack(void *buf, __u32 buf__sz, __u64 flags, __u32 *end) __ksym __weak;
+static int (*const bpf_unwind_user_stack)(void *buf, __u32 size, __u64 flags,
+					  __u32 *end) = (void *)KFUNC_UNWIND_USER_STACK;
 
 /* False late in execve, when the registers are the old program's and the mappings are new. */
 static __always_inline bool has_user_stack(struct task_struct *task)
@@ -71,7 +72,7 @@ static __always_inline int unwind_user_stack(struct sample *sample, void *frames
 static __always_inline __u64 get_user_stack(void *ctx, struct ring *ring, struct sample *sample,
 					    void *frames)
 {
-	if (bpf_ksym_exists(bpf_unwind_user_stack) && !settings.frame_pointers_only) {
+	if (settings.unwinds) {
 		int size = unwind_user_stack(sample, frames);
 
 		if (size >= 0)

@@ -9,7 +9,7 @@ struct symbol symbol;
 /* When each module was last loaded. Before that, other code may have had its addresses. */
 struct {
 	__uint(type, BPF_MAP_TYPE_LRU_HASH);
-	__uint(max_entries, 4096);
+	__uint(max_entries, 1024);
 	__type(key, struct module_name);
 	__type(value, __u64);
 } load_times SEC(".maps");

@@ -31,8 +31,8 @@ struct task_context {
 	struct task_struct *task;
 };
 
-int bpf_unwind_task_stack(struct seq_file *seq, struct task_struct *task, void *buf, __u32 buf__sz,
-			  __u32 *end) __ksym __weak;
+static int (*const bpf_unwind_task_stack)(struct seq_file *seq, struct task_struct *task, void *buf,
+					  __u32 size, __u32 *end) = (void *)KFUNC_UNWIND_TASK_STACK;
 
 /* The iterator has one reader, so it needs only one of each. */
 __u64 kernel_frames[MAX_WALKED_FRAMES];

@@ -137,7 +137,7 @@ static __always_inline void hash_part(struct python_walk *walk)
 {
 	__u64 *words = (void *)walk->part.bytes, id = walk->part.code_id;
 
-#pragma unroll
+#pragma unroll 4
 	for (int i = 0; i < CODE_PART_BYTES / 8; i++)
 		id = hash_word(id, words[i]);
 	walk->part.code_id = id;

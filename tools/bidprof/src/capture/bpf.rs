@@ -12,17 +12,20 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use bidprof_format::{Source, SourceKind};
 use foldhash::HashMap;
-use libbpf_rs::skel::{OpenSkel, SkelBuilder};
-use libbpf_rs::{Link, MapCore, MapFlags, Object, PerfEventOpts, ProgramMut, num_possible_cpus};
+use libbpf_rs::skel::OpenSkel;
+use libbpf_rs::{
+    Link, MapCore, MapFlags, Object, PerfEventOpts, ProgramMut, ProgramType, num_possible_cpus,
+};
 use rustix::param::page_size;
 
+use super::btf;
 use super::libbpf::with_log;
 use super::perf;
 use super::probe_point::ProgramKind;
 use super::probes::Probes;
 use super::requirements;
 use super::sample_rings::RingLayout;
-use super::skeleton::{RecorderSkel, RecorderSkelBuilder, types};
+use super::skeleton::{RecorderSkel, types};
 use crate::clock::{SECOND, Time};
 use crate::procfs;
 
@@ -101,11 +104,19 @@ pub(super) fn update(map: &impl MapCore, key: u32, value: &[u8]) -> libbpf_rs::R
     map.update(&key.to_ne_bytes(), value, MapFlags::ANY)
 }
 
+fn attach_by_section(program: &ProgramMut<'_>) -> Result<Link> {
+    with_log(|| match program.prog_type() {
+        // `btf` has taken over these sections from libbpf.
+        ProgramType::Tracing => program.attach_trace(),
+        _ => program.attach(),
+    })
+}
+
 fn settings(
     scope: Scope<'_>,
     trigger: &Trigger,
     rings: RingLayout,
-    frame_pointers_only: bool,
+    unwinds: bool,
     interpreters: bool,
 ) -> Result<types::settings> {
     // A kernel without PID namespaces has no such file.
@@ -127,7 +138,7 @@ fn settings(
         follow_all: matches!(scope, Scope::All).into(),
         has_cgroups: Path::new("/proc/self/cgroup").exists().into(),
         one_cgroup: matches!(scope, Scope::Cgroup(_)).into(),
-        frame_pointers_only: frame_pointers_only.into(),
+        unwinds: unwinds.into(),
         interpreters: interpreters.into(),
         wall: matches!(trigger, Trigger::Wall { .. }).into(),
         ..Default::default()
@@ -145,14 +156,14 @@ impl Trigger {
 
 impl Recorder {
     pub fn load(scope: Scope<'_>, trigger: &Trigger, frame_pointers_only: bool) -> Result<Self> {
-        let storage = Box::leak(Box::new_uninit());
-        let mut open = with_log(|| RecorderSkelBuilder::default().open(storage))?;
+        let opened = btf::open_recorder()?;
+        let (mut open, unwinds) = (opened.skeleton, opened.has_unwinder && !frame_pointers_only);
         let max_stack = procfs::sysctl("perf_event_max_stack").unwrap_or(0);
         let is_waits = matches!(trigger, Trigger::Waits | Trigger::Wall { .. });
         let is_snapshot = matches!(trigger, Trigger::Snapshot);
         let is_interpreted_snapshot = matches!(trigger, Trigger::InterpretedSnapshot);
         let is_recording = !is_snapshot && !is_interpreted_snapshot;
-        let interpreters = !is_snapshot && !frame_pointers_only && requirements::has_unwinder();
+        let interpreters = unwinds && !is_snapshot;
         let sample_rate = match trigger {
             Trigger::Sampling { frequency } => Some(*frequency),
             Trigger::InterpretedSnapshot => Some(1),
@@ -166,7 +177,7 @@ impl Recorder {
         let is_sampling = trigger.frequency().is_some() || is_interpreted_snapshot;
         let has = |kind| matches!(trigger, Trigger::Probes(probes) if probes.has(kind));
         let has_modules = Path::new("/proc/modules").exists();
-        let may_find_waits = is_waits && !is_command && !frame_pointers_only;
+        let may_find_waits = is_waits && !is_command && unwinds;
         let takes_threads =
             is_snapshot || may_find_waits && requirements::check_thread_stacks().is_ok();
 
@@ -175,13 +186,7 @@ impl Recorder {
             .rodata_data
             .as_mut()
             .context("the recorder has no settings")?;
-        constants.settings = settings(
-            scope,
-            trigger,
-            ring_layout,
-            frame_pointers_only,
-            interpreters,
-        )?;
+        constants.settings = settings(scope, trigger, ring_layout, unwinds, interpreters)?;
         maps.rings.set_autocreate(!is_snapshot)?;
         maps.rings.set_max_entries(ring_layout.count)?;
         maps.rings.set_value_size(ring_layout.stride())?;
@@ -193,6 +198,11 @@ impl Recorder {
         maps.known_codes.set_autocreate(interpreters)?;
         if !lists_processes {
             maps.followed.set_max_entries(1)?;
+        }
+        if !is_recording {
+            // No program adds an entry, so none has to be allocated in advance.
+            maps.followed.set_map_flags(libbpf_sys::BPF_F_NO_PREALLOC)?;
+            maps.load_times.set_max_entries(1)?;
         }
         if is_waits {
             maps.waiting.set_max_entries(MAX_WAITING_THREADS)?;
@@ -232,7 +242,7 @@ impl Recorder {
         ]
         .into_iter()
         .filter(|program| program.autoload())
-        .map(|program| with_log(|| program.attach()))
+        .map(attach_by_section)
         .collect();
         Ok(Self {
             _watchers: watchers.context("cannot follow processes and modules")?,
@@ -251,7 +261,7 @@ impl Recorder {
                 .context("cannot sample by cycles or by the CPU clock")
         };
         let add_waits = |mut attached: Attachments, kind| {
-            let link = with_log(|| self.skeleton.progs.on_switch.attach());
+            let link = attach_by_section(&self.skeleton.progs.on_switch);
             attached
                 .links
                 .push(link.context("cannot attach to the scheduler")?);
@@ -343,7 +353,7 @@ impl Recorder {
         attached.clock = attached.sources.first().cloned();
         if kind == SourceKind::Cycles {
             let idle_watcher = &self.skeleton.progs.on_idle_switch;
-            attached.links.push(with_log(|| idle_watcher.attach())?);
+            attached.links.push(attach_by_section(idle_watcher)?);
         }
         for &cpu in cpus {
             self.start_sampling_on(cpu, &mut attached)?;

@@ -12,7 +12,7 @@ use super::events::until_nul;
 use super::skeleton::types;
 use crate::clock::Time;
 
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq)]
 pub struct KernelSymbol {
     pub function: String,
     /// From the start of the function. For the kernel's image, `objects::kernel` then makes it

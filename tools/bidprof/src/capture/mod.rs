@@ -3,6 +3,7 @@
 //! Sets up BPF programs, perf events and probes, and reads their output as one stream of events.
 
 pub mod bpf;
+mod btf;
 pub mod events;
 pub mod interpreted_threads;
 pub mod kernel_symbols;

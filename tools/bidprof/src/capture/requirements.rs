@@ -30,10 +30,6 @@ pub fn need_admin(what: &str) -> Result<()> {
     Ok(())
 }
 
-pub fn has_unwinder() -> bool {
-    Path::new("/proc/sys/kernel/unwind_user_eh_frame").exists()
-}
-
 /// Fails unless the stacks of other threads can be taken.
 pub fn check_thread_stacks() -> Result<()> {
     // The file comes with the kfunc, and is far quicker to look for.

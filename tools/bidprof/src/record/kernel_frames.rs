@@ -11,11 +11,18 @@ use super::writer::{FileWriter, FrameHandle, ObjectKey};
 use crate::capture::kernel_symbols::KernelSymbol;
 
 const ALREADY_BLOCKED: &[u8] = b"[blocked since before the recording]";
+const MAX_CACHED: usize = 1 << 16;
+
+struct CachedFrame {
+    handle: FrameHandle,
+    /// Keeps another symbol from getting the same pointer.
+    _symbol: Option<Rc<KernelSymbol>>,
+}
 
 #[derive(Default)]
 pub struct KernelFrames {
     /// The key is a symbol, and whether its address is a return address.
-    cache: HashMap<(Option<Rc<KernelSymbol>>, bool), FrameHandle>,
+    cache: HashMap<(Option<*const KernelSymbol>, bool), CachedFrame>,
 }
 
 /// Whether this is the code that takes the stack of a wait, or code that has no name.
@@ -30,9 +37,15 @@ impl KernelFrames {
         let symbols = pending.kernel_symbols.iter().enumerate();
         let is_wait = pending.wait.is_some();
         for (depth, symbol) in symbols.skip_while(|(_, it)| is_wait && is_tracing(it.as_deref())) {
-            let entry = self.cache.entry((symbol.clone(), depth > 0));
-            let frame = *entry.or_insert_with(|| add_frame(symbol.as_deref(), depth > 0, writer));
-            writer.push_frame(frame);
+            let entry = self.cache.entry((symbol.as_ref().map(Rc::as_ptr), depth > 0));
+            let cached = entry.or_insert_with(|| CachedFrame {
+                handle: add_frame(symbol.as_deref(), depth > 0, writer),
+                _symbol: symbol.clone(),
+            });
+            writer.push_frame(cached.handle);
+        }
+        if self.cache.len() > MAX_CACHED {
+            self.cache.clear();
         }
         if let Some(function) = &pending.blocked_in {
             if !function.is_empty() {
