@@ -38,7 +38,6 @@ static __always_inline bool is_listed(struct task_struct *task)
 
 static __always_inline bool is_followed(struct task_struct *task)
 {
-	/* An unrolled loop takes the verifier longer. */
 #pragma nounroll
 	for (int i = 0; i <= MAX_ANCESTORS && task->tgid; i++) {
 		if (is_listed(task))

@@ -1,5 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
-/* The recorder's BPF object, and its programs for timers and probes. */
+/*
+ * The recorder's BPF object, and its programs for timers and probes.
+ *
+ * The verifier takes most of the time that a recording needs to start, in proportion
+ * to the number of instructions, dead ones too. So most loops are not unrolled.
+ */
 #include "follow.h"
 #include "pacing.h"
 #include "stacks.h"

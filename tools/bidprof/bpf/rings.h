@@ -34,6 +34,7 @@ static __always_inline struct ring *claim_ring(__u32 room, __u32 samples)
 {
 	__u32 cpu = bpf_get_smp_processor_id();
 
+#pragma nounroll
 	for (__u32 i = 0; i <= SPARE_RINGS; i++) {
 		__u32 key = (cpu * settings.rings_per_cpu + i) % settings.rings;
 		struct ring *ring = bpf_map_lookup_elem(&rings, &key);

@@ -126,18 +126,19 @@ __noinline __u32 number_in_namespace(__u64 address)
 	return 0;
 }
 
+static __noinline __u32 tid_in_namespace(struct task_struct *task)
+{
+	return number_in_namespace((__u64)BPF_CORE_READ(task, thread_pid));
+}
+
 static __always_inline __u32 pid_of(struct task_struct *task)
 {
-	if (!settings.pid_namespace)
-		return task->tgid;
-	return number_in_namespace((__u64)BPF_CORE_READ(task, group_leader, thread_pid));
+	return settings.pid_namespace ? tid_in_namespace(task->group_leader) : task->tgid;
 }
 
 static __always_inline __u32 tid_of(struct task_struct *task)
 {
-	if (!settings.pid_namespace)
-		return task->pid;
-	return number_in_namespace((__u64)BPF_CORE_READ(task, thread_pid));
+	return settings.pid_namespace ? tid_in_namespace(task) : task->pid;
 }
 
 /* What gettid() gives the task itself. */

@@ -67,10 +67,10 @@ static __always_inline void identify_code(struct python_context *context)
 	__u64 id = hash_word(walk->salt, walk->code);
 
 	walk->part.code_id = 0;
-	if (!read_memory(context, walk->copy, CODE_CONSTANT_END, walk->code))
+	if (!read_memory(context, &walk->copy, CODE_CONSTANT_END, walk->code))
 		return;
 	walk->bytecode_bytes = 2 * copied_word(walk, OB_SIZE);
-	walk->part.first_line = copied_word(walk, offsets->firstlineno);
+	walk->part.first_line = walk->copy.ints[offsets->firstlineno / 4];
 	walk->texts[TEXT_QUALNAME] = copied_word(walk, offsets->qualname);
 	walk->texts[TEXT_FILENAME] = copied_word(walk, offsets->filename);
 	walk->texts[TEXT_LINETABLE] = copied_word(walk, offsets->linetable);
@@ -93,10 +93,10 @@ static __always_inline bool open_text(struct python_context *context)
 	if (text >= CODE_TEXTS)
 		return false;
 	walk->text = walk->texts[text];
-	if (!read_memory(context, walk->copy, STRING_STATE + 1, walk->text))
+	if (!read_memory(context, &walk->copy, STRING_STATE + 1, walk->text))
 		return false;
 	size = copied_word(walk, OB_SIZE);
-	state = walk->copy[STRING_STATE];
+	state = walk->copy.bytes[STRING_STATE];
 	if (walk->part.text == TEXT_LINETABLE) {
 		walk->text += OB_SVAL;
 		limit = walk->state == HASH_CODE ? HASHED_LINETABLE_BYTES : MAX_LINETABLE_BYTES;
@@ -133,14 +133,15 @@ static __always_inline __s64 read_part(struct python_context *context)
 	return size;
 }
 
-static __always_inline void hash_part(struct python_walk *walk)
+/* Inlined, its loop would make the verifier go over the whole step once more. */
+static __noinline __u64 hash_part(struct code_part *part)
 {
-	__u64 *words = (void *)walk->part.bytes, id = walk->part.code_id;
+	__u64 *words = (void *)part->bytes, id = part->code_id;
 
 #pragma unroll 4
 	for (int i = 0; i < CODE_PART_BYTES / 8; i++)
 		id = hash_word(id, words[i]);
-	walk->part.code_id = id;
+	return id;
 }
 
 /* One step in the states HASH_CODE and SEND_CODE. */
@@ -157,7 +158,7 @@ static __always_inline void next_code_part(struct python_context *context)
 		part->code_id = 0;
 		walk->state = walk->state == HASH_CODE ? ADD_CALL : NEXT_FRAME;
 	} else if (walk->state == HASH_CODE) {
-		hash_part(walk);
+		part->code_id = hash_part(part);
 		if (part->is_last)
 			walk->state = ADD_CALL;
 	} else if (bpf_ringbuf_output(&python_codes, part, offsetof(struct code_part, bytes) + size,

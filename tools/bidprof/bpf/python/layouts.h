@@ -67,6 +67,10 @@ struct python_walk {
 	__u32 bytecode_bytes;
 	__s64 bytecode_offset;
 	struct code_part part;
-	/* A copy of a frame or of an object's header. A word at any __u8 offset lies in it. */
-	__u8 copy[256 + 8];
+	/* A copy of a frame or of an object's header. Any __u8 offset lies in it. */
+	union {
+		__u8 bytes[256];
+		__u32 ints[256 / 4];
+		__u64 words[256 / 8];
+	} copy;
 };

@@ -34,7 +34,7 @@ static __always_inline bool read_memory(struct python_context *context, void *co
 /* Returns 0 if it cannot be read. */
 static __always_inline __u64 read_word(struct python_context *context, __u64 address)
 {
-	__u64 *word = (void *)context->walk->copy;
+	__u64 *word = context->walk->copy.words;
 
 	read_memory(context, word, sizeof(*word), address);
 	return *word;
@@ -42,7 +42,7 @@ static __always_inline __u64 read_word(struct python_context *context, __u64 add
 
 static __always_inline __u64 copied_word(struct python_walk *walk, __u8 offset)
 {
-	return *(__u64 *)&walk->copy[offset];
+	return walk->copy.words[offset / 8];
 }
 
 static __always_inline __u64 hash_word(__u64 hash, __u64 word)

@@ -126,18 +126,18 @@ static __always_inline void next_frame(struct python_context *context)
 		walk->state = NEXT_INTERPRETER;
 		return;
 	}
-	if (!read_memory(context, walk->copy, FRAME_BYTES_READ, frame)) {
+	if (!read_memory(context, &walk->copy, FRAME_BYTES_READ, frame)) {
 		add_record(context, RECORD_LOST, 0);
 		*cached_thread(walk, walk->tid) = 0;
 		walk->state = NEXT_INTERPRETER;
 		return;
 	}
 	walk->frame = copied_word(walk, offsets->previous);
-	if (walk->copy[offsets->owner] >= FIRST_ENTRY_OWNER) {
+	if (walk->copy.bytes[offsets->owner] >= FIRST_ENTRY_OWNER) {
 		add_record(context, RECORD_ENTRY, frame);
 		return;
 	}
-	if (offsets->is_entry && walk->copy[offsets->is_entry])
+	if (offsets->is_entry && walk->copy.bytes[offsets->is_entry])
 		walk->entry = walk->cframe;
 	code = copied_word(walk, offsets->executable) & ~STACKREF_TAG_BITS;
 	walk->bytecode_offset = copied_word(walk, offsets->instr_ptr) - code - offsets->code_adaptive;

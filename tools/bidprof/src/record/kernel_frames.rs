@@ -37,7 +37,9 @@ impl KernelFrames {
         let symbols = pending.kernel_symbols.iter().enumerate();
         let is_wait = pending.wait.is_some();
         for (depth, symbol) in symbols.skip_while(|(_, it)| is_wait && is_tracing(it.as_deref())) {
-            let entry = self.cache.entry((symbol.as_ref().map(Rc::as_ptr), depth > 0));
+            let entry = self
+                .cache
+                .entry((symbol.as_ref().map(Rc::as_ptr), depth > 0));
             let cached = entry.or_insert_with(|| CachedFrame {
                 handle: add_frame(symbol.as_deref(), depth > 0, writer),
                 _symbol: symbol.clone(),

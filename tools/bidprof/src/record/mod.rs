@@ -21,6 +21,7 @@ mod session;
 mod signals;
 mod sink;
 pub mod snapshot;
+mod stack_table;
 mod status;
 mod target;
 mod tracker;

@@ -14,6 +14,7 @@ use foldhash::HashMap;
 
 use super::pending::PendingSample;
 use super::sink::Sink;
+use super::stack_table::{StackHead, StackTable};
 use crate::capture::events::until_nul;
 use crate::capture::sample::Sample;
 use crate::clock::Time;
@@ -60,15 +61,6 @@ pub enum ObjectKey {
     Gap,
 }
 
-/// All of a stack but its frames.
-#[derive(PartialEq, Eq, Hash)]
-struct StackHead {
-    source: u16,
-    /// The string that names the thread.
-    thread: u32,
-    end: StackEnd,
-}
-
 #[derive(PartialEq, Eq, Hash)]
 struct TaskKey {
     pid: u32,
@@ -103,8 +95,7 @@ pub struct FileWriter {
     strings: WrittenStrings,
     objects: HashMap<ObjectKey, ObjectHandle>,
     frames: HashMap<Frame, FrameHandle>,
-    /// The inner key is the stack's frames.
-    stacks: HashMap<StackHead, HashMap<Box<[u32]>, u32>>,
+    stacks: StackTable,
     tasks: HashMap<TaskKey, u32>,
     /// The key is a group, and whether its address is a return address.
     jit_frames: HashMap<(*const SampleGroup, bool), JitFrame>,
@@ -136,7 +127,7 @@ impl FileWriter {
             strings: WrittenStrings::default(),
             objects: HashMap::default(),
             frames: HashMap::default(),
-            stacks: HashMap::default(),
+            stacks: StackTable::default(),
             tasks: HashMap::default(),
             jit_frames: HashMap::default(),
             unidentified: Vec::new(),
@@ -273,12 +264,8 @@ impl FileWriter {
             thread,
             end,
         };
-        let stacks = self.stacks.entry(head).or_default();
-        let stack = stacks.get(&self.stack[..]).copied().unwrap_or_else(|| {
-            let index = writer.stack(source.into(), thread, end, &self.stack);
-            stacks.insert(self.stack[..].into(), index);
-            index
-        });
+        let write = || writer.stack(source.into(), thread, end, &self.stack);
+        let stack = self.stacks.index(head, &self.stack, write);
         let time = pending.time.saturating_sub(self.start);
         match pending.ran.map(|it| it.min(time)) {
             Some(ran) => writer.sample(stack, task, time - ran, ran),

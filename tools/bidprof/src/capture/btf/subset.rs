@@ -106,8 +106,8 @@ mod tests {
     use std::fs;
     use std::process::Command;
 
-    use libbpf_rs::{Btf, HasSize};
     use libbpf_rs::btf::types::{Func, MemberAttr, Struct};
+    use libbpf_rs::{Btf, HasSize};
 
     use super::*;
 
