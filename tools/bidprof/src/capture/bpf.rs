@@ -25,9 +25,10 @@ use super::probe_point::ProgramKind;
 use super::probes::Probes;
 use super::requirements;
 use super::sample_rings::RingLayout;
-use super::skeleton::{RecorderSkel, types};
 use crate::clock::{SECOND, Time};
+use crate::interpreter::{self, Registry};
 use crate::procfs;
+use crate::skeleton::{RecorderSkel, types};
 
 const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
 const MAX_WAITING_THREADS: u32 = 1 << 16;
@@ -89,7 +90,7 @@ pub struct Recorder {
     /// The programs that report forks, execs, exits and module loads.
     _watchers: Vec<Link>,
     pub follows_forks: bool,
-    pub skeleton: RecorderSkel<'static>,
+    pub(super) skeleton: RecorderSkel<'static>,
     pub(super) ring_layout: RingLayout,
 }
 
@@ -193,9 +194,7 @@ impl Recorder {
         maps.paces.set_max_entries(num_possible_cpus()? as u32)?;
         maps.wakeups.set_max_entries(page_size() as u32)?;
         maps.chosen_cgroup.set_autocreate(is_cgroup)?;
-        maps.python_processes.set_autocreate(interpreters)?;
-        maps.python_codes.set_autocreate(interpreters)?;
-        maps.known_codes.set_autocreate(interpreters)?;
+        interpreter::set_enabled(maps, interpreters)?;
         if !lists_processes {
             maps.followed.set_max_entries(1)?;
         }
@@ -281,9 +280,9 @@ impl Recorder {
         }
     }
 
-    /// Whether stacks get the frames of interpreted languages.
-    pub fn has_interpreters(&self) -> bool {
-        self.skeleton.maps.python_processes.autocreate()
+    /// `None` if stacks get no interpreted frames.
+    pub fn open_registry(&self) -> Result<Option<Registry>> {
+        Registry::open(&self.skeleton.maps)
     }
 
     pub fn program(&self, kind: ProgramKind) -> &ProgramMut<'static> {

@@ -8,10 +8,10 @@ use libbpf_sys as sys;
 
 use super::kernel_symbols::BpfFunction;
 use super::sample::{PaddedId, Sample};
-use super::skeleton::types::{self, sample_kind};
 use crate::clock::Time;
 use crate::interpreter::Decoder;
 use crate::procfs::{Inode, Mapping};
+use crate::skeleton::types::{self, sample_kind};
 
 /// The size of a fork or exit record whose trailer has only the time.
 const TASK_RECORD_SIZE: usize = 40;

@@ -9,8 +9,8 @@ use libbpf_rs::query::{ProgInfoIter, ProgInfoQueryOptions};
 
 use super::bpf::{Recorder, lookup_time};
 use super::events::until_nul;
-use super::skeleton::types;
 use crate::clock::Time;
+use crate::skeleton::types;
 
 #[derive(Debug, PartialEq)]
 pub struct KernelSymbol {

@@ -5,7 +5,6 @@
 pub mod bpf;
 mod btf;
 pub mod events;
-pub mod interpreted_threads;
 pub mod kernel_symbols;
 mod libbpf;
 mod perf;
@@ -16,6 +15,5 @@ pub mod rings;
 pub mod sample;
 mod sample_rings;
 mod sideband;
-pub mod skeleton;
 pub mod threads;
 mod uprobe_target;

@@ -54,7 +54,7 @@ impl Rings {
             sidebands,
             sideband_size,
             samples: samples.context("cannot map the rings of samples")?,
-            decoder: Decoder::open(recorder)?,
+            decoder: Decoder::open(maps)?,
             is_pausing: false,
         })
     }

@@ -7,8 +7,8 @@ use std::mem::offset_of;
 use bidprof_format::StackEnd;
 use libbpf_sys::{BPF_STACK_BUILD_ID_VALID, bpf_stack_build_id};
 
-use super::skeleton::types::{self, frame_flag, frame_layout, frame_method, stack_end, user_frame};
 use crate::interpreter::{Decoder, InterpretedRecord};
+use crate::skeleton::types::{self, frame_flag, frame_layout, frame_method, stack_end, user_frame};
 
 const GUESS: u16 = frame_method::METHOD_GUESS.0 as u16;
 const HAS_BUILD_ID: u16 = frame_flag::FRAME_HAS_BUILD_ID.0 as u16;

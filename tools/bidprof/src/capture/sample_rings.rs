@@ -12,8 +12,8 @@ use libbpf_rs::{MapMut, RingBuffer, RingBufferBuilder};
 use memmap2::{MmapOptions, MmapRaw};
 
 use super::events::Event;
-use super::skeleton::types::{self, limit};
 use crate::interpreter::Decoder;
+use crate::skeleton::types::{self, limit};
 
 const LARGEST_RING: u32 = 2 << 20;
 const SMALLEST_RING: u32 = 128 << 10;

@@ -12,8 +12,8 @@ use libbpf_rs::{AsRawLibbpf, Iter, Link, ProgramMut};
 use super::bpf::Recorder;
 use super::libbpf::with_log;
 use super::sample::Sample;
-use super::skeleton::types;
 use crate::interpreter::Decoder;
+use crate::skeleton::types;
 
 /// Less than the kernel's buffer. If that fills up, its last thread is unwound a second time.
 const READ_SIZE: usize = 16 << 10;

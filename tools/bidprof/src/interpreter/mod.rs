@@ -9,6 +9,7 @@
 //!
 //! A language has a folder here and one in `bpf/`, and takes part in the first three steps.
 
+mod exports;
 mod merge;
 mod python;
 
@@ -19,8 +20,8 @@ use std::sync::Arc;
 use anyhow::Result;
 use bidprof_format::ObjectKind;
 
-use crate::capture::bpf::Recorder;
-use crate::capture::skeleton::types::{interpreted_record, record_kind};
+use crate::skeleton::types::{interpreted_record, record_kind};
+use crate::skeleton::{OpenRecorderMaps, RecorderMaps};
 pub use merge::{MergedFrame, NativeFrame, NativeRole, merge};
 
 /// A function, or the top level of a module.
@@ -82,14 +83,19 @@ impl Interpreter {
     }
 }
 
+/// Call it before the recorder is loaded.
+pub fn set_enabled(maps: &mut OpenRecorderMaps<'_>, is_enabled: bool) -> Result<()> {
+    python::set_enabled(maps, is_enabled)
+}
+
 /// The processes whose interpreted frames the BPF programs take.
 pub struct Registry(python::Processes);
 
 impl Registry {
     /// `None` if the recorder takes no interpreted frames.
-    pub fn open(recorder: &Recorder) -> Result<Option<Self>> {
-        let open = || python::Processes::open(recorder).map(Self);
-        recorder.has_interpreters().then(open).transpose()
+    pub fn open(maps: &RecorderMaps<'_>) -> Result<Option<Self>> {
+        let open = || python::Processes::open(maps).map(Self);
+        python::is_loaded(maps).then(open).transpose()
     }
 
     pub fn add(&self, pid: u32, interpreter: LoadedInterpreter) {
@@ -106,9 +112,9 @@ impl Registry {
 pub struct Decoder(Option<python::Codes>);
 
 impl Decoder {
-    pub fn open(recorder: &Recorder) -> Result<Self> {
-        let open = || python::Codes::open(recorder);
-        Ok(Self(recorder.has_interpreters().then(open).transpose()?))
+    pub fn open(maps: &RecorderMaps<'_>) -> Result<Self> {
+        let open = || python::Codes::open(maps);
+        Ok(Self(python::is_loaded(maps).then(open).transpose()?))
     }
 
     /// Reads what the BPF programs have sent ahead of their samples, to make room for more.

@@ -14,12 +14,13 @@ use bidprof_format::{Digest, Fingerprint};
 use sha1::{Digest as _, Sha1};
 
 use super::binaries::{Binary, REWRITTEN};
-use super::elf::{Elf, MAX_HEADERS};
+use super::elf::Elf;
 use super::fingerprint::{check_size, fingerprint, id_or_digest};
 use super::hash_cache::CachedHash;
 use super::mapped_file::{ProcessMapping, Version};
 use super::store_writer::StoreWriter;
 use crate::files::{self, open_handle};
+use crate::limited_reader::MAX_HEADERS;
 use crate::procfs::handle_in_root;
 use crate::sudo::act_as;
 use crate::text;

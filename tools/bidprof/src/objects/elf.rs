@@ -14,45 +14,11 @@ use object::read::elf::{FileHeader, NoteIterator, ProgramHeader, SectionHeader};
 use object::{Endian, Endianness, FileKind, ReadCache, ReadRef, StringTable};
 
 use super::fingerprint::{file_digest, id_or_digest};
+use crate::limited_reader::{LimitedReader, MAX_HEADERS};
 
 /// Notes are small. A file that claims more is not read into memory.
 const MAX_NOTES: u64 = 1 << 20;
-/// The headers, section names and notes of one file. Real programs have a few KiB.
-pub const MAX_HEADERS: u64 = 4 << 20;
 const MAX_SEGMENTS: usize = 256;
-
-/// Fails once `MAX_HEADERS` bytes have been asked for, since `ReadCache` keeps them all in memory.
-#[derive(Clone, Copy)]
-pub(super) struct LimitedReader<'a> {
-    pub cache: &'a ReadCache<&'a File>,
-    pub asked: &'a Cell<u64>,
-}
-
-impl LimitedReader<'_> {
-    fn charge(self, bytes: u64) -> Result<(), ()> {
-        // Each read also costs a system call and an entry in the cache.
-        self.asked
-            .set(self.asked.get().saturating_add(bytes.max(64)));
-        (self.asked.get() <= MAX_HEADERS).then_some(()).ok_or(())
-    }
-}
-
-impl<'a> ReadRef<'a> for LimitedReader<'a> {
-    fn len(self) -> Result<u64, ()> {
-        self.cache.len()
-    }
-
-    fn read_bytes_at(self, offset: u64, size: u64) -> Result<&'a [u8], ()> {
-        self.charge(size)?;
-        self.cache.read_bytes_at(offset, size)
-    }
-
-    fn read_bytes_at_until(self, range: Range<u64>, delimiter: u8) -> Result<&'a [u8], ()> {
-        self.charge(0)?;
-        let bytes = self.cache.read_bytes_at_until(range, delimiter)?;
-        self.charge(bytes.len() as u64).map(|()| bytes)
-    }
-}
 
 /// The best source of names that a file has.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

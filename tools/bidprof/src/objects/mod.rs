@@ -5,7 +5,6 @@
 mod archiver;
 pub mod binaries;
 pub mod elf;
-pub mod exports;
 pub mod fingerprint;
 pub mod hash_cache;
 pub mod kernel;

@@ -10,6 +10,7 @@
 
 mod collector;
 mod interpreted_frames;
+mod interpreted_threads;
 mod kernel_frames;
 mod pending;
 mod push_process;
@@ -43,13 +44,12 @@ use foldhash::{HashMap, HashSet};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::capture::bpf::{Recorder, Trigger};
-use crate::capture::interpreted_threads;
 use crate::capture::probes::Probes;
 use crate::capture::requirements;
 use crate::capture::rings::Rings;
 use crate::capture::threads::ThreadChoice;
 use crate::clock::{SECOND, Time};
-use crate::interpreter::{Decoder, LoadedInterpreter, Registry};
+use crate::interpreter::{Decoder, LoadedInterpreter};
 use crate::objects::binaries::Binaries;
 use crate::objects::kernel::{self, KernelSymbols};
 use crate::objects::store::Store;
@@ -101,7 +101,7 @@ fn record(options: &cli::Record, rotation: &mut Option<Arc<Rotation>>) -> Result
     let rings = Rings::open(&recorder)?;
     let kernel = kernel_symbols(&recorder, &warnings);
     let binaries = Binaries::new(store.as_ref(), options.max_store, &warnings);
-    if let Some(registry) = Registry::open(&recorder)? {
+    if let Some(registry) = recorder.open_registry()? {
         binaries.registry.get_or_init(|| registry);
     }
     let info = info(&options.label, &target);

@@ -22,11 +22,12 @@ use rustix::process::{Pid, Signal, WaitOptions, set_parent_process_death_signal,
 use rustix::time::ClockId;
 
 use super::collector::Collector;
+use super::interpreted_threads;
 use super::recording_files::{Losses, RecordingFiles, RecordingOutput};
 use super::target::{RecordTarget, exit_fd, exits_within};
 use crate::capture::bpf::{Recorder, Trigger};
+use crate::capture::requirements;
 use crate::capture::threads::ThreadStack;
-use crate::capture::{interpreted_threads, requirements};
 use crate::cli;
 use crate::clock::{self, MILLISECOND, SECOND, Time};
 use crate::interpreter::Decoder;

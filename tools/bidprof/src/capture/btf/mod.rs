@@ -25,9 +25,9 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::path::Arg;
 
 use super::libbpf::with_log;
-use super::skeleton::types::kfunc;
-use super::skeleton::{OpenRecorderSkel, RecorderSkelBuilder};
 use crate::procfs;
+use crate::skeleton::types::kfunc;
+use crate::skeleton::{OpenRecorderSkel, RecorderSkelBuilder};
 use kernel::KernelBtf;
 
 /// What the BPF programs call in place of each kfunc.

@@ -5,9 +5,9 @@
 use std::fs::File;
 
 use super::Process;
-use crate::capture::skeleton::types::python_offsets as Offsets;
 use crate::interpreter::Interpreter;
-use crate::objects::exports::Exports;
+use crate::interpreter::exports::Exports;
+use crate::skeleton::types::python_offsets as Offsets;
 
 /// Each version has more initialized data than this, and few other files have.
 const MIN_DATA_BYTES: u64 = 128 << 10;

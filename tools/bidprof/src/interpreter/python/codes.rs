@@ -15,9 +15,9 @@ use libbpf_rs::{MapCore, RingBuffer, RingBufferBuilder};
 use memmap2::{MmapOptions, MmapRaw};
 
 use super::code::{PythonCode, decode_string};
-use crate::capture::bpf::Recorder;
-use crate::capture::skeleton::types::code_part;
 use crate::interpreter::Code;
+use crate::skeleton::RecorderMaps;
+use crate::skeleton::types::code_part;
 
 /// With this much in the current generation, a new one begins.
 const GENERATION_BYTES: usize = 8 << 20;
@@ -84,8 +84,7 @@ pub struct Codes {
 }
 
 impl Codes {
-    pub fn open(recorder: &Recorder) -> Result<Self> {
-        let maps = &recorder.skeleton.maps;
+    pub fn open(maps: &RecorderMaps<'_>) -> Result<Self> {
         let table = Rc::<RefCell<CodeTable>>::default();
         let (mut builder, shared) = (RingBufferBuilder::new(), table.clone());
         builder.add(&maps.python_codes, move |entry| {

@@ -9,18 +9,27 @@ mod codes;
 use anyhow::Result;
 use libbpf_rs::{MapCore, MapFlags, MapHandle};
 
-use crate::capture::bpf::Recorder;
-pub use crate::capture::skeleton::types::python_process as Process;
+pub use crate::skeleton::types::python_process as Process;
+use crate::skeleton::{OpenRecorderMaps, RecorderMaps};
 pub use build::{Build, recognize};
 pub use codes::Codes;
+
+pub fn set_enabled(maps: &mut OpenRecorderMaps<'_>, is_enabled: bool) -> Result<()> {
+    maps.python_processes.set_autocreate(is_enabled)?;
+    maps.python_codes.set_autocreate(is_enabled)?;
+    Ok(maps.known_codes.set_autocreate(is_enabled)?)
+}
+
+pub fn is_loaded(maps: &RecorderMaps<'_>) -> bool {
+    maps.python_processes.autocreate()
+}
 
 /// The BPF map from a process's ID to its interpreter.
 pub struct Processes(MapHandle);
 
 impl Processes {
-    pub fn open(recorder: &Recorder) -> Result<Self> {
-        let map = &recorder.skeleton.maps.python_processes;
-        Ok(Self(MapHandle::try_from(map)?))
+    pub fn open(maps: &RecorderMaps<'_>) -> Result<Self> {
+        Ok(Self(MapHandle::try_from(&maps.python_processes)?))
     }
 
     /// A full map evicts the process that was sampled longest ago.

@@ -12,10 +12,10 @@ use std::time::Duration;
 use anyhow::Result;
 use foldhash::HashMap;
 
-use super::bpf::{Recorder, Scope, Trigger};
-use super::events::Event;
-use super::rings::Rings;
-use super::threads::{ThreadChoice, ThreadStack};
+use crate::capture::bpf::{Recorder, Scope, Trigger};
+use crate::capture::events::Event;
+use crate::capture::rings::Rings;
+use crate::capture::threads::{ThreadChoice, ThreadStack};
 use crate::clock;
 use crate::interpreter::{LoadedInterpreter, Registry};
 use crate::pool::map_with_timeout;
@@ -39,7 +39,7 @@ impl Reader {
         let recorder = Recorder::load(Scope::Processes, &Trigger::InterpretedSnapshot, false)?;
         Ok(Self {
             rings: Rings::open(&recorder)?,
-            registry: Registry::open(&recorder)?,
+            registry: recorder.open_registry()?,
             recorder,
         })
     }

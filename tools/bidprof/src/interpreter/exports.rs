@@ -12,7 +12,7 @@ use object::elf::{self, FileHeader32, FileHeader64};
 use object::read::elf::{FileHeader, ProgramHeader, Sym, VersionTable};
 use object::{Endianness, FileKind, ReadCache};
 
-use super::elf::LimitedReader;
+use crate::limited_reader::LimitedReader;
 
 pub struct Exports<'a> {
     file: &'a File,
