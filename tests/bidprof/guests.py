@@ -7,7 +7,9 @@ import os
 import re
 import shutil
 import struct
+import tempfile
 from collections import Counter
+from pathlib import Path
 
 from harness import settings, vm
 from harness.bidprof import SOURCE
@@ -194,7 +196,6 @@ def boot(share, scenario, environment="", **options):
     chosen = dataclasses.replace(settings.load(), command=command, share=share, **options)
     vm.build(chosen)
     assert vm.boot(chosen) == 0
-    out = share / f"out-{scenario.split()[0]}"
-    out.mkdir()
+    out = Path(tempfile.mkdtemp(prefix="out-", dir=share))
     output("tar", "-xf", share / "out.tar", "--warning=no-timestamp", "--no-same-owner", "--strip-components=1", cwd=out)
     return Guest(share, out)

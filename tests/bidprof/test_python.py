@@ -118,7 +118,8 @@ def test_the_interpreter_is_folded_unless_all_frames_are_asked_for(guest):
     assert samples(folded, r"^generator;.*;<module>;main;consume;produce;spin\b") == count > 0
     evaluator = "_PyEval_EvalFrameDefault"
     assert not samples(folded, f"^generator;.*{evaluator}")
-    assert samples(every, f"{evaluator};<module>;main;consume;.*{evaluator};produce") >= 0.9 * count
+    in_order = f"{evaluator};.*<module>;main;consume;.*{evaluator};.*produce;spin"
+    assert samples(every, f"^generator;.*{in_order}") >= 0.9 * count
     assert samples(folded, "^callback;.*;sort;.*;qsort.*;compare;spin") > 0
 
 

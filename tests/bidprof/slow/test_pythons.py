@@ -26,7 +26,7 @@ def guest(files, version):
     prefix = PYTHONS / name
     environment = f"PYTHON={prefix}/bin/python3 LIBPYTHON={prefix}/lib/libpython{name}.so"
     scenarios = " ".join(f"scenario_python_{it}" for it in ("marks", "shapes", "hung"))
-    return guests.boot(files, f"{name} {scenarios}", environment, icount=True)
+    return guests.boot(files, scenarios, environment, icount=True)
 
 
 def test_no_step_of_a_scenario_failed(guest):
