@@ -4,7 +4,8 @@
 import argparse
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from . import kernel, overlay, patches, selftests, settings, source
 from .process import Failure, holds, locked, main
@@ -42,13 +43,17 @@ def _awaiting_x86(later: list[patches.Patch]) -> set[str]:
     return {f"CONFIG_{name}" for name in re.findall(r"^\+\tselect HAVE_(\w+)", diffs, re.MULTILINE)}
 
 
+def after_patch(series: list[patches.Patch], count: int) -> Case:
+    later = patches.options(series[count:]) | _awaiting_x86(series[count:])
+    config = {name: value for name, value in _whole_config().items() if name not in later}
+    return Case(str(count), count, config)
+
+
 def each_patch(series: list[patches.Patch]) -> Iterator[Case]:
     for count, patch in enumerate(series, start=1):
-        later = patches.options(series[count:]) | _awaiting_x86(series[count:])
-        config = {name: value for name, value in _whole_config().items() if name not in later}
         has_makefile = any(f"{SELFTESTS}/Makefile" in each.adds for each in series[:count])
         changes_tests = any(name.startswith(f"{SELFTESTS}/") for name in patch.paths)
-        yield Case(str(patch.number), count, config, has_makefile and changes_tests)
+        yield replace(after_patch(series, count), builds_selftests=has_makefile and changes_tests)
 
 
 def each_variant(series: list[patches.Patch]) -> Iterator[Case]:
@@ -57,8 +62,8 @@ def each_variant(series: list[patches.Patch]) -> Iterator[Case]:
         yield Case(name, len(series), _whole_config() | off)
 
 
-def _build(chosen: Settings, case: Case) -> None:
-    """One tree and one build directory serve every case, so that each is incremental."""
+def build(chosen: Settings, case: Case) -> tuple[Path, Path]:
+    """Returns the tree and the build directory. They serve every case, so each is incremental."""
     tree, output = chosen.pristine.with_name("partial"), chosen.build_dir("small")
     if not tree.is_dir():
         overlay.link_tree(chosen, tree)
@@ -76,6 +81,7 @@ def _build(chosen: Settings, case: Case) -> None:
         log += selftests.make(chosen, "And its selftests", tree, chosen.build_dir("small-tests"))
     if warnings := re.findall(r"^.*\bwarning\b.*$", log, re.MULTILINE | re.IGNORECASE):
         raise Failure("\n".join(warnings))
+    return tree, output
 
 
 def _run() -> int:
@@ -94,7 +100,7 @@ def _run() -> int:
     with locked(chosen.build_dir("small")):
         for number, name in enumerate(names, start=1):
             try:
-                _build(chosen, cases[name])
+                build(chosen, cases[name])
                 tally += Tally.report(True, number, f"{name} builds with no warning")
             except Failure as failure:
                 tally += Tally.report(False, number, f"{name}: {failure}")
