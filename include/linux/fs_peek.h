@@ -9,8 +9,6 @@
 
 bool inode_peek_begin(struct inode *inode, u64 *stamp);
 bool inode_peek_retry(struct inode *inode, u64 stamp);
-bool inode_lock_has_writer(struct inode *inode);
-ssize_t kernel_read_buffered(struct file *file, void *buf, size_t len, loff_t pos);
 
 /* On 32 bits, i_size_read() waits for a writer that an NMI may have interrupted. */
 static inline loff_t i_size_peek(const struct inode *inode)

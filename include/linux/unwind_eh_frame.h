@@ -114,6 +114,7 @@ struct bpf_user_frame {
  * @saved: false if the registers or the page tables are not current's at this moment
  * @at_function_entry: a uprobe has been hit at a function's first instruction
  * @in_uprobe_code: @pc is in code that uprobes made or changed, which no table describes
+ * @breakpoint: unless this is 0, the same goes for a @pc that follows such a byte
  */
 struct unwind_eh_frame_start {
 	u64 regs[IS_ENABLED(CONFIG_X86) ? 16 : 32];
@@ -124,6 +125,7 @@ struct unwind_eh_frame_start {
 	bool saved;
 	bool at_function_entry;
 	bool in_uprobe_code;
+	u8 breakpoint;
 };
 
 /**
@@ -146,6 +148,16 @@ struct unwind_eh_frame_trace {
 	u64 unreadable_address;
 };
 
+/**
+ * struct unwind_stack_faults - the page faults for one stack, of which each address gets one
+ * @requested: the last address that was asked for, or 0
+ * @was_pending: its fault had not ended when the last walk began
+ */
+struct unwind_stack_faults {
+	u64 requested;
+	bool was_pending;
+};
+
 /* Defined and documented in kernel/user_stack/unwind/ffi.rs */
 u32 unwind_eh_frame_walk(const struct unwind_eh_frame_start *start,
 			 struct unwind_eh_frame_trace *trace);
@@ -154,6 +166,9 @@ u32 unwind_eh_frame_walk(const struct unwind_eh_frame_start *start,
 
 /* Defined in kernel/events/callchain.c */
 bool perf_callchains_in_use(void);
+
+/* Defined in kernel/events/uprobes.c */
+unsigned long uprobe_mm_trampoline_vaddr(struct mm_struct *mm);
 
 /* Defined in kernel/user_stack/unwind/start.c */
 DECLARE_STATIC_KEY_FALSE(unwind_eh_frame_key);
@@ -165,8 +180,9 @@ bool unwind_eh_frame_prepare(struct unwind_eh_frame_start *start, struct task_st
 u64 unwind_eh_frame_uretprobe_return(struct task_struct *task, u64 sp, bool exact);
 
 /* Defined in kernel/user_stack/unwind/stack_fault.c */
-int unwind_eh_frame_request_fault(struct mm_struct *mm, unsigned long addr);
-bool unwind_eh_frame_fault_is_pending(const struct mm_struct *mm);
+void unwind_stack_faults_before_walk(struct unwind_stack_faults *faults, struct mm_struct *mm);
+bool unwind_stack_faults_request(struct unwind_stack_faults *faults, struct mm_struct *mm,
+				 u64 addr);
 
 /* Defined in kernel/user_stack/unwind/deferred.c */
 int unwind_user_next_eh_frame(struct unwind_user_state *state);

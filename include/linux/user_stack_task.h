@@ -14,12 +14,10 @@ struct seq_file;
 /**
  * struct user_stack_snapshot - a task's user registers at one moment
  * @start: the registers
- * @sp: the stack pointer among them
  * @switches: how often the task had left a CPU
  */
 struct user_stack_snapshot {
 	struct unwind_eh_frame_start start;
-	unsigned long sp;
 	unsigned long switches;
 };
 
@@ -32,8 +30,6 @@ struct mm_struct *user_stack_access_mm(struct file *reader, struct task_struct *
 				       enum bpf_unwind_end *reason);
 bool user_stack_take_snapshot(struct task_struct *task, struct mm_struct *mm,
 			      struct user_stack_snapshot *snapshot, enum bpf_unwind_end *reason);
-bool user_stack_may_read(struct mm_struct *mm, unsigned long sp, enum bpf_unwind_end *reason);
-int user_stack_call_with_mm(struct mm_struct *mm, void (*func)(void *), void *arg);
 void user_stack_call_if_running(struct task_struct *task, void (*func)(void *), void *arg);
 int user_stack_pause(unsigned long usecs);
 

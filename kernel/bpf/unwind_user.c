@@ -80,7 +80,7 @@ __bpf_kfunc int bpf_unwind_user_stack(void *buf, u32 buf__sz, u64 flags, u32 *en
  * For sleepable task iterators. It stores at most kernel.perf_event_max_stack frames.
  *
  * Return: the bytes stored, -EINVAL (@buf__sz), -EACCES (whoever opened the iterator lacks
- * CAP_SYS_ADMIN), -EPERM (its reader may not trace @task), -EINTR or -ENOMEM.
+ * CAP_SYS_ADMIN), -EPERM (its reader may not trace @task) or -EINTR.
  */
 __bpf_kfunc int bpf_unwind_task_stack(struct seq_file *seq, struct task_struct *task,
 				      void *buf, u32 buf__sz, u32 *end)

@@ -268,5 +268,7 @@ def unwind(c: Comparison) -> list[str]:
             ["file", "sysctl at 0", "at 1", "with a profiler"],
             (mapped(*row) for row in rows("mmap")),
         ),
+        f"The stack of each of 500 sleeping threads costs {_cell(c.new('threads', 'stack'))}, "
+        f"with {_cell(c.new('threads', 'depth'))} frames.",
         f"The unwinder has {_cell(c.new('memory', 'bytes'))} bytes for each CPU.",
     ]

@@ -12,7 +12,7 @@ from .process import Failure, main, need, say
 from .settings import REPO
 
 # More than this cannot be reviewed in one sitting.
-ADDED_LINES_MAX = 1000
+CHANGED_LINES_MAX = 1000
 
 
 def git(tree: Path, *arguments: str | Path, text: str = "") -> str:
@@ -69,10 +69,10 @@ def commit_all(tree: Path, repo: Path, introductions: bool) -> None:
 def _check_sizes(tree: Path) -> None:
     for entry in git(tree, "log", "--numstat", "--format=%x00%s", "base..").split("\0")[1:]:
         subject, _, *files = entry.splitlines()
-        added = sum(int(line.split()[0]) for line in files)
-        if added > ADDED_LINES_MAX:
+        changed = sum(int(count) for line in files for count in line.split()[:2])
+        if changed > CHANGED_LINES_MAX:
             raise Failure(
-                f'"{subject}" adds {added} lines. Split it: the limit is {ADDED_LINES_MAX}'
+                f'"{subject}" changes {changed} lines. Split it: the limit is {CHANGED_LINES_MAX}'
             )
 
 

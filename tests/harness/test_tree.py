@@ -144,7 +144,7 @@ def test_each_part_is_a_series_with_its_own_introduction(places, tmp_path):
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("run.sh", "x\n" * 999, '"x: add a thing" adds 1001 lines'),
+        ("run.sh", "x\n" * 999, '"x: add a thing" changes 1001 lines'),
         ("a.rs", "a\nless\n", "a.rs was edited where patches/2-rest/002-grow.patch changes it"),
         ("run.sh", None, "001-thing.patch adds kernel/thing/run.sh, which is missing"),
     ],

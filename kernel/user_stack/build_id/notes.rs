@@ -18,7 +18,7 @@ use crate::content::elf::{
 };
 use core::num::NonZeroU32;
 
-/// The most reads that one file gets. Each header and each note takes one.
+/// The most reads that one file gets. Each header and note takes one, and a note area's two.
 pub(crate) const READS_PER_FILE: u32 = 320;
 
 const PT_NOTE: u32 = 4;
@@ -26,7 +26,8 @@ const SHT_NOTE: u32 = 7;
 const NT_GNU_BUILD_ID: u32 = 3;
 const GNU: [u8; 4] = *b"GNU\0";
 
-/// No field that is needed lies further into a program or section header.
+/// How far into a program or section header its type lies, and any field that is needed.
+const ENTRY_KIND_END: usize = 8;
 const ENTRY_FIELDS_END: usize = 56;
 const NOTE_HEADER_SIZE: usize = 12;
 /// Where the ID starts in its note, under either alignment.
@@ -151,12 +152,14 @@ impl<S: Source> NoteParser<'_, S> {
         let mut reason = NoIdReason::NoId;
         let mut block = Block::EMPTY;
         for _ in 0..table.count {
-            self.read::<ENTRY_FIELDS_END>(&mut block, at, entry_size)?;
+            let entry = at;
             at = at.wrapping_add(entry_size);
-            let area = table.parse(&block);
-            if area.kind != kind {
+            self.read::<ENTRY_KIND_END>(&mut block, entry, entry_size)?;
+            if table.parse(&block).kind != kind {
                 continue;
             }
+            self.read::<ENTRY_FIELDS_END>(&mut block, entry, entry_size)?;
+            let area = table.parse(&block);
             match self.end_of(area.offset, area.size) {
                 Err(outside) => reason = outside,
                 Ok(end) => match self.search_area(area.offset, end, area.align)? {
@@ -254,7 +257,10 @@ fn align_up(value: u64, power_of_two: u64) -> u64 {
 
 fn id_of(note: &Block, size: u32) -> Option<BuildId> {
     let mut padded: [u8; ID_SIZE_MAX] = note.field(ID_OFFSET);
-    padded.get_mut(size as usize..)?.fill(0);
+    // Most IDs need no padding, and so no call of `memset()`.
+    if size as usize != ID_SIZE_MAX {
+        padded.get_mut(size as usize..)?.fill(0);
+    }
     let len = NonZeroU32::new(size)?;
     Some(BuildId { len, padded })
 }

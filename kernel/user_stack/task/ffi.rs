@@ -5,7 +5,7 @@
 //! C header: [`include/linux/user_stack_task.h`](srctree/include/linux/user_stack_task.h)
 
 use super::TaskStack;
-use crate::unwind::write_record;
+use crate::unwind::Output;
 use kernel::{
     bindings,
     fs::LocalFile,
@@ -16,12 +16,13 @@ use kernel::{
 /// Stores up to `room` frames of the user stack of `task`, and sets `end` to why there are no more.
 ///
 /// Returns how many, or `-EACCES` (whoever opened `reader` may not see stacks), `-EPERM` (`current`
-/// may not see this one), `-EINTR` or `-ENOMEM`.
+/// may not see this one) or `-EINTR`.
 ///
 /// # Safety
 ///
-/// `reader` and `task` must be valid throughout the call. `frames` must be valid for writing `room`
-/// of `struct bpf_user_frame`, and `end` for writing. The caller must be able to sleep.
+/// `reader` and `task` must be valid throughout the call. `frames` must be valid for reading and
+/// writing `room` of `struct bpf_user_frame`, and `end` for writing. The caller must be able to
+/// sleep.
 #[export]
 pub(super) unsafe extern "C" fn user_stack_of_task(
     reader: *const bindings::file,
@@ -32,17 +33,13 @@ pub(super) unsafe extern "C" fn user_stack_of_task(
 ) -> c_int {
     // SAFETY: By the safety requirement. The file's position is not used. `Task` is transparent.
     let (reader, task) = unsafe { (LocalFile::from_raw_file(reader), &*task.cast::<Task>()) };
-    let stack = match TaskStack::take(reader, task, room as usize) {
+    // SAFETY: By the safety requirement. `frames` does not outlive this call.
+    let frames = unsafe { Output::for_records(frames.cast(), room as usize) };
+    let stack = match TaskStack::take(reader, task, frames) {
         Ok(stack) => stack,
         Err(error) => return error.to_errno(),
     };
-    let mut to = frames.cast::<bindings::bpf_user_frame>();
-    for &frame in stack.frames() {
-        // SAFETY: By the safety requirement, since the stack has at most `room` frames.
-        unsafe { write_record(to.cast(), frame) };
-        to = to.wrapping_add(1);
-    }
     // SAFETY: By the safety requirement.
     unsafe { end.write_unaligned(stack.end) };
-    stack.frames().len() as c_int
+    stack.frames.len() as c_int
 }

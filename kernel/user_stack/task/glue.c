@@ -3,17 +3,11 @@
  * Reaches another task's mm, registers and CPU, without waking or stopping it.
  */
 #include <linux/delay.h>
-#include <linux/kthread.h>
-#include <linux/mm.h>
 #include <linux/ptrace.h>
 #include <linux/sched/mm.h>
 #include <linux/sched/task_stack.h>
-#include <linux/secretmem.h>
 #include <linux/smp.h>
 #include <linux/user_stack_task.h>
-
-/* How long to wait for a worker, of which there may be none when memory is short. */
-#define WORKER_WAIT_MAX	HZ
 
 static enum bpf_unwind_end why_no_mm(struct task_struct *task)
 {
@@ -74,15 +68,13 @@ static int copy_registers(struct task_struct *task, void *arg)
 	return false;
 
 copied:
-	snapshot->sp = user_stack_pointer(task_pt_regs(task));
 	snapshot->switches = task->nvcsw + task->nivcsw;
 	return true;
 }
 
 /*
- * Copies the user registers of a @task that is current or on no CPU, if they belong to @mm.
- * Otherwise sets @reason, to BPF_UNWIND_RAN for a task that is on another CPU. The caller
- * is @task, or a kernel thread that uses @mm.
+ * Fills all of @snapshot, for a @task that is current or on no CPU, if they belong to @mm.
+ * Otherwise sets @reason, to BPF_UNWIND_RAN for a task that is on another CPU.
  */
 bool user_stack_take_snapshot(struct task_struct *task, struct mm_struct *mm,
 			      struct user_stack_snapshot *snapshot, enum bpf_unwind_end *reason)
@@ -93,73 +85,6 @@ bool user_stack_take_snapshot(struct task_struct *task, struct mm_struct *mm,
 
 	*reason = request.reason;
 	return copied;
-}
-
-/* Only its own process should read a device's memory, or a secret. */
-static bool is_private_to_process(struct vm_area_struct *vma)
-{
-	return vma && (vma->vm_flags & (VM_IO | VM_PFNMAP) || vma_is_secretmem(vma));
-}
-
-/* Returns whether the stack at @sp may be read. Otherwise sets @reason. */
-bool user_stack_may_read(struct mm_struct *mm, unsigned long sp, enum bpf_unwind_end *reason)
-{
-	struct vm_area_struct *vma = lock_vma_under_rcu(mm, sp);
-	bool is_private = true;
-
-	*reason = BPF_UNWIND_UNREADABLE;
-	if (vma) {
-		is_private = is_private_to_process(vma);
-		vma_end_read(vma);
-	} else if (mmap_read_trylock(mm)) {
-		is_private = is_private_to_process(vma_lookup(mm, sp));
-		mmap_read_unlock(mm);
-	} else {
-		*reason = BPF_UNWIND_BUSY;
-	}
-	return !is_private;
-}
-
-struct mm_call {
-	struct work_struct work;
-	struct completion done;
-	struct mm_struct *mm;
-	void (*func)(void *arg);
-	void *arg;
-};
-
-static void run_mm_call(struct work_struct *work)
-{
-	struct mm_call *call = container_of(work, struct mm_call, work);
-
-	kthread_use_mm(call->mm);
-	call->func(call->arg);
-	kthread_unuse_mm(call->mm);
-	complete(&call->done);
-}
-
-/*
- * Calls @func in a worker that uses @mm. It must not wait for anything that can hang.
- * Returns -ETIMEDOUT or -EINTR if it was not called. Either way, no call is left running.
- */
-int user_stack_call_with_mm(struct mm_struct *mm, void (*func)(void *), void *arg)
-{
-	struct mm_call call = {
-		.done = COMPLETION_INITIALIZER_ONSTACK(call.done),
-		.mm = mm,
-		.func = func,
-		.arg = arg,
-	};
-	long left;
-	int err = 0;
-
-	INIT_WORK_ONSTACK(&call.work, run_mm_call);
-	queue_work(system_dfl_wq, &call.work);
-	left = wait_for_completion_killable_timeout(&call.done, WORKER_WAIT_MAX);
-	if (left <= 0 && cancel_work_sync(&call.work))
-		err = left ? -EINTR : -ETIMEDOUT;
-	destroy_work_on_stack(&call.work);
-	return err;
 }
 
 struct task_call {

@@ -4,20 +4,20 @@
 //!
 //! Context: a task, which sleeps killably and for a bounded time.
 //!
-//! A worker borrows the task's mm, and walks the stack as a sample would. The result counts if the
-//! task stayed off the CPUs meanwhile. A task that is running is walked in an interrupt instead.
+//! The caller walks the task's stack as a sample would, but through that task's page tables. The
+//! result counts if the task stayed off the CPUs meanwhile. One that is running is walked in an
+//! interrupt instead.
 //! See `Documentation/bpf/build_id/tasks.rst`.
 
 mod ffi;
 mod remote;
-mod stack_fault;
 
 use crate::{
     clock::Tick,
     unwind::{
         End,
-        Target,
-        HAS_BUILD_ID, //
+        Output,
+        Target, //
     },
 };
 use kernel::{
@@ -25,20 +25,21 @@ use kernel::{
         bpf_unwind_end_BPF_UNWIND_BUSY as BUSY,
         bpf_unwind_end_BPF_UNWIND_IN_EXECVE as IN_EXECVE,
         bpf_unwind_end_BPF_UNWIND_NO_REGISTERS as NO_REGISTERS,
-        bpf_unwind_end_BPF_UNWIND_RAN as RAN,
-        bpf_user_frame, //
+        bpf_unwind_end_BPF_UNWIND_RAN as RAN, //
     },
     fs::LocalFile,
-    mm::MmWithUser,
+    mm::{
+        peek::RemoteReader,
+        MmWithUser, //
+    },
     prelude::*,
     task::Task,
 };
 use remote::{
-    InMm,
     RemoteTask,
-    Snapshot, //
+    Snapshot,
+    StackFaults, //
 };
-use stack_fault::StackFaults;
 
 /// The longest that one stack waits for pages to be read.
 const WAIT_MAX_MS: usize = 2_000;
@@ -61,28 +62,20 @@ enum Next {
 
 struct TaskStack<'a> {
     target: Target<'a>,
-    buffer: KVVec<bpf_user_frame>,
-    len: usize,
+    frames: Output<'a>,
     end: End,
-    /// The address whose absence from memory ended the last walk.
-    unreadable_address: Option<u64>,
+    /// The address whose absence from memory ended the last walk, or 0.
+    unreadable_address: u64,
 }
 
 impl<'a> TaskStack<'a> {
-    /// Takes at most `room` frames of `task`, if `reader` and `current` may see them.
-    fn take(reader: &LocalFile, task: &'a Task, room: usize) -> Result<Self> {
-        let mut buffer = KVVec::with_capacity(room, GFP_KERNEL_ACCOUNT)?;
-        for _ in 0..room {
-            buffer
-                .push_within_capacity(bpf_user_frame::default())
-                .map_err(|_| ENOMEM)?;
-        }
+    /// Stores the frames of `task`, if `reader` and `current` may see them.
+    fn take(reader: &LocalFile, task: &'a Task, frames: Output<'a>) -> Result<Self> {
         let mut stack = Self {
             target: Target::new(task),
-            buffer,
-            len: 0,
+            frames,
             end: BUSY,
-            unreadable_address: None,
+            unreadable_address: 0,
         };
         let (began, mut faults) = (Tick::now(), StackFaults::default());
         let (mut retries_left, mut pause) = (RETRIES_MAX, PAUSE_MIN_US);
@@ -101,22 +94,14 @@ impl<'a> TaskStack<'a> {
         Ok(stack)
     }
 
-    fn frames(&self) -> &[bpf_user_frame] {
-        self.buffer.get(..self.len).unwrap_or_default()
-    }
-
     /// Holds the mm only for this try, so that no pause delays the end of the process.
     fn try_once(&mut self, reader: &LocalFile, faults: &mut StackFaults) -> Result<Next> {
         match RemoteTask::open(reader, self.target.task)? {
             Err(reason) => self.set_no_frames(reason),
             Ok(remote) => {
-                let mm = remote.mm();
-                faults.before_walk(mm);
-                if remote.with_mm(|task| self.walk(task, mm))?.is_none() {
-                    self.set_no_frames(BUSY);
-                }
-                let address = self.unreadable_address;
-                if address.is_some_and(|address| faults.request(mm, address)) {
+                faults.before_walk(remote.mm());
+                self.walk(&remote);
+                if faults.request(remote.mm(), self.unreadable_address) {
                     return Ok(Next::Wait);
                 }
             }
@@ -131,50 +116,51 @@ impl<'a> TaskStack<'a> {
         })
     }
 
-    fn walk(&mut self, task: &InMm<'_>, mm: &MmWithUser) {
+    fn walk(&mut self, task: &RemoteTask<'_>) {
         for _ in 0..WALKS_PER_TRY {
             let result = match task.snapshot() {
                 Ok(snapshot) => self.walk_off_cpu(task, &snapshot),
                 Err(RAN) => task
-                    .interrupt(|snapshot| snapshot.map(|snapshot| self.walk_from(&snapshot)))
+                    .interrupt(|| task.snapshot().map(|now| self.walk_from(&now, None)))
                     .unwrap_or(Err(RAN)),
                 Err(reason) => Err(reason),
             };
             match result {
-                Ok(()) => return self.request_missing_ids(mm),
+                Ok(()) => return self.request_missing_ids(task.mm()),
                 Err(RAN) => self.set_no_frames(RAN),
                 Err(reason) => return self.set_no_frames(reason),
             }
         }
     }
 
-    fn walk_off_cpu(&mut self, task: &InMm<'_>, before: &Snapshot) -> Result<(), End> {
-        task.check_stack(before)?;
-        self.walk_from(before);
+    fn walk_off_cpu(&mut self, task: &RemoteTask<'_>, before: &Snapshot) -> Result<(), End> {
+        let memory = RemoteReader::new(task.mm());
+        self.walk_from(before, Some(&memory));
         if task.snapshot()? != *before {
             return Err(RAN);
+        }
+        if memory.is_exhausted() {
+            return Err(BUSY);
         }
         Ok(())
     }
 
-    fn walk_from(&mut self, snapshot: &Snapshot) {
-        let walk = self.target.walk(snapshot.start(), &mut self.buffer);
-        (self.len, self.end) = (walk.frames, walk.end);
-        self.unreadable_address = walk.unreadable_address;
+    fn walk_from(&mut self, snapshot: &Snapshot, memory: Option<&RemoteReader<'_>>) {
+        let trace = self.target.walk(snapshot.start(), memory, &mut self.frames);
+        (self.end, self.unreadable_address) = (trace.end, trace.unreadable_address);
     }
 
     fn set_no_frames(&mut self, reason: End) {
-        (self.len, self.end, self.unreadable_address) = (0, reason, None);
+        (self.end, self.unreadable_address) = (reason, 0);
+        self.frames.clear();
         self.target.forget_misses();
     }
 
     /// A frame can lack its ID because the file's header was evicted.
     fn request_missing_ids(&self, mm: &MmWithUser) {
-        for frame in self.frames() {
-            if frame.flags & HAS_BUILD_ID == 0 {
-                if let Some(vma) = mm.lock_vma_under_rcu(frame.ip as usize) {
-                    self.target.read_file(&vma, 0);
-                }
+        for address in self.frames.addresses_without_id() {
+            if let Some(vma) = mm.lock_vma_under_rcu(address as usize) {
+                self.target.read_file(&vma, 0);
             }
         }
     }

@@ -3,7 +3,10 @@
 //! Safe access to another task's address space, registers and CPU. Nothing here wakes that task.
 
 use crate::unwind::End;
-use core::ptr::NonNull;
+use core::{
+    mem::MaybeUninit,
+    ptr::NonNull, //
+};
 use kernel::{
     bindings,
     error::from_err_ptr,
@@ -14,8 +17,7 @@ use kernel::{
     },
     prelude::*,
     sync::aref::ARef,
-    task::Task,
-    types::NotThreadSafe, //
+    task::Task, //
 };
 
 /// A task, and the address space in which the reader is allowed to see it.
@@ -46,96 +48,47 @@ impl<'a> RemoteTask<'a> {
         &self.mm
     }
 
-    /// Calls `work` in a worker that uses the task's mm, and waits for that, killably.
-    ///
-    /// `work` must not wait for anything that can hang. Gives `None` if no worker started in time.
-    pub(super) fn with_mm<T: Send>(
-        &self,
-        work: impl FnOnce(&InMm<'_>) -> T + Send,
-    ) -> Result<Option<T>> {
-        let (mut result, mut status) = (None, 0);
-        // SAFETY: The closure runs in a kernel thread that uses `self.mm`.
-        let work = || result = Some(work(&unsafe { InMm::new(self) }));
-        with_c_callback(work, |function, argument| {
-            let mm = self.mm.as_raw();
-            // SAFETY: The mm has users. The callback is called at most once, and not after this.
-            status = unsafe { bindings::user_stack_call_with_mm(mm, function, argument) };
-        });
-        if status == EINTR.to_errno() {
-            return Err(EINTR);
-        }
-        Ok(result)
-    }
-
-    /// # Safety
-    ///
-    /// `current` must be the task, or a kernel thread that uses `self.mm`.
-    unsafe fn snapshot(&self) -> Result<Snapshot, End> {
+    /// Copies the task's user registers. Fails with `BPF_UNWIND_RAN` while it is on another CPU.
+    pub(super) fn snapshot(&self) -> Result<Snapshot, End> {
         let (task, mm) = (self.task.as_ptr(), self.mm.as_raw());
-        let (mut snapshot, mut reason) = (bindings::user_stack_snapshot::default(), 0);
-        // SAFETY: By the safety requirement. The pointers come from references.
-        if unsafe { bindings::user_stack_take_snapshot(task, mm, &mut snapshot, &mut reason) } {
-            Ok(Snapshot(snapshot))
+        let (mut snapshot, mut reason) = (MaybeUninit::uninit(), 0);
+        // SAFETY: The pointers come from references.
+        if unsafe {
+            bindings::user_stack_take_snapshot(task, mm, snapshot.as_mut_ptr(), &mut reason)
+        } {
+            // SAFETY: The function has succeeded, and so has written every field.
+            Ok(Snapshot(unsafe { snapshot.assume_init() }))
         } else {
             Err(reason)
         }
-    }
-}
-
-/// Proof that the caller can read a [`RemoteTask`]'s memory as its own.
-///
-/// # Invariants
-///
-/// `current` is a kernel thread that uses the task's mm.
-pub(super) struct InMm<'a> {
-    remote: &'a RemoteTask<'a>,
-    _not_send: NotThreadSafe,
-}
-
-impl<'a> InMm<'a> {
-    /// # Safety
-    ///
-    /// While the result exists, `current` must be a kernel thread that uses the task's mm.
-    unsafe fn new(remote: &'a RemoteTask<'a>) -> Self {
-        // INVARIANT: By the safety requirement.
-        Self {
-            remote,
-            _not_send: NotThreadSafe,
-        }
-    }
-
-    /// Copies the task's user registers. Fails with `BPF_UNWIND_RAN` while it is on a CPU.
-    pub(super) fn snapshot(&self) -> Result<Snapshot, End> {
-        // SAFETY: By the type invariant.
-        unsafe { self.remote.snapshot() }
     }
 
     /// Interrupts the task's CPU, and calls `work` there, unless the task has left that CPU.
-    pub(super) fn interrupt<T: Send>(
-        &self,
-        work: impl FnOnce(Result<Snapshot, End>) -> T + Send,
-    ) -> Option<T> {
-        let (remote, mut result) = (self.remote, None);
-        // SAFETY: The closure runs only if `current` is the task.
-        let work = || result = Some(work(unsafe { remote.snapshot() }));
+    pub(super) fn interrupt<T: Send>(&self, work: impl FnOnce() -> T + Send) -> Option<T> {
+        let mut result = None;
+        let work = || result = Some(work());
         with_c_callback(work, |function, argument| {
             // SAFETY: The task is valid. The callback is called at most once, and not after this.
-            unsafe {
-                bindings::user_stack_call_if_running(remote.task.as_ptr(), function, argument)
-            };
+            unsafe { bindings::user_stack_call_if_running(self.task.as_ptr(), function, argument) };
         });
         result
     }
+}
 
-    /// Fails for a stack in device memory or secret memory, or if a lock keeps that unknown.
-    pub(super) fn check_stack(&self, snapshot: &Snapshot) -> Result<(), End> {
-        let (mm, mut reason) = (self.remote.mm.as_raw(), 0);
-        // SAFETY: The mm has users.
-        if unsafe { bindings::user_stack_may_read(mm, snapshot.0.sp, &mut reason) } {
-            Ok(())
-        } else {
-            Err(reason)
-        }
+/// The page faults for one stack, which a worker takes: to read it from swap, or after a NUMA scan.
+#[derive(Default)]
+pub(super) struct StackFaults(bindings::unwind_stack_faults);
+
+impl StackFaults {
+    pub(super) fn before_walk(&mut self, mm: &MmWithUser) {
+        // SAFETY: The pointers come from references.
+        unsafe { bindings::unwind_stack_faults_before_walk(&mut self.0, mm.as_raw()) };
+    }
+
+    /// Asks for the page at `address`, unless that is 0. Returns whether it is worth waiting for.
+    pub(super) fn request(&mut self, mm: &MmWithUser, address: u64) -> bool {
+        // SAFETY: The pointers come from references, and the mm has users.
+        unsafe { bindings::unwind_stack_faults_request(&mut self.0, mm.as_raw(), address) }
     }
 }
 

@@ -19,21 +19,17 @@ static int unwind_and_wait(unsigned long *entries, unsigned int room)
 		.room = room,
 	};
 	const unsigned long deadline = jiffies + WAIT_MAX;
-	u64 requested = 0;
+	struct unwind_stack_faults faults = {};
+	int nr;
 
 	for (;;) {
-		bool fault_pending = requested && unwind_eh_frame_fault_is_pending(current->mm);
-		int nr = unwind_eh_frame(task_pt_regs(current), &trace), err = -EFAULT;
-
+		unwind_stack_faults_before_walk(&faults, current->mm);
+		nr = unwind_eh_frame(task_pt_regs(current), &trace);
 		if (nr < 0 || trace.end == BPF_UNWIND_WHOLE || current->flags & PF_EXITING ||
 		    fatal_signal_pending(current) || time_after(jiffies, deadline))
 			return nr;
-
-		if (trace.unreadable_address && trace.unreadable_address != requested)
-			err = unwind_eh_frame_request_fault(current->mm, trace.unreadable_address);
-		if (!err)
-			requested = trace.unreadable_address;
-		else if (err != -EAGAIN && !fault_pending && !trace.tables_pending)
+		if (!unwind_stack_faults_request(&faults, current->mm, trace.unreadable_address) &&
+		    !trace.tables_pending)
 			return nr;
 		schedule_timeout_killable(1);
 	}

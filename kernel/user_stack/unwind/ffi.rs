@@ -17,8 +17,8 @@ use kernel::{
 ///
 /// # Safety
 ///
-/// `start` must be valid for reading. `trace` must be valid for reading and writing, and the buffer
-/// that it describes for writing.
+/// `start` must be valid for reading. `trace` must be valid for reading and writing, and so must
+/// the buffer that it describes.
 #[export]
 pub(super) unsafe extern "C" fn unwind_eh_frame_walk(
     start: *const bindings::unwind_eh_frame_start,
@@ -28,6 +28,6 @@ pub(super) unsafe extern "C" fn unwind_eh_frame_walk(
     let (start, trace) = unsafe { (&*start, &mut *trace) };
     // SAFETY: By the safety requirement. `output` does not outlive this call.
     let mut output = unsafe { Output::new(trace) };
-    walk::unwind(start, None, trace, &mut output);
+    walk::unwind(start, None, None, trace, &mut output);
     output.len() as u32
 }

@@ -40,6 +40,19 @@ pub(super) enum FileBytes<'a, 'p> {
     Image(&'static [u8]),
 }
 
+impl FileBytes<'_, '_> {
+    /// Returns the 8 bytes at `offset`, or `None` if the file ends before they do.
+    #[inline]
+    pub(super) fn word(&mut self, offset: u64) -> Result<Option<u64>, RawReason> {
+        if offset.saturating_add(8) > self.size() {
+            return Ok(None);
+        }
+        let mut word = [0; 8];
+        self.read(offset, &mut word)?;
+        Ok(Some(u64::from_le_bytes(word)))
+    }
+}
+
 impl Source for FileBytes<'_, '_> {
     type Error = RawReason;
 

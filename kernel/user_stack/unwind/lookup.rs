@@ -29,7 +29,10 @@ use super::{
         self,
         FileBytes, //
     },
-    process::Process,
+    process::{
+        Process,
+        UserMemory, //
+    },
     readahead,
     rule_cache::{
         CodeKey,
@@ -47,16 +50,12 @@ use super::{
     target::Target,
 };
 use crate::{
-    content::{
-        elf::Source,
-        FileKey, //
-    },
+    content::FileKey,
     raw_reason::RawReason,
     stats,
     vma::{
         self,
-        Backing,
-        Locator, //
+        Backing, //
     },
 };
 use kernel::sync::rcu;
@@ -64,6 +63,7 @@ use kernel::sync::rcu;
 /// A deferred callchain does not wait for a read that has taken longer than this.
 const OVERDUE_MS: usize = 500;
 
+type FileReader<'r, 'a, 'p> = TableReader<'r, FileBytes<'a, 'p>>;
 type ReadResult<T> = Result<T, TableError<RawReason>>;
 
 /// The file and the file offset of a frame's [`Registers::lookup_address`].
@@ -115,12 +115,10 @@ pub(super) struct RuleLookup<'a> {
     last_failure: Option<(FileKey, FileFailure)>,
     /// Tables were not in memory, and the background reader will soon have read them.
     pub(super) tables_pending: bool,
-    /// `None` in a sample.
-    target: Option<&'a Target<'a>>,
 }
 
 impl<'a> RuleLookup<'a> {
-    pub(super) fn new(cache: &'a mut RuleCache, target: Option<&'a Target<'a>>) -> Self {
+    pub(super) fn new(cache: &'a mut RuleCache) -> Self {
         cache.begin_stack();
         Self {
             cache,
@@ -129,7 +127,6 @@ impl<'a> RuleLookup<'a> {
             serial: None,
             last_failure: None,
             tables_pending: false,
-            target,
         }
     }
 
@@ -144,7 +141,7 @@ impl<'a> RuleLookup<'a> {
     /// Returns what the file's tables say about a frame.
     pub(super) fn rule(
         &mut self,
-        locator: &mut Locator<'_>,
+        process: &mut Process<'_>,
         code: CodeLocation,
         registers: &Registers<Native>,
     ) -> Result<Rule<Native>, FileFailure> {
@@ -173,7 +170,7 @@ impl<'a> RuleLookup<'a> {
             Some(rule) => rule,
             None => {
                 let (rule, offsets, starts_fiber) =
-                    self.read(locator, registers, code, |reader| {
+                    self.read(process, registers, code, |reader, _| {
                         let (rule, offsets) = reader.lookup(code.offset)?;
                         let starts_fiber =
                             pc == offsets.end && reader.starts_fiber::<Native>(pc)?;
@@ -207,9 +204,9 @@ impl<'a> RuleLookup<'a> {
     ) -> Result<Step, FileFailure> {
         // The step is void if the file turns out to have changed, so it works on a copy.
         let mut caller = registers.clone();
-        let step = self.read(&mut process.locator, registers, code, |reader| {
+        let step = self.read(process, registers, code, |reader, memory| {
             reader.with_row(code.offset, |cursor, fde, row| {
-                caller.step_by_row(cursor, fde, row, &mut process.memory)
+                caller.step_by_row(cursor, fde, row, memory)
             })
         })?;
         *registers = caller;
@@ -219,7 +216,7 @@ impl<'a> RuleLookup<'a> {
     /// Analyzes code without an FDE in the file itself, so that all processes can share the rule.
     pub(super) fn file_code_rule(
         &mut self,
-        locator: &mut Locator<'_>,
+        process: &mut Process<'_>,
         code: CodeLocation,
         registers: &Registers<Native>,
     ) -> Result<CodeRule, FileFailure> {
@@ -234,19 +231,26 @@ impl<'a> RuleLookup<'a> {
         }
         stats::add(UnwindEvent::CodeAnalyses, 1);
         let mut missing = None;
-        let rule = self.read(locator, registers, code, |reader| {
-            let mut read = |offset: u64| {
-                let mut word = [0; 8];
-                reader.source.size().checked_sub(offset.checked_add(8)?)?;
-                let result = reader.source.read(offset, &mut word);
-                missing = missing.or(result.is_err().then_some(offset));
-                result.ok().map(|()| u64::from_le_bytes(word))
+        let rule = self.read(process, registers, code, |reader, _| {
+            let mut read = |offset| {
+                let word = reader.source.word(offset);
+                missing = missing.or(word.is_err().then_some(offset));
+                word.ok()?
             };
             Ok(analyze(pc, is_return_address, &mut read, reader.budget))
         })?;
-        if let (Some(target), Some(offset)) = (self.target, missing) {
+        // The rule cannot be cached until that page is read, and the process may never need it.
+        if let Some(offset) = missing {
             let address = registers.lookup_address();
-            locator.with_vma(address, |vma, _| target.read_file(vma, offset))?;
+            process.locator.with_vma(address, |vma, _| {
+                match (process.target, Backing::of(vma)) {
+                    (Some(target), _) => drop(target.read_file(vma, offset)),
+                    (None, Backing::File(file)) if readahead::note_miss(file) => {
+                        readahead::request_around(file, offset)
+                    }
+                    _ => {}
+                }
+            })?;
         }
         if let (Some(serial), Some(rule), None) = (self.serial, rule, missing) {
             self.cache.insert_code_rule(key(serial), rule);
@@ -279,10 +283,10 @@ impl<'a> RuleLookup<'a> {
     /// Lets `read` use the tables of a frame's file. The result may be cached under `self.serial`.
     fn read<T>(
         &mut self,
-        locator: &mut Locator<'_>,
+        process: &mut Process<'_>,
         registers: &Registers<Native>,
         code: CodeLocation,
-        read: impl FnOnce(&mut TableReader<'_, FileBytes<'_, '_>>) -> ReadResult<T>,
+        read: impl FnOnce(&mut FileReader<'_, '_, '_>, &mut UserMemory<'_>) -> ReadResult<T>,
     ) -> Result<T, FileFailure> {
         if let Some((_, failure)) = self.last_failure.filter(|&(file, _)| file == code.file) {
             return Err(failure);
@@ -290,13 +294,15 @@ impl<'a> RuleLookup<'a> {
         stats::add(UnwindEvent::TableReads, 1);
         let address = registers.lookup_address();
         // Nothing that is cached keeps a file alive, so this locks its VMA again.
-        let result = locator.with_vma(address, |vma, _| {
+        let result = process.locator.with_vma(address, |vma, _| {
             let backing = Backing::of(vma);
             let offset = address.wrapping_add(vma::bias(vma));
             if (backing.key(), offset) != (code.file, code.offset) {
                 return Err(RawReason::Changed.into());
             }
-            self.read_backing(backing, read)
+            self.read_backing(backing, process.target, |reader| {
+                read(reader, &mut process.memory)
+            })
         })?;
         if let Err(failure @ FileFailure::NoTables(_)) = result {
             self.last_failure = Some((code.file, failure));
@@ -307,7 +313,8 @@ impl<'a> RuleLookup<'a> {
     fn read_backing<T>(
         &mut self,
         backing: Backing<'_>,
-        read: impl FnOnce(&mut TableReader<'_, FileBytes<'_, '_>>) -> ReadResult<T>,
+        target: Option<&Target<'_>>,
+        read: impl FnOnce(&mut FileReader<'_, '_, '_>) -> ReadResult<T>,
     ) -> Result<T, FileFailure> {
         let key = backing.key();
         let cached = self
@@ -357,7 +364,7 @@ impl<'a> RuleLookup<'a> {
                 if !lacks_index && !readahead::note_miss(file) {
                     return FileFailure::NoTables(None);
                 }
-                match self.target {
+                match target {
                     Some(target) => target.request(file, None),
                     None => readahead::request(file),
                 }

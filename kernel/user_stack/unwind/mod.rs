@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Unwinds a user stack in the address space of `current`, in any context.
+//! Unwinds a user stack in any context.
 //!
 //! Start at [`walk`], the loop over the frames. It asks [`lookup`] for each frame's rule, which is
 //! cached, or comes from the file's tables ([`cfi`]) or from its instructions ([`code`]). [`step`]
@@ -28,10 +28,7 @@ mod walk;
 use crate::content::FileKey;
 use kernel::prelude::*;
 pub(crate) use {
-    output::{
-        write_record,
-        HAS_BUILD_ID, //
-    },
+    output::Output,
     readahead::prefetch,
     stats::{
         StopReason,

@@ -22,8 +22,7 @@ use kernel::bindings::{
 pub(super) const EXACT_IP: u16 = bindings::bpf_user_frame_flags_BPF_USER_FRAME_EXACT_IP as u16;
 pub(super) const TABLES_UNREAD: u16 =
     bindings::bpf_user_frame_flags_BPF_USER_FRAME_TABLES_UNREAD as u16;
-pub(crate) const HAS_BUILD_ID: u16 =
-    bindings::bpf_user_frame_flags_BPF_USER_FRAME_HAS_BUILD_ID as u16;
+const HAS_BUILD_ID: u16 = bindings::bpf_user_frame_flags_BPF_USER_FRAME_HAS_BUILD_ID as u16;
 const SP_IS_BOUND: u16 = bindings::bpf_user_frame_flags_BPF_USER_FRAME_SP_IS_BOUND as u16;
 
 /// A `struct bpf_user_frame`, which has no padding.
@@ -31,26 +30,34 @@ type RecordWords = [u64; 6];
 
 /// # Invariants
 ///
-/// - Throughout `'a`, `capacity` frames are valid for volatile writes: at `first`, and every
-///   `stride` bytes from there. A frame is a `bpf_user_frame` if `last` is set, and else a word.
-/// - `len` is at most `capacity`.
-pub(super) struct Output<'a> {
+/// - Throughout `'a`, `capacity` frames are valid for volatile reads and writes: at `first`, and
+///   every `stride` bytes from there. A frame is a `bpf_user_frame` if `last` is set, and else a
+///   word.
+/// - `len` is at most `capacity`, and the first `len` frames have been written.
+pub(crate) struct Output<'a> {
     first: *mut u64,
     stride: usize,
     capacity: usize,
     len: usize,
-    /// A copy of the last record. The buffer is never read, since BPF programs can write it.
+    /// A copy of the last record. What is in the buffer can change, since BPF programs share it.
     last: Option<bpf_user_frame>,
     _buffer: PhantomData<&'a ()>,
 }
 
-impl<'a> Output<'a> {
-    pub(super) fn for_records(records: &'a mut [bpf_user_frame]) -> Self {
-        // INVARIANT: The slice is borrowed for `'a`.
+// SAFETY: The buffer is not tied to a task or a CPU.
+unsafe impl Send for Output<'_> {}
+
+impl Output<'_> {
+    /// # Safety
+    ///
+    /// `first` must be valid for reading and writing `room` records while the result exists. It
+    /// need not be aligned.
+    pub(crate) unsafe fn for_records(first: *mut bpf_user_frame, room: usize) -> Self {
+        // INVARIANT: By the safety requirement.
         Self {
-            first: records.as_mut_ptr().cast(),
+            first: first.cast(),
             stride: size_of::<bpf_user_frame>(),
-            capacity: records.len(),
+            capacity: room,
             len: 0,
             last: Some(bpf_user_frame::default()),
             _buffer: PhantomData,
@@ -59,7 +66,8 @@ impl<'a> Output<'a> {
 
     /// # Safety
     ///
-    /// `trace` must describe a buffer that is valid for writing while the result exists.
+    /// `trace` must describe a buffer that is valid for reading and writing while the result
+    /// exists.
     pub(super) unsafe fn new(trace: &bindings::unwind_eh_frame_trace) -> Self {
         // INVARIANT: By the safety requirement.
         Self {
@@ -72,11 +80,11 @@ impl<'a> Output<'a> {
         }
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.len
     }
 
-    pub(super) fn clear(&mut self) {
+    pub(crate) fn clear(&mut self) {
         // INVARIANT: No capacity is less than 0.
         self.len = 0;
     }
@@ -102,7 +110,7 @@ impl<'a> Output<'a> {
         if index >= self.capacity {
             return None;
         }
-        // INVARIANT: `len` was less than `capacity`.
+        // INVARIANT: `len` was less than `capacity`, and the frame is written below.
         self.len = index.wrapping_add(1);
         if self.has_records() {
             self.push_record(registers, resolution);
@@ -129,22 +137,35 @@ impl<'a> Output<'a> {
     fn set_last(&mut self, record: bpf_user_frame) {
         if let (Some(last), Some(index)) = (&mut self.last, self.len.checked_sub(1)) {
             *last = record;
+            // SAFETY: The record is all integers, with no padding.
+            let words = unsafe { core::mem::transmute::<bpf_user_frame, RecordWords>(record) };
             // SAFETY: By the type invariants frames are records, and `index` is less than
             // `capacity`.
-            unsafe { write_record(self.frame_address(index), record) };
+            unsafe { write_words(self.frame_address(index), words) };
         }
     }
-}
 
-/// # Safety
-///
-/// `to` must be valid for volatile writes of a `bpf_user_frame`. It need not be aligned.
-#[inline]
-pub(crate) unsafe fn write_record(to: *mut u64, record: bpf_user_frame) {
-    // SAFETY: The record is all integers, with no padding.
-    let words = unsafe { core::mem::transmute::<bpf_user_frame, RecordWords>(record) };
-    // SAFETY: By the safety requirement.
-    unsafe { write_words(to, words) };
+    /// Returns the addresses of the records that have no build ID. They are only hints, since a BPF
+    /// program can have changed them.
+    pub(crate) fn addresses_without_id(&self) -> impl Iterator<Item = u64> + '_ {
+        #[repr(C, packed)]
+        struct Unaligned<T>(T);
+
+        let count = if self.has_records() { self.len } else { 0 };
+        (0..count).filter_map(|index| {
+            let record = self.frame_address(index).cast::<bpf_user_frame>();
+            // SAFETY: By the type invariants this is a record, and has been written. An `Unaligned`
+            // needs no alignment.
+            let (ip, flags) = unsafe {
+                let (ip, flags) = (&raw const (*record).ip, &raw const (*record).flags);
+                (
+                    ip.cast::<Unaligned<u64>>().read_volatile().0,
+                    flags.cast::<Unaligned<u16>>().read_volatile().0,
+                )
+            };
+            (flags & HAS_BUILD_ID == 0).then_some(ip)
+        })
+    }
 }
 
 fn make_record(

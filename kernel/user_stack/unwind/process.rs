@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The memory and the mappings of `current`, as needed to unwind one frame.
+//! The memory and the mappings of a process, as needed to unwind one frame.
 //!
 //! Context: any, NMI included.
 
@@ -17,28 +17,49 @@ use crate::{
     },
 };
 use kernel::{
-    mm::virt::flags,
+    mm::{
+        peek::RemoteReader,
+        virt::flags, //
+    },
     uaccess::nofault::NoFaultReader, //
 };
 
+pub(super) enum Reader<'a> {
+    /// For the process of `current`.
+    Own(NoFaultReader<'a>),
+    Remote(&'a RemoteReader<'a>),
+}
+
 /// The memory without the mappings, for the steps that do not ask what is mapped.
 pub(super) struct UserMemory<'a> {
-    pub(super) reader: NoFaultReader<'a>,
+    pub(super) reader: Reader<'a>,
     /// The last address that could not be read, or 0. A deferred callchain has it paged in.
     pub(super) unreadable_address: u64,
 }
 
 impl UserMemory<'_> {
     /// Does not set `unreadable_address`, since only the stack is worth waiting for.
+    #[inline]
     pub(super) fn read_code(&self, address: u64) -> Option<u64> {
-        self.reader.read_u64(address as usize)
+        match &self.reader {
+            Reader::Own(reader) => reader.read_u64(address as usize),
+            Reader::Remote(reader) => reader.read_u64(address as usize),
+        }
+    }
+
+    /// Returns the byte before `address`.
+    #[cold]
+    pub(super) fn byte_before(&self, address: u64) -> Option<u8> {
+        let address = address.wrapping_sub(1);
+        let bytes = self.read_code(address & !7)?.to_ne_bytes();
+        bytes.get(address as usize % bytes.len()).copied()
     }
 }
 
 impl Memory for UserMemory<'_> {
     #[inline]
     fn read(&mut self, address: u64) -> Option<u64> {
-        let word = self.reader.read_u64(address as usize);
+        let word = self.read_code(address);
         if word.is_none() {
             self.unreadable_address = address;
         }

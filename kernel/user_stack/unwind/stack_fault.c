@@ -55,8 +55,8 @@ static void fault_in_stack(struct work_struct *work)
 
 static DECLARE_WORK(fault_work, fault_in_stack);
 
-/* Has the page at @addr mapped. Returns -EAGAIN if it is worth asking again soon. */
-int unwind_eh_frame_request_fault(struct mm_struct *mm, unsigned long addr)
+/* Returns -EAGAIN if it is worth asking again soon. */
+static int request_fault(struct mm_struct *mm, unsigned long addr)
 {
 	struct vm_area_struct *vma = lock_stack_vma(mm, addr);
 
@@ -72,9 +72,28 @@ int unwind_eh_frame_request_fault(struct mm_struct *mm, unsigned long addr)
 	return 0;
 }
 
-/* Once this is false, a walk sees the page that was asked for, if it could be mapped. */
-bool unwind_eh_frame_fault_is_pending(const struct mm_struct *mm)
+/* Comes before each walk, since a fault that ends during one is still worth another. */
+void unwind_stack_faults_before_walk(struct unwind_stack_faults *faults, struct mm_struct *mm)
 {
-	/* Pairs with fault_in_stack(). */
-	return smp_load_acquire(&fault_mm) == mm;
+	/* Pairs with fault_in_stack(): once that is done, the walk sees the page. */
+	faults->was_pending = faults->requested && smp_load_acquire(&fault_mm) == mm;
+}
+
+/*
+ * Asks for the page at @addr, which has ended a walk, or for none if that is 0. Returns
+ * whether it is worth waiting for.
+ */
+bool unwind_stack_faults_request(struct unwind_stack_faults *faults, struct mm_struct *mm,
+				 u64 addr)
+{
+	int err;
+
+	if (!addr)
+		return false;
+	if (addr == faults->requested)
+		return faults->was_pending;
+	err = request_fault(mm, addr);
+	if (!err)
+		faults->requested = addr;
+	return !err || err == -EAGAIN;
 }

@@ -25,7 +25,7 @@ static void start_at_uprobe(struct unwind_eh_frame_start *start, struct task_str
 		start->pc = utask->vaddr;
 
 	/* The trampoline starts the page that holds those copies. */
-	start->uretprobe_trampoline = uprobe_get_trampoline_vaddr();
+	start->uretprobe_trampoline = uprobe_mm_trampoline_vaddr(task->mm);
 	if ((start->pc & PAGE_MASK) == start->uretprobe_trampoline)
 		start->in_uprobe_code = true;
 #endif
@@ -84,23 +84,24 @@ u64 unwind_eh_frame_uretprobe_return(struct task_struct *task, u64 sp, bool exac
 static __always_inline bool prepare_start(struct unwind_eh_frame_start *start,
 					  struct task_struct *task, struct pt_regs *regs)
 {
-	*start = (struct unwind_eh_frame_start){
-		.address_mask = U64_MAX,
-		.uretprobe_trampoline = U64_MAX,
-		.signal_trampoline = U64_MAX,
-		.saved = true,
-	};
 	if (!task->mm || !arch_unwind_eh_frame_supports(task, regs))
 		return false;
 
+	/* The architecture sets the other fields. Clearing the registers first would be dear. */
+	start->address_mask = U64_MAX;
+	start->uretprobe_trampoline = U64_MAX;
+	start->signal_trampoline = U64_MAX;
+	start->at_function_entry = false;
+	start->in_uprobe_code = false;
+	start->breakpoint = 0;
 	arch_unwind_eh_frame_start(start, task, regs);
 	start_at_uprobe(start, task);
 	return true;
 }
 
 /*
- * Describes the innermost user frame of a @task that is current, or whose mm current uses
- * and which cannot run meanwhile. Returns false for a 32-bit task.
+ * Describes the innermost user frame of a @task that is current, or cannot run meanwhile.
+ * Returns false for a 32-bit task.
  */
 bool unwind_eh_frame_prepare(struct unwind_eh_frame_start *start, struct task_struct *task)
 {
@@ -117,7 +118,7 @@ bool unwind_eh_frame_prepare(struct unwind_eh_frame_start *start, struct task_st
  */
 int unwind_eh_frame(struct pt_regs *regs, struct unwind_eh_frame_trace *trace)
 {
-	struct unwind_eh_frame_start start;
+	struct unwind_eh_frame_start start __uninitialized;
 
 	if (!prepare_start(&start, current, regs))
 		return -EOPNOTSUPP;

@@ -3,7 +3,7 @@
 //! A walk that is no sample: a privileged caller has asked for it, and will repeat it once the
 //! pages that it missed have been read.
 //!
-//! Context: any in which the task's mm is `current`'s. Nothing here waits.
+//! Context: any in which the task's memory can be read. Nothing here waits.
 
 use super::{
     file_bytes,
@@ -14,19 +14,15 @@ use super::{
     },
     walk,
 };
-use crate::{
-    content::{
-        elf::Source,
-        FileKey, //
-    },
-    raw_reason::RawReason,
-    vma::Backing,
-};
+use crate::{content::FileKey, raw_reason::RawReason, vma::Backing};
 use core::cell::Cell;
 use kernel::{
     bindings,
     fs::LocalFile,
-    mm::virt::VmaRef,
+    mm::{
+        peek::RemoteReader,
+        virt::VmaRef, //
+    },
     task::Task, //
 };
 
@@ -58,13 +54,6 @@ pub(crate) struct Target<'a> {
     met_locked_vma: Cell<bool>,
 }
 
-pub(crate) struct WalkResult {
-    pub(crate) frames: usize,
-    pub(crate) end: End,
-    /// The address whose absence from memory ended the walk.
-    pub(crate) unreadable_address: Option<u64>,
-}
-
 impl<'a> Target<'a> {
     pub(crate) fn new(task: &'a Task) -> Self {
         Self {
@@ -77,20 +66,18 @@ impl<'a> Target<'a> {
         }
     }
 
+    /// Without `memory`, the task must be `current`. The result has no buffer.
     pub(crate) fn walk(
         &self,
         start: &bindings::unwind_eh_frame_start,
-        frames: &mut [bindings::bpf_user_frame],
-    ) -> WalkResult {
+        memory: Option<&RemoteReader<'_>>,
+        frames: &mut Output<'_>,
+    ) -> bindings::unwind_eh_frame_trace {
         self.forget_misses();
-        let mut trace: bindings::unwind_eh_frame_trace = pin_init::zeroed();
-        let mut output = Output::for_records(frames);
-        walk::unwind(start, Some(self), &mut trace, &mut output);
-        WalkResult {
-            frames: output.len(),
-            end: trace.end,
-            unreadable_address: (trace.unreadable_address != 0).then_some(trace.unreadable_address),
-        }
+        frames.clear();
+        let mut trace = pin_init::zeroed();
+        walk::unwind(start, Some(self), memory, &mut trace, frames);
+        trace
     }
 
     pub(crate) fn forget_misses(&self) {
@@ -121,14 +108,10 @@ impl<'a> Target<'a> {
 
     /// Reads a word of the file that `vma` maps, or else asks for it to be read.
     pub(crate) fn read_file(&self, vma: &VmaRef, offset: u64) -> Option<u64> {
-        let (backing, mut word) = (Backing::of(vma), [0; 8]);
-        let (result, _) = file_bytes::read(backing, None, |bytes| {
-            bytes.size().checked_sub(offset.checked_add(8)?)?;
-            Some(bytes.read(offset, &mut word))
-        })
-        .ok()?;
-        match (result?, backing) {
-            (Ok(()), _) => return Some(u64::from_le_bytes(word)),
+        let backing = Backing::of(vma);
+        let (word, _) = file_bytes::read(backing, None, |bytes| bytes.word(offset)).ok()?;
+        match (word, backing) {
+            (Ok(word), _) => return word,
             (Err(RawReason::NotResident), Backing::File(file)) if readahead::note_miss(file) => {
                 self.missed_code.set(true);
                 self.request(file, Some(offset));

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Walks one user stack: that of `current`, or of a [`Target`] whose mm `current` uses.
+//! Walks one user stack: that of `current`, or of a [`Target`].
 //!
 //! Context: any. Tries the locks that a [`Locator`] tries, and takes one of this CPU's rule caches.
 
@@ -23,6 +23,7 @@ use super::{
     },
     process::{
         Process,
+        Reader,
         UserMemory, //
     },
     rule_cache,
@@ -63,6 +64,7 @@ use crate::{
 use kernel::{
     bindings,
     context::preempt_disable,
+    mm::peek::RemoteReader,
     prelude::*,
     sync::SetOnce,
     task::Task,
@@ -83,14 +85,15 @@ pub(super) fn busy_slots() -> usize {
 }
 
 /// Stores each frame. Tells `trace` why there are no more, and what a caller that may sleep can
-/// wait for, to get further.
+/// wait for, to get further. Without `remote`, the stack is in the memory of `current`.
 pub(super) fn unwind(
     start: &bindings::unwind_eh_frame_start,
     target: Option<&Target<'_>>,
+    remote: Option<&RemoteReader<'_>>,
     trace: &mut bindings::unwind_eh_frame_trace,
     output: &mut Output<'_>,
 ) {
-    let reason = store_frames(start, target, trace, output);
+    let reason = store_frames(start, target, remote, trace, output);
     stats::add(UnwindEvent::Stacks, 1);
     stats::add(UnwindEvent::Frames, output.len());
     stats::add(reason, 1);
@@ -100,35 +103,44 @@ pub(super) fn unwind(
 fn store_frames(
     start: &bindings::unwind_eh_frame_start,
     target: Option<&Target<'_>>,
+    remote: Option<&RemoteReader<'_>>,
     trace: &mut bindings::unwind_eh_frame_trace,
     output: &mut Output<'_>,
 ) -> StopReason {
     (trace.unreadable_address, trace.tables_pending) = (0, false);
     let task = current!();
-    let (Ok(mm), Some(values), true) = (vma::own_mm(task), start.regs.first_chunk(), start.saved)
-    else {
+    let mm = remote.map_or_else(|| vma::own_mm(task), |remote| Ok(remote.mm()));
+    let (Ok(mm), Some(values), true) = (mm, start.regs.first_chunk(), start.saved) else {
         return StopReason::NoRegisters;
     };
     let mut registers = Registers::new(*values, start.pc);
     let mut walk_all = || {
-        if start.in_uprobe_code {
+        let preempt = preempt_disable();
+        let memory = UserMemory {
+            reader: match remote {
+                Some(remote) => Reader::Remote(remote),
+                None => {
+                    Reader::Own(NoFaultReader::new(task, &preempt).ok_or(StopReason::Unreadable)?)
+                }
+            },
+            unreadable_address: 0,
+        };
+        if start.in_uprobe_code
+            || (start.breakpoint != 0 && memory.byte_before(start.pc) == Some(start.breakpoint))
+        {
             return Err(StopReason::Uprobe);
         }
-        let preempt = preempt_disable();
         let mut cache = rule_cache::try_lock(&preempt).ok_or(StopReason::Busy)?;
         let mut walk = Walk {
             start,
             process: Process {
                 locator: Locator::new(&DEFERRED_UNLOCKS, mm)?,
-                memory: UserMemory {
-                    reader: NoFaultReader::new(task, &preempt).ok_or(StopReason::Unreadable)?,
-                    unreadable_address: 0,
-                },
+                memory,
                 mm_serial: mm.serial(),
                 uretprobe_trampoline: start.uretprobe_trampoline,
                 target,
             },
-            lookup: RuleLookup::new(cache.as_mut().ok_or(StopReason::Busy)?, target),
+            lookup: RuleLookup::new(cache.as_mut().ok_or(StopReason::Busy)?),
             ids: output.has_records().then(|| IdLookup {
                 budget: ReadBudget::for_stack(),
                 tally: StackTally::new(),
@@ -297,17 +309,18 @@ impl Walk<'_> {
     }
 
     /// Steps by what the frame's file holds: its tables, or else its code.
+    #[inline(always)]
     fn step_by_file(
         &mut self,
         code: CodeLocation,
         registers: &mut Registers<Native>,
         output: &mut Output<'_>,
     ) -> Result<Step, FileFailure> {
-        let locator = &mut self.process.locator;
-        let rule = self.lookup.rule(locator, code, registers)?;
+        let rule = self.lookup.rule(&mut self.process, code, registers)?;
         match rule {
             Rule::Compact(rule) => Ok(registers.step_by_rule(&rule, &mut self.process)?),
             Rule::Complex => self.lookup.step_by_row(&mut self.process, code, registers),
+            Rule::Signal => Ok(registers.step_through_signal(&mut self.process)?),
             Rule::Outermost => Ok(Step::Outermost),
             Rule::FiberStart => {
                 output.add_flags(output::EXACT_IP);
@@ -317,8 +330,9 @@ impl Walk<'_> {
                 if let Some(step) = self.step_from_known_code(code, registers) {
                     return Ok(step?);
                 }
-                let locator = &mut self.process.locator;
-                let mut code_rule = self.lookup.file_code_rule(locator, code, registers)?;
+                let mut code_rule =
+                    self.lookup
+                        .file_code_rule(&mut self.process, code, registers)?;
                 if matches!(rule, Rule::Startup) {
                     code_rule.fallback = Some(Fallback::Startup);
                 }
@@ -371,8 +385,8 @@ fn uretprobe_return(
     }
     let (sp, exact) = (registers.sp(), registers.knows_sp());
     let task = target.map_or_else(Task::current_raw, |target| target.task.as_ptr());
-    // SAFETY: The task is valid. It is `current`, unless a worker walks it, and that can take the
-    // lock of a run queue.
+    // SAFETY: The task is valid. It is `current`, unless the caller is a task that is outside the
+    // scheduler, and so can take the lock of a run queue.
     match unsafe { bindings::unwind_eh_frame_uretprobe_return(task, sp, exact) } {
         0 => Err(StopReason::Uprobe),
         address => Ok(address),

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Answers "what is mapped at this address?" for one stack of `current`.
+//! Answers "what is mapped at this address?" for one stack.
 //!
 //! Context: any, NMI included. Takes, in this order and only by trying:
 //!
@@ -91,8 +91,6 @@ pub(crate) fn init() -> Result {
 }
 
 /// Returns the mm in which the user registers of `current` make sense.
-///
-/// This is the crate's only way to an mm.
 pub(crate) fn own_mm(current: &CurrentTask) -> Result<&MmWithUser, RawReason> {
     // SAFETY: An FFI call with no requirements.
     if unsafe { bindings::user_stack_regs_are_stale() } {

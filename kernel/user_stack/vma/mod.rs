@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What is mapped at an address of `current`. Start at [`Locator`].
+//! What is mapped at an address. Start at [`Locator`].
 
 mod backing;
 mod cache;

@@ -27,24 +27,27 @@ static inline bool own_page_tables_are_loaded(void)
 	       table == phys_to_ttbr(virt_to_phys(current->mm->pgd));
 }
 
-/* Is a uprobe's handler running for one of the instructions that functions start with? */
-static inline bool uprobe_at_function_entry(struct task_struct *task, struct pt_regs *regs)
+/* Notes if a uprobe's handler is running for one of the instructions that functions start with. */
+static inline void arch_unwind_note_uprobe(struct unwind_eh_frame_start *start,
+					   struct task_struct *task, struct pt_regs *regs)
 {
 #ifdef CONFIG_UPROBES
 	struct arch_uprobe *hit = task->utask ? task->utask->auprobe : NULL;
+	const void __user *record = u64_to_user_ptr(regs->regs[29]);
 	u32 insn = hit ? le32_to_cpu(hit->insn) : 0;
 	u64 saved_lr;
 
-	/* sub sp, sp, #N also follows the setting up of a frame record, which then has x30. */
-	if ((insn & 0xffc003ff) == 0xd10003ff)
-		return copy_from_user_nofault(&saved_lr, u64_to_user_ptr(regs->regs[29] + 8), 8) ||
-		       saved_lr != regs->regs[30];
+	/* bti c; paciasp or pacibsp; stp x29, x30, [sp, #-N]! */
+	start->at_function_entry = insn == 0xd503245f || (insn & ~0x40) == 0xd503233f ||
+				   (insn & 0xffe07fff) == 0xa9a07bfd;
 
-	return insn == 0xd503245f ||			/* bti c */
-	       (insn & ~0x40) == 0xd503233f ||		/* paciasp, pacibsp */
-	       (insn & 0xffe07fff) == 0xa9a07bfd;	/* stp x29, x30, [sp, #-N]! */
-#else
-	return false;
+	/* sub sp, sp, #N also follows the setting up of a frame record, which then has x30. */
+	if ((insn & 0xffc003ff) != 0xd10003ff)
+		return;
+	if (task != current)
+		start->in_uprobe_code = true;
+	else if (copy_from_user_nofault(&saved_lr, record + 8, 8) || saved_lr != regs->regs[30])
+		start->at_function_entry = true;
 #endif
 }
 
@@ -54,10 +57,10 @@ static inline void arch_unwind_eh_frame_start(struct unwind_eh_frame_start *star
 	memcpy(start->regs, regs->regs, sizeof(regs->regs));
 	start->regs[31] = regs->sp;
 	start->pc = regs->pc;
-	start->at_function_entry = uprobe_at_function_entry(task, regs);
-	start->saved = own_page_tables_are_loaded();
+	start->saved = task != current || own_page_tables_are_loaded();
 	start->address_mask = ~ptrauth_user_pac_mask();
-	start->signal_trampoline = (u64)VDSO_SYMBOL(current->mm->context.vdso, sigtramp);
+	start->signal_trampoline = (u64)VDSO_SYMBOL(task->mm->context.vdso, sigtramp);
+	arch_unwind_note_uprobe(start, task, regs);
 }
 
 #endif /* __ASM_UNWIND_EH_FRAME_H */

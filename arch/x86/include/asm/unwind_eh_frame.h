@@ -3,7 +3,6 @@
 #define _ASM_X86_UNWIND_EH_FRAME_H
 
 #include <linux/sched/task_stack.h>
-#include <linux/uaccess.h>
 #include <linux/unwind_eh_frame.h>
 #include <linux/uprobes.h>
 #include <asm/stacktrace.h>
@@ -45,13 +44,12 @@ static inline bool user_regs_are_saved(void)
 }
 
 static inline void arch_unwind_note_uprobe(struct unwind_eh_frame_start *start,
-					   struct task_struct *task, struct pt_regs *regs)
+					   struct task_struct *task)
 {
 #ifdef CONFIG_UPROBES
 	static const u8 endbr64[] = { 0xf3, 0x0f, 0x1e, 0xfa };
 	const u8 push_rbp = 0x55;
 	struct arch_uprobe *hit = task->utask ? task->utask->auprobe : NULL;
-	u8 before;
 
 	if (hit) {
 		/* is_uprobe_at_func_entry() is for current, and may not know endbr64. */
@@ -64,9 +62,8 @@ static inline void arch_unwind_note_uprobe(struct unwind_eh_frame_start *start,
 	 * Between a breakpoint and its handler, the ip is past an instruction that has
 	 * not run. Nothing tells that from the time after a one-byte instruction has.
 	 */
-	start->in_uprobe_code = mm_flags_test(MMF_HAS_UPROBES, current->mm) &&
-				!copy_from_user_nofault(&before, (void __user *)regs->ip - 1, 1) &&
-				before == UPROBE_SWBP_INSN;
+	if (mm_flags_test(MMF_HAS_UPROBES, task->mm))
+		start->breakpoint = UPROBE_SWBP_INSN;
 #endif
 }
 
@@ -91,7 +88,7 @@ static inline void arch_unwind_eh_frame_start(struct unwind_eh_frame_start *star
 	start->regs[15] = regs->r15;
 	start->pc = regs->ip;
 	start->saved = user_regs_are_saved();
-	arch_unwind_note_uprobe(start, task, regs);
+	arch_unwind_note_uprobe(start, task);
 }
 
 #else

@@ -167,6 +167,14 @@ impl<'a, S: Source> Cursor<'a, S> {
         self.position >= self.ready_end && self.position >= self.end
     }
 
+    /// The bytes from the cursor on that can be read without copying another block.
+    #[inline(always)]
+    pub(super) fn ready_bytes(&self) -> &[u8] {
+        let count = self.ready_end.saturating_sub(self.position) as usize;
+        let rest = self.block.0.get((self.position & BLOCK_MASK) as usize..);
+        rest.and_then(|rest| rest.get(..count)).unwrap_or_default()
+    }
+
     #[cold]
     #[inline(never)]
     fn refill(&mut self) -> Result<(), CfiError> {

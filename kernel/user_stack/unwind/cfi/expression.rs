@@ -65,6 +65,7 @@ pub(crate) mod op {
 }
 
 /// `register + offset`, or with an addend, `*(register + offset) + addend`.
+#[derive(PartialEq)]
 pub(crate) struct SimpleExpression {
     pub(crate) register: u8,
     pub(crate) offset: i64,

@@ -115,7 +115,7 @@ pub(super) fn run<A: Arch, S: Source>(
             CfaInstruction::Set(register, column) => row.set(register, column)?,
             CfaInstruction::Restore(register) => row.restore(register, &initial),
             CfaInstruction::SetCfa(cfa) => row.cfa = cfa,
-            CfaInstruction::SetCfaOffset(offset) => row.cfa_offset = offset,
+            CfaInstruction::SetCfaOffset(offset) => row.cfa_offset = program.follow_sp(offset)?,
             CfaInstruction::DefineCfa(register, offset) => {
                 row.cfa = CfaRule::Register(register);
                 row.cfa_offset = offset;
@@ -144,6 +144,7 @@ impl<S: Source> Program<'_, '_, S> {
                     Some(outer) => depth = outer,
                     None => return Ok(()),
                 },
+                CfaInstruction::SetCfaOffset(offset) => drop(self.follow_sp(offset)?),
                 CfaInstruction::Finish => break,
                 _ => {}
             }
@@ -151,6 +152,33 @@ impl<S: Source> Program<'_, '_, S> {
         self.cursor.seek(position, self.cursor.end());
         self.bytes_to_target = bytes_to_target;
         Ok(())
+    }
+
+    /// Runs any `DW_CFA_advance_loc; DW_CFA_def_cfa_offset` that come next, and returns the last
+    /// offset. Each push and each pop has such a pair, so they are most of a long FDE.
+    #[inline(always)]
+    fn follow_sp(&mut self, mut offset: i32) -> Result<i32, CfiError> {
+        let ready = self.cursor.ready_bytes();
+        let mut bytes = ready;
+        while let [advance @ ADVANCE_LOC..OFFSET, DEF_CFA_OFFSET, low, high, ..] = *bytes {
+            let distance = u64::from(advance & OPERAND_MASK).wrapping_mul(self.code_alignment);
+            let Some(left) = self.bytes_to_target.checked_sub(distance) else {
+                break;
+            };
+            // The offset is a ULEB128.
+            (offset, bytes) = match (low, high) {
+                (..0x80, _) => (low.into(), bytes.get(3..).unwrap_or_default()),
+                (_, ..0x80) => (
+                    (i32::from(high) << 7) | i32::from(low & 0x7f),
+                    bytes.get(4..).unwrap_or_default(),
+                ),
+                _ => break,
+            };
+            self.bytes_to_target = left;
+        }
+        self.cursor
+            .skip(ready.len().wrapping_sub(bytes.len()) as u64)?;
+        Ok(offset)
     }
 
     /// Decodes an instruction. The ones that compilers write most are tried first.

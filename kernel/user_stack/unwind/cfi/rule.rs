@@ -35,7 +35,9 @@ pub(crate) enum Rule<A: Arch> {
     Outermost,
     /// See [`starts_fiber`](super::tables::TableReader::starts_fiber).
     FiberStart,
-    /// A signal frame or another row that is not compact. Each step reads it from the file.
+    /// The row describes the kernel's own signal frame, as in [`Arch::SIGNAL_SLOTS`].
+    Signal,
+    /// Any other row that is not compact. Each step reads it from the file.
     Complex,
     /// No FDE covers the address.
     #[default]
@@ -85,6 +87,9 @@ impl<A: Arch> Rule<A> {
         if row.get(fde.cie.return_column) == Column::Undefined {
             return Ok(Self::Outermost);
         }
+        if fde.cie.is_signal_frame && is_kernel_signal_frame(cursor, fde, row)? {
+            return Ok(Self::Signal);
+        }
         if fde.cie.is_signal_frame || row.changed & bit(A::SP) != 0 {
             return Ok(Self::Complex);
         }
@@ -102,6 +107,33 @@ impl<A: Arch> Rule<A> {
         matches!(row.cfa, CfaRule::Expression(_))
             && matches!(self, Self::Compact(rule) if is_direct(rule.formula))
     }
+}
+
+/// Whether the row puts each register, and the pc, just where the kernel saves it. glibc's does.
+#[inline(never)]
+fn is_kernel_signal_frame<A: Arch, S: Source>(
+    cursor: &mut Cursor<'_, S>,
+    fde: &Fde,
+    row: &Row<A>,
+) -> Result<bool, CfiError> {
+    // With a link register, no column is left for the pc.
+    if A::HAS_LINK_REGISTER || fde.cie.return_column != A::RETURN_COLUMN {
+        return Ok(false);
+    }
+    for (register, &slot) in (0..u8::MAX).zip(A::SIGNAL_SLOTS.iter().chain([&A::SIGNAL_PC_SLOT])) {
+        let Column::Expression(at) = row.get(register) else {
+            return Ok(false);
+        };
+        let expected = SimpleExpression {
+            register: A::SP,
+            offset: i64::from(slot).wrapping_mul(WORD.into()),
+            addend: None,
+        };
+        if simplify::<A, S>(cursor, fde, at)? != Some(expected) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 impl<A: Arch> CompactRule<A> {

@@ -130,6 +130,7 @@ pub(crate) fn step_by<A: InstructionSet>(
 ) -> StepResult {
     match rule {
         Rule::Compact(rule) => registers.step_by_rule(rule, memory),
+        Rule::Signal => registers.step_through_signal(memory),
         Rule::Outermost | Rule::FiberStart => Ok(Step::Outermost),
         Rule::NoFde | Rule::Startup => {
             let mut code_rule = code_rule(registers, budget, memory);

@@ -3,7 +3,8 @@
 TEST_GEN_PROGS := $(patsubst %.c,%,$(sort $(wildcard *_test.c)))
 TEST_GEN_PROGS_EXTENDED := demo
 TEST_GEN_PROGS_EXTENDED += run_stress
-TEST_GEN_PROGS_EXTENDED += unwind_bench unwind_stress
+TEST_GEN_PROGS_EXTENDED += unwind_bench
+TEST_GEN_PROGS_EXTENDED += unwind_stress
 TEST_GEN_PROGS_EXTENDED += unwind_task_stress
 # It needs libdw, and a distribution's programs to run.
 ifneq ($(filter x86_64-%,$(shell $(CC) -dumpmachine)),)

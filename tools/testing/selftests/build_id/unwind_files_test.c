@@ -2,6 +2,7 @@
 /* Unwinding by tables that are unread, damaged or rewritten. */
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <setjmp.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
@@ -47,6 +48,49 @@ static void read_ahead(const void *type)
 	evict_tables(&library);
 	/* An earlier case may have made the reader pause for this file. */
 	WAIT_FOR(map_file(library.path, 0, PAGE) && has_tables(&library));
+}
+
+static jmp_buf out_of_hop;
+
+static void capture_until_code_is_read(void)
+{
+	long analyses = -1;
+
+	TRY(madvise((char *)hop - 16 * PAGE, 16 * PAGE, MADV_DONTNEED));
+	evict_tables(&library);
+	UNTIL(analyses == stat_now("unwind_code_misses")) {
+		wait_for_idle_slots();
+		analyses = stat_now("unwind_code_misses");
+		capture();
+	}
+	CHECK(has_tables(&library));
+	longjmp(out_of_hop, 1);
+}
+
+static off_t offset_in_file(void *address)
+{
+	FILE *maps = fopen("/proc/self/maps", "re");
+	unsigned long start, end, offset;
+
+	do
+		CHECK(maps && fscanf(maps, "%lx-%lx %*s %lx%*[^\n]", &start, &end, &offset) == 3);
+	while ((uintptr_t)address >= end);
+	fclose(maps);
+	return (uintptr_t)address - start + offset;
+}
+
+/* The search for a prologue needs a page that the process does not. */
+static void unread_code(const void *unused)
+{
+	if (!fs_supported("fuse"))
+		skip("the kernel lacks FUSE");
+	copy_file(unwind_fixture("endless.so"), "library");
+	library = (struct library){ "fuse/library", .server = fuse_serve("library", "fuse") };
+	hop = load_symbol(library.path, "hop");
+	library.tables = offset_in_file(hop) - 1;
+	sampler_watch(AT_RAW_TRACEPOINT, getpid());
+	if (!setjmp(out_of_hop))
+		hop(capture_until_code_is_read);
 }
 
 static const struct damage {
@@ -206,6 +250,7 @@ int main(int argc, char **argv)
 	for (size_t i = 0; i < ARRAY_SIZE(damages); i++)
 		test_add(bad_tables, &damages[i], KNOBS_ON, "%s ends only that file's stacks",
 			 damages[i].description);
+	test_add(unread_code, NULL, KNOBS_ON, "a miss reads code that has no tables");
 	test_add(huge_tables, NULL, KNOBS_ON, "huge tables end a stack at its budget");
 	test_add(one_id, NULL, BOTH_WAYS, "two files with one build ID have their own rules");
 	for (enum rewrite how = 0; how < NR_REWRITES; how++) {

@@ -99,6 +99,27 @@ static void exact_in_a_signal(const void *unused)
 		CHECK_EQUAL(!!(result->records[i].flags & FRAME_EXACT_IP), i < 4 && i != 1);
 }
 
+static void capture_until_cached(int signal)
+{
+	long misses = -1;
+
+	UNTIL(misses == stat_now("unwind_rule_misses")) {
+		wait_for_idle_slots();
+		misses = stat_now("unwind_rule_misses");
+		capture();
+		CHECK_EQUAL(result->end, END_WHOLE);
+	}
+}
+
+static void cached_signal_frame(const void *unused)
+{
+	/* On arm64, a stack page that was not used since fork() can need a fault. */
+	list_callers(&callers);
+	sampler_watch(AT_RAW_TRACEPOINT, getpid());
+	signal(SIGUSR1, capture_until_cached);
+	raise(SIGUSR1);
+}
+
 static void fiber(const void *unused)
 {
 	static char stack[1 << 16];
@@ -372,6 +393,7 @@ int main(int argc, char **argv)
 	learn_loaded_ids();
 	test_add(records, NULL, BOTH_WAYS, "a record has the address, sp, ID and offset");
 	test_add(exact_in_a_signal, NULL, KNOBS_ON, "an interrupted frame's address is exact");
+	test_add(cached_signal_frame, NULL, KNOBS_ON, "the rule for a signal frame is cached");
 	test_add(fiber, NULL, KNOBS_ON, "a fiber's stack is whole");
 	for (size_t i = 0; i < ARRAY_SIZE(places); i++)
 		test_add(stubs_without_frame_pointers, places[i], KNOBS_ON,

@@ -3,6 +3,7 @@
 #include <bpf/bpf.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/mman.h>
 #include <linux/userfaultfd.h>
 #include <signal.h>
 #include <sys/ioctl.h>
@@ -28,6 +29,7 @@
 /* Between a target's callers and the kernel: its own two functions, and libc's. */
 #define INNER_FRAMES_MAX 7
 #define SOMEBODY 1234
+#define HUGE_PAGE_SIZE "/sys/kernel/mm/transparent_hugepage/hpage_pmd_size"
 
 /* In the order of enum bpf_unwind_end. */
 static const char *const end_names[] = {
@@ -429,18 +431,47 @@ static void in_execve(const void *unused)
 	stop_target();
 }
 
+static void sleep_on_stack(void *bottom, size_t size)
+{
+	ucontext_t context;
+
+	CHECK(bottom != MAP_FAILED);
+	TRY(getcontext(&context));
+	context.uc_stack = (stack_t){ bottom, 0, size };
+	makecontext(&context, (void (*)(void))hop, 1, sleep_for_ever);
+	setcontext(&context);
+}
+
+static void sleep_on_huge_page(void)
+{
+	const size_t size = read_number(HUGE_PAGE_SIZE);
+	char *area = aligned_alloc(size, size);
+
+	CHECK(area);
+	TRY(madvise(memset(area, 1, size), size, MADV_COLLAPSE));
+	sleep_on_stack(area, size);
+}
+
+static void huge_stack(const void *unused)
+{
+	if (access(HUGE_PAGE_SIZE, F_OK))
+		skip("CONFIG_TRANSPARENT_HUGEPAGE is off");
+	start_target(NULL, sleep_on_huge_page, 'S');
+	CHECK_EQUAL(task_stack_of(target->tid, &stack), 0);
+	expect_end("whole");
+	/* The last frame is the C library's start of a context, and those before it the hop's. */
+	CHECK(!memcmp(&stack.addresses.at[depth_of(&stack.addresses) - 4], target->callers.at,
+		      3 * sizeof(__u64)));
+	stop_target();
+}
+
 static void sleep_on_secret_stack(void)
 {
 	const size_t size = 16 * PAGE;
 	int fd = TRY(syscall(SYS_memfd_secret, 0));
-	ucontext_t context;
 
 	TRY(ftruncate(fd, size));
-	TRY(getcontext(&context));
-	context.uc_stack.ss_sp = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-	context.uc_stack.ss_size = size;
-	makecontext(&context, sleep_for_ever, 0);
-	setcontext(&context);
+	sleep_on_stack(mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0), size);
 }
 
 static void secret_stack(const void *unused)
@@ -448,7 +479,11 @@ static void secret_stack(const void *unused)
 	if (syscall(SYS_memfd_secret, 0) < 0)
 		skip("there is no secret memory");
 	start_target(NULL, sleep_on_secret_stack, 'S');
-	expect_reason(target->tid, "unreadable");
+	CHECK_EQUAL(task_stack_of(target->tid, &stack), 0);
+	expect_end("unreadable");
+	/* That frame comes from the registers. With a link register, so can the next. */
+	CHECK(depth_of(&stack.addresses) == 1 || depth_of(&stack.addresses) == 2);
+	expect_same_from_kfunc(target->tid);
 	stop_target();
 }
 
@@ -771,6 +806,7 @@ int main(int argc, char **argv)
 	test_add(kernel_thread, NULL, KNOBS_ON, "a kernel thread has a reason");
 	test_add(compat, NULL, KNOBS_ON, "a 32-bit task has a reason");
 	test_add(in_execve, NULL, KNOBS_ON, "a task in execve() has a reason");
+	test_add(huge_stack, NULL, KNOBS_ON, "a stack on a huge page is read");
 	test_add(secret_stack, NULL, KNOBS_ON, "a stack in secret memory is not read");
 	test_add(evicted_tables, "ext4", BOTH_WAYS, "evicted tables are read, on ext4");
 	test_add(evicted_tables, "fuse", KNOBS_ON, "evicted tables are read each time, on fuse");

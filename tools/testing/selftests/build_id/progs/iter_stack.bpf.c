@@ -15,6 +15,7 @@ int bpf_unwind_task_stack(struct seq_file *seq, struct task_struct *task, void *
 int tid;
 __u32 size, end;
 long bytes;
+struct unwind_totals totals;
 struct user_frame frames[UNWIND_FRAMES];
 
 static __always_inline int take_stack(struct bpf_iter__task *ctx)
@@ -37,6 +38,24 @@ SEC("iter.s/task")
 int sleepable(struct bpf_iter__task *ctx)
 {
 	return take_stack(ctx);
+}
+
+SEC("iter.s/task")
+int timed(struct bpf_iter__task *ctx)
+{
+	struct task_struct *task = ctx->task;
+	struct seq_file *seq = ctx->meta->seq;
+	__u64 start;
+
+	if (!task)
+		return 0;
+	start = bpf_ktime_get_ns();
+	bytes = bpf_unwind_task_stack(seq, task, frames, sizeof(frames), &end);
+	totals.nanoseconds += bpf_ktime_get_ns() - start;
+	totals.stacks++;
+	totals.whole += end == END_WHOLE;
+	totals.frames += bytes > 0 ? (__u64)bytes / sizeof(frames[0]) : 0;
+	return 0;
 }
 
 SEC("?iter/task")

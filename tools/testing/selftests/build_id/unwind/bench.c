@@ -3,12 +3,14 @@
  * The section `unwind` of bench/bench, in its format. The BPF program reads the clock around each
  * call. On a kernel without the unwinder, only the frame-pointer walk is measured.
  */
+#include <bpf/bpf.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 
 #include "lib/chain.h"
 #include "lib/files.h"
@@ -16,11 +18,14 @@
 #include "lib/mounts.h"
 #include "programs.h"
 #include "visit.h"
+#include "iter_stack.skel.h"
 
 #define REPEATS 9
 #define REAL_SAMPLES 500
 #define SHALLOW 10
 #define DEEP 110
+#define PROGRAMS_IN_HANDLER 5
+#define THREADS 500
 #define MAPPED_PROGRAM "/usr/bin/python3"
 
 static void report(const char *row, const char *column, double value)
@@ -91,9 +96,17 @@ static void remembered_frame(const char *row, const char *function)
 	report(text("remembered: %s", row), "stack", least);
 }
 
-static void real_program(const struct real_program *program)
+static bool has_ended(pid_t child)
 {
-	char *row = text("real: %s", program->name);
+	siginfo_t info = {};
+
+	TRY(waitid(P_PID, child, &info, WEXITED | WNOHANG | WNOWAIT));
+	return info.si_pid;
+}
+
+static void real_program(const struct real_program *program, const char *how)
+{
+	char *row = text("real: %s%s", program->name, how);
 	pid_t child = start_real_program(program);
 	long misses = stat_now("unwind_rule_misses");
 
@@ -101,15 +114,72 @@ static void real_program(const struct real_program *program)
 		return;
 	sampler_watch(AT_TIMER, child);
 	STORE(request->stacks_left, REAL_SAMPLES);
-	UNTIL(!LOAD(request->stacks_left))
+	UNTIL(!LOAD(request->stacks_left) || has_ended(child))
 		usleep(50000);
 	stop_child(child);
+	if (LOAD(request->stacks_left)) {
+		fprintf(stderr, "%s ended too soon, and is left out\n", program->name);
+		return;
+	}
 	misses = stat_now("unwind_rule_misses") - misses;
 	report(row, "frame", (double)totals->nanoseconds / totals->frames);
 	report(row, "stack", (double)totals->nanoseconds / totals->stacks);
 	report(row, "depth", (double)totals->frames / totals->stacks);
 	report(row, "misses", 100.0 * misses / totals->frames);
 	report(row, "whole", 100.0 * totals->whole / totals->stacks);
+}
+
+static void all_real_programs(void)
+{
+	const struct real_program *const lists[] = { real_programs, static_programs, compilers };
+
+	for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
+		for (const struct real_program *program = lists[i]; program->name; program++)
+			real_program(program, "");
+
+	TRY(setenv("LD_PRELOAD", unwind_fixture("in_handler.so"), true));
+	for (int i = 0; i < PROGRAMS_IN_HANDLER; i++)
+		real_program(&real_programs[i], " in a signal handler");
+	TRY(unsetenv("LD_PRELOAD"));
+}
+
+static void *sleep_for_ever(void *count)
+{
+	__atomic_add_fetch((int *)count, 1, __ATOMIC_RELEASE);
+	for (;;)
+		pause();
+}
+
+static void sleeping_threads(void)
+{
+	union bpf_iter_link_info process = {};
+	struct bpf_iter_attach_opts options = { sizeof(options), &process, sizeof(process) };
+	struct iter_stack *iterator = iter_stack__open_and_load();
+	int *count = shared_memory(sizeof(*count));
+	struct unwind_totals *sums;
+	struct bpf_link *link;
+
+	CHECK(iterator);
+	sums = &iterator->bss->totals;
+	process.task.pid = spawn();
+	if (!process.task.pid) {
+		for (int i = 1; i < THREADS; i++)
+			start_thread(sleep_for_ever, count);
+		sleep_for_ever(count);
+	}
+	WAIT_FOR(LOAD(*count) == THREADS);
+	link = bpf_program__attach_iter(iterator->progs.timed, &options);
+	CHECK(link);
+	/* The first pass may have to wait for tables. */
+	for (int pass = 0; pass < 2; pass++) {
+		*sums = (struct unwind_totals){};
+		CHECK_EQUAL(read(TRY(bpf_iter_create(bpf_link__fd(link))), &(char){}, 1), 0);
+	}
+	stop_child(process.task.pid);
+
+	CHECK_EQUAL(sums->whole, THREADS);
+	report("threads", "stack", (double)sums->nanoseconds / THREADS);
+	report("threads", "depth", (double)sums->frames / THREADS);
 }
 
 static void crafted_files(void)
@@ -204,8 +274,8 @@ int main(void)
 	remembered_frame("frame pointer", "allocates");
 	remembered_frame("6 saved registers", "saves_six");
 	crafted_files();
-	for (const struct real_program *program = real_programs; program->name; program++)
-		real_program(program);
+	all_real_programs();
+	sleeping_threads();
 	report("memory", "bytes", stat_now("unwind_bytes_per_cpu"));
 	return 0;
 }

@@ -63,13 +63,18 @@ $(DATA)/unwind-spin-go: $(addprefix $(UNWIND_FIXTURES)/,$(GO_SOURCES))
 	$(call msg,GO,,$@)
 	$(Q)$(GO_SETTINGS) $(GO) build -buildvcs=false -gcflags=-l -ldflags=-w -o $@ $^
 
-$(DATA)/unwind-deep.so: $(UNWIND_FIXTURES)/deep.c
+$(DATA)/unwind-deep.so $(DATA)/unwind-in_handler.so: $(DATA)/unwind-%.so: $(UNWIND_FIXTURES)/%.c
 	$(call msg,CC,,$@)
 	$(Q)$(CC) $(NO_FRAME_POINTER) -fPIC -shared $< -o $@
+
+$(DATA)/unwind-endless.so: $(UNWIND_FIXTURES)/endless.c
+	$(call msg,CC,,$@)
+	$(Q)$(CC) -O2 -fno-asynchronous-unwind-tables -fno-unwind-tables -fPIC -shared -nostdlib \
+		$< -o $@
 
 $(DATA)/unwind-worst.so: $(UNWIND_FIXTURES)/worst.S
 	$(call msg,AS,,$@)
 	$(Q)$(CC) -shared -nostdlib $< -o $@
 
 $(DATA): $(addprefix $(DATA)/unwind-,$(HOPS) $(SHAPES) $(SPINS) $(OTHERS) \
-	deep.so spin-go worst.so)
+	deep.so endless.so in_handler.so spin-go worst.so)

@@ -17,6 +17,9 @@
 	"f() { (($1 < 2)) || { f $(($1 - 1)); x=${1//1/a}; f $(($1 - 2)); }; };" \
 	"while :; do f 6; done"
 #define AWK "BEGIN { for (;;) { s = sprintf(\"%f\", sin(n++)); gsub(/[0-4]/, \"x\", s); a[s]++ } }"
+#define PLAIN_AWK "BEGIN { for (;;) { s = sprintf(\"%f\", n++ / 7); gsub(/[0-4]/, \"x\", s) } }"
+#define CC1 "$(gcc -print-prog-name=cc1) -quiet -imultiarch $(gcc -print-multiarch)"
+#define COMPILE "-O2 -g -o /dev/null /usr/share/doc/zlib1g-dev/examples/gun.c"
 
 const struct real_program real_programs[] = {
 	{ "python3", { "/usr/bin/python3", "-c", PYTHON } },
@@ -31,6 +34,19 @@ const struct real_program real_programs[] = {
 	{ "openssl-sha", { "/usr/bin/openssl", "speed", "-seconds", "1000", "-hmac", "sha512" } },
 	{ "openssl-aes", { "/usr/bin/openssl", "speed", "-seconds", "1000", "-bytes", "1024",
 			   "-evp", "aes-128-gcm" } },
+	{}
+};
+
+/* Debian's busybox-static has no .eh_frame_hdr, and only its libc has FDEs. */
+const struct real_program static_programs[] = {
+	{ "busybox-awk", { "/usr/bin/busybox", "awk", PLAIN_AWK } },
+	{ "busybox-gzip", { "/usr/bin/busybox", "gzip", "-c", "/usr/bin/perl", "/dev/urandom" } },
+	{}
+};
+
+const struct real_program compilers[] = {
+	{ "cc1", { "/bin/sh", "-c", "exec " CC1 " " COMPILE } },
+	{ "clang", { "/bin/sh", "-c", "exec clang -S " COMPILE } },
 	{}
 };
 

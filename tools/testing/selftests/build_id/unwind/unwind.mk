@@ -17,6 +17,7 @@ $(OUTPUT)/unwind_step_test: $(OUTPUT)/unwind/stepper.o $(OUTPUT)/unwind/jit.o
 $(OUTPUT)/unwind_tasks_test: $(OUTPUT)/unwind/jit.o $(OUTPUT)/iter_stack.skel.h
 $(OUTPUT)/unwind_tasks_test $(OUTPUT)/unwind_task_stress: $(OUTPUT)/unwind/task_stack.o
 
+$(OUTPUT)/unwind/bench.o: $(OUTPUT)/iter_stack.skel.h
 $(OUTPUT)/unwind_stress: $(OUTPUT)/unwind/library.o $(TEST_OBJECTS)
 $(OUTPUT)/unwind_bench $(OUTPUT)/unwind_compare: $(OUTPUT)/unwind/programs.o
 $(addprefix $(OUTPUT)/,unwind_bench unwind_compare unwind_stress unwind_task_stress): \
