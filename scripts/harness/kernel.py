@@ -19,6 +19,9 @@ OBJECTS = {True: 1850, False: 1550}
 # The part of a build's time that comes after the last object.
 LINK_SHARE = 0.05
 
+# The folders that have no effect on the kernel's image.
+NOT_COMPILED = ("Documentation/", "tools/")
+
 
 def parse_config(text: str) -> Config:
     options = re.findall(r"^(?:(CONFIG_\w+)=(.*?)|# (CONFIG_\w+) is not set)\s*$", text, re.M)
@@ -148,7 +151,7 @@ def build(settings: Settings, with_modules: bool = True) -> None:
             source.fetch(settings)
             inputs = config
         else:
-            inputs = config + overlay.digest(overlay.update(settings), ("Documentation/", "tools/"))
+            inputs = config + overlay.digest(overlay.update(settings), NOT_COMPILED)
         inputs_stamp, config_stamp = output / "inputs.stamp", output / "config.stamp"
         is_whole = settings.image.is_file() and (settings.modules.is_dir() or not modular)
         if holds(inputs_stamp, inputs) and is_whole:

@@ -76,11 +76,17 @@ def build(chosen: Settings, case: Case) -> tuple[Path, Path]:
         kernel.configure(chosen, tree, output, case.config)
         stamp.write_text(config)
     modular = [name[:-1] + "o" for name in files if re.fullmatch(r"fs/\w+/\w+\.c", name)]
-    log = kernel.make(chosen, f"Building {case.name}", tree, output, "vmlinux", *modular)
+    # Many patches change only tests or documentation.
+    clean, inputs = output / "clean.stamp", config + overlay.digest(files, kernel.NOT_COMPILED)
+    log = ""
+    if not holds(clean, inputs):
+        clean.unlink(missing_ok=True)
+        log = kernel.make(chosen, f"Building {case.name}", tree, output, "vmlinux", *modular)
     if case.builds_selftests:
         log += selftests.make(chosen, "And its selftests", tree, chosen.build_dir("small-tests"))
     if warnings := re.findall(r"^.*\bwarning\b.*$", log, re.MULTILINE | re.IGNORECASE):
         raise Failure("\n".join(warnings))
+    clean.write_text(inputs)
     return tree, output
 
 
