@@ -74,6 +74,9 @@ def _compiles_quickly(command: list[str]) -> bool:
     *flags, _, _, output, source = command
     if not source.endswith(".c") or source.endswith(tuple(os.environ["PLAIN_FILES"].split())):
         return False
+    # The decompressor's `#pragma GCC visibility` would end with the precompiled header.
+    if output.startswith("arch/x86/boot/"):
+        return False
     with open(source, "rb") as text:
         if may_configure_headers(text.read()):
             return False
