@@ -28,7 +28,7 @@ def _measure(chosen: Settings, case: matrix.Case) -> dict[str, int]:
         qemu = ["qemu-system-x86_64", "-nographic", "-no-reboot", "-accel", "tcg"]
         qemu += ["-icount", "shift=0,sleep=off", "-initrd", str(Path(directory, "root"))]
         qemu += ["-kernel", str(output / "arch/x86/boot/bzImage")]
-        qemu += ["-append", "console=ttyS0 panic=-1 norandmaps"]
+        qemu += ["-append", "panic=-1 norandmaps"]
         console = subprocess.run(
             qemu, stdin=subprocess.DEVNULL, capture_output=True, timeout=BOOT_TIMEOUT, check=False
         ).stdout.decode(errors="replace")

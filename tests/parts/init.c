@@ -13,6 +13,7 @@
 #include <sys/mount.h>
 #include <sys/reboot.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -156,6 +157,10 @@ int main(void)
 
 	if (getpid() != 1)
 		return 0;
+	/* A kernel without printk() has no console. */
+	TRY(mknod("/serial", S_IFCHR | 0600, makedev(4, 64)));
+	TRY(dup2(TRY(open("/serial", O_WRONLY)), STDERR_FILENO));
+	TRY(dup2(STDERR_FILENO, STDOUT_FILENO));
 	TRY(mkdir("/tmp", 0755));
 	TRY(mount("none", "/tmp", "tmpfs", 0, NULL));
 	copy_self();
