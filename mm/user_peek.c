@@ -3,6 +3,7 @@
  * Looking at the pages of another process, with no lock and no page fault.
  */
 #include <linux/mm.h>
+#include <linux/mmu_context.h>
 #include <linux/set_memory.h>
 #include <linux/user_peek.h>
 
@@ -18,7 +19,8 @@ static struct page *pte_level_page(pmd_t pmd, unsigned long addr)
 		return NULL;
 	pte = ptep_get_lockless(ptep);
 	pte_unmap(ptep);
-	if (pte_protnone(pte) || !pte_access_permitted(pte, false) || pte_special(pte))
+	if (pte_protnone(pte) || !pte_access_permitted(pte, false) ||
+	    (pte_special(pte) && !is_zero_pfn(pte_pfn(pte))))
 		return NULL;
 	return pte_page(pte);
 }
@@ -51,7 +53,8 @@ static struct page *mapped_page(struct mm_struct *mm, unsigned long addr)
 		return NULL;
 	if (!pmd_leaf(pmd))
 		return pte_level_page(pmd, addr);
-	if (pmd_protnone(pmd) || !pmd_access_permitted(pmd, false) || pmd_special(pmd))
+	if (pmd_protnone(pmd) || !pmd_access_permitted(pmd, false) ||
+	    (pmd_special(pmd) && !is_huge_zero_pmd(pmd)))
 		return NULL;
 	return pmd_page(pmd) + ((addr & ~PMD_MASK) >> PAGE_SHIFT);
 }
@@ -66,7 +69,7 @@ static bool kernel_may_read(struct folio *folio, struct page *page)
 /**
  * user_peek_folio - like get_user_page_fast_only(), for any address space
  * @mm: an address space that has users
- * @addr: any address
+ * @addr: any address, with or without a tag
  * @content: set to the kernel's address of the page at @addr, or to %NULL
  *
  * A folio that turns out to be of no use is returned all the same, since the
@@ -81,6 +84,7 @@ struct folio *user_peek_folio(struct mm_struct *mm, unsigned long addr, const vo
 	struct page *page;
 
 	*content = NULL;
+	addr &= mm_untag_mask(mm);
 	if (addr >= TASK_SIZE_MAX)
 		return NULL;
 
@@ -94,8 +98,11 @@ struct folio *user_peek_folio(struct mm_struct *mm, unsigned long addr, const vo
 		return NULL;
 
 	/* Until then, the page could be freed and reused, or its folio split. */
-	if (mapped_page(mm, addr) == page && page_folio(page) == folio &&
-	    kernel_may_read(folio, page))
+	if (mapped_page(mm, addr) != page || page_folio(page) != folio)
+		return folio;
+
+	/* A secret page that has been unmapped meanwhile is back in the direct map. */
+	if (kernel_may_read(folio, page) && mapped_page(mm, addr) == page)
 		*content = page_address(page);
 	return folio;
 }

@@ -24,10 +24,25 @@ use kernel::{
     uaccess::nofault::NoFaultReader, //
 };
 
+#[derive(Clone, Copy)]
 pub(super) enum Reader<'a> {
     /// For the process of `current`.
-    Own(NoFaultReader<'a>),
+    Own(&'a NoFaultReader<'a>),
     Remote(&'a RemoteReader<'a>),
+}
+
+/// The `read_u64` of one kind of [`Reader`], for fast steps, which need not then ask which it is.
+pub(super) struct StackWords<F>(pub(super) F);
+
+impl<F: Fn(usize) -> Option<u64>> Memory for StackWords<F> {
+    #[inline]
+    fn read(&mut self, address: u64) -> Option<u64> {
+        self.0(address as usize)
+    }
+
+    fn is_code(&mut self, _: u64) -> bool {
+        false
+    }
 }
 
 /// The memory without the mappings, for the steps that do not ask what is mapped.
@@ -41,7 +56,7 @@ impl UserMemory<'_> {
     /// Does not set `unreadable_address`, since only the stack is worth waiting for.
     #[inline]
     pub(super) fn read_code(&self, address: u64) -> Option<u64> {
-        match &self.reader {
+        match self.reader {
             Reader::Own(reader) => reader.read_u64(address as usize),
             Reader::Remote(reader) => reader.read_u64(address as usize),
         }

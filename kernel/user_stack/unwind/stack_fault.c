@@ -3,6 +3,7 @@
  * Maps a page of a user stack again, for a walk that can wait.
  */
 #include <linux/mm.h>
+#include <linux/mmu_context.h>
 #include <linux/sched/mm.h>
 #include <linux/unwind_eh_frame.h>
 #include <linux/userfaultfd_k.h>
@@ -13,6 +14,7 @@
  * A worker takes the page fault, since starting a read from swap can block unkillably.
  * There is one request at a time, and nobody waits behind one that is overdue.
  */
+static DEFINE_SPINLOCK(request_lock);
 static struct mm_struct *fault_mm;
 static unsigned long fault_address, fault_deadline;
 
@@ -48,7 +50,7 @@ static void fault_in_stack(struct work_struct *work)
 
 	if (try_stack_fault(mm, fault_address))
 		try_stack_fault(mm, fault_address);
-	/* Pairs with the cmpxchg() that makes the next request. */
+	/* Pairs with request_fault() and unwind_stack_faults_before_walk(). */
 	smp_store_release(&fault_mm, NULL);
 	mmput_async(mm);
 }
@@ -63,11 +65,15 @@ static int request_fault(struct mm_struct *mm, unsigned long addr)
 	if (!vma)
 		return -EFAULT;
 	vma_end_read(vma);
-	if (cmpxchg(&fault_mm, NULL, mm))
-		return time_before(jiffies, READ_ONCE(fault_deadline)) ? -EAGAIN : -ETIMEDOUT;
+
+	guard(spinlock)(&request_lock);
+	/* Pairs with fault_in_stack(), which has then finished with the last request. */
+	if (smp_load_acquire(&fault_mm))
+		return time_before(jiffies, fault_deadline) ? -EAGAIN : -ETIMEDOUT;
 	mmget(mm);
+	WRITE_ONCE(fault_mm, mm);
 	fault_address = addr;
-	WRITE_ONCE(fault_deadline, jiffies + OVERDUE);
+	fault_deadline = jiffies + OVERDUE;
 	queue_work(system_dfl_wq, &fault_work);
 	return 0;
 }
@@ -92,7 +98,7 @@ bool unwind_stack_faults_request(struct unwind_stack_faults *faults, struct mm_s
 		return false;
 	if (addr == faults->requested)
 		return faults->was_pending;
-	err = request_fault(mm, addr);
+	err = request_fault(mm, addr & mm_untag_mask(mm));
 	if (!err)
 		faults->requested = addr;
 	return !err || err == -EAGAIN;

@@ -24,6 +24,7 @@ use super::{
     process::{
         Process,
         Reader,
+        StackWords,
         UserMemory, //
     },
     rule_cache,
@@ -116,13 +117,16 @@ fn store_frames(
     let mut registers = Registers::new(*values, start.pc);
     let mut walk_all = || {
         let preempt = preempt_disable();
+        let own;
+        let reader = match remote {
+            Some(remote) => Reader::Remote(remote),
+            None => {
+                own = NoFaultReader::new(task, &preempt).ok_or(StopReason::Unreadable)?;
+                Reader::Own(&own)
+            }
+        };
         let memory = UserMemory {
-            reader: match remote {
-                Some(remote) => Reader::Remote(remote),
-                None => {
-                    Reader::Own(NoFaultReader::new(task, &preempt).ok_or(StopReason::Unreadable)?)
-                }
-            },
+            reader,
             unreadable_address: 0,
         };
         if start.in_uprobe_code
@@ -187,15 +191,27 @@ struct Walk<'a> {
 
 impl Walk<'_> {
     /// Returns `Ok` if the walk reaches the outermost frame.
-    #[inline(never)]
     fn run(
         &mut self,
         registers: &mut Registers<Native>,
         output: &mut Output<'_>,
     ) -> Result<(), StopReason> {
+        match self.process.memory.reader {
+            Reader::Own(it) => self.run_on(StackWords(|at| it.read_u64(at)), registers, output),
+            Reader::Remote(it) => self.run_on(StackWords(|at| it.read_u64(at)), registers, output),
+        }
+    }
+
+    #[inline(never)]
+    fn run_on(
+        &mut self,
+        mut stack: impl Memory,
+        registers: &mut Registers<Native>,
+        output: &mut Output<'_>,
+    ) -> Result<(), StopReason> {
         loop {
             let code = self.push_frame(registers, output)?;
-            if self.step_fast(code, registers).is_none()
+            if self.step_fast(code, registers, &mut stack).is_none()
                 && self.step(code, registers, output)? == Step::Outermost
             {
                 return Ok(());
@@ -257,11 +273,16 @@ impl Walk<'_> {
 
     /// Steps from a frame whose rule is cached, and of the common kind.
     #[inline(always)]
-    fn step_fast(&mut self, code: CodeLocation, registers: &mut Registers<Native>) -> Option<()> {
+    fn step_fast(
+        &mut self,
+        code: CodeLocation,
+        registers: &mut Registers<Native>,
+        stack: &mut impl Memory,
+    ) -> Option<()> {
         if !self.uses_fast_path {
             return None;
         }
-        registers.step_fast(self.lookup.cached_rule(code)?, &mut self.process.memory)
+        registers.step_fast(self.lookup.cached_rule(code)?, stack)
     }
 
     #[inline(never)]
