@@ -18,7 +18,7 @@ use crate::content::elf::{
 };
 use core::num::NonZeroU32;
 
-/// The most reads that one file gets. Each header and note takes one, and a note area's two.
+/// The most reads that one file gets. A note takes one, and a header one or two.
 pub(crate) const READS_PER_FILE: u32 = 320;
 
 const PT_NOTE: u32 = 4;
@@ -154,7 +154,7 @@ impl<S: Source> NoteParser<'_, S> {
         for _ in 0..table.count {
             let entry = at;
             at = at.wrapping_add(entry_size);
-            self.read::<ENTRY_KIND_END>(&mut block, entry, entry_size)?;
+            self.read::<ENTRY_KIND_END>(&mut block, entry, ENTRY_KIND_END as u64)?;
             if table.parse(&block).kind != kind {
                 continue;
             }
@@ -257,10 +257,7 @@ fn align_up(value: u64, power_of_two: u64) -> u64 {
 
 fn id_of(note: &Block, size: u32) -> Option<BuildId> {
     let mut padded: [u8; ID_SIZE_MAX] = note.field(ID_OFFSET);
-    // Most IDs need no padding, and so no call of `memset()`.
-    if size as usize != ID_SIZE_MAX {
-        padded.get_mut(size as usize..)?.fill(0);
-    }
+    padded.get_mut(size as usize..)?.fill(0);
     let len = NonZeroU32::new(size)?;
     Some(BuildId { len, padded })
 }

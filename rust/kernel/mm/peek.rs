@@ -84,6 +84,7 @@ impl<'a> RemoteReader<'a> {
     }
 
     /// Returns the 8 bytes at a user address.
+    #[inline]
     pub fn read_u64(&self, address: usize) -> Option<u64> {
         let skipped = address % size_of::<u64>();
         let first = self.read_aligned(address & !7)?;
@@ -109,6 +110,7 @@ impl<'a> RemoteReader<'a> {
     }
 
     /// Returns `Some` only if `content` is not null.
+    #[inline]
     fn move_to(&self, page: usize) -> Option<()> {
         // INVARIANT: `content` is cleared before the reference goes.
         self.content.set(null());

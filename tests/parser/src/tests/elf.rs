@@ -124,8 +124,8 @@ fn the_budget_is_exact() {
         kind: 1,
         ..Note::build_id(b"four")
     };
-    // The file header, the program header and the ID take a read each.
-    let most = READS_PER_FILE as usize - 3;
+    // The file header, the program header's type, the rest of it and the ID take a read each.
+    let most = READS_PER_FILE as usize - 4;
     for (fillers, want) in [
         (most, Ok(ID.into())),
         (most + 1, Err(NoIdReason::OverBudget)),
