@@ -18,7 +18,7 @@ use crate::content::elf::{
 };
 use core::num::NonZeroU32;
 
-/// The most reads that one file gets. Each header and each note takes one.
+/// The most reads that one file gets. A note takes one, and a header one or two.
 pub(crate) const READS_PER_FILE: u32 = 320;
 
 const PT_NOTE: u32 = 4;
@@ -26,7 +26,8 @@ const SHT_NOTE: u32 = 7;
 const NT_GNU_BUILD_ID: u32 = 3;
 const GNU: [u8; 4] = *b"GNU\0";
 
-/// No field that is needed lies further into a program or section header.
+/// How far into a program or section header its type lies, and any field that is needed.
+const ENTRY_KIND_END: usize = 8;
 const ENTRY_FIELDS_END: usize = 56;
 const NOTE_HEADER_SIZE: usize = 12;
 /// Where the ID starts in its note, under either alignment.
@@ -151,12 +152,14 @@ impl<S: Source> NoteParser<'_, S> {
         let mut reason = NoIdReason::NoId;
         let mut block = Block::EMPTY;
         for _ in 0..table.count {
-            self.read::<ENTRY_FIELDS_END>(&mut block, at, entry_size)?;
+            let entry = at;
             at = at.wrapping_add(entry_size);
-            let area = table.parse(&block);
-            if area.kind != kind {
+            self.read::<ENTRY_KIND_END>(&mut block, entry, ENTRY_KIND_END as u64)?;
+            if table.parse(&block).kind != kind {
                 continue;
             }
+            self.read::<ENTRY_FIELDS_END>(&mut block, entry, entry_size)?;
+            let area = table.parse(&block);
             match self.end_of(area.offset, area.size) {
                 Err(outside) => reason = outside,
                 Ok(end) => match self.search_area(area.offset, end, area.align)? {

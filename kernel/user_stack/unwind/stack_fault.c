@@ -3,6 +3,7 @@
  * Maps a page of a user stack again, for a walk that can wait.
  */
 #include <linux/mm.h>
+#include <linux/mmu_context.h>
 #include <linux/sched/mm.h>
 #include <linux/unwind_eh_frame.h>
 #include <linux/userfaultfd_k.h>
@@ -13,6 +14,7 @@
  * A worker takes the page fault, since starting a read from swap can block unkillably.
  * There is one request at a time, and nobody waits behind one that is overdue.
  */
+static DEFINE_SPINLOCK(request_lock);
 static struct mm_struct *fault_mm;
 static unsigned long fault_address, fault_deadline;
 
@@ -48,33 +50,56 @@ static void fault_in_stack(struct work_struct *work)
 
 	if (try_stack_fault(mm, fault_address))
 		try_stack_fault(mm, fault_address);
-	/* Pairs with the cmpxchg() that makes the next request. */
+	/* Pairs with request_fault() and unwind_stack_faults_before_walk(). */
 	smp_store_release(&fault_mm, NULL);
 	mmput_async(mm);
 }
 
 static DECLARE_WORK(fault_work, fault_in_stack);
 
-/* Has the page at @addr mapped. Returns -EAGAIN if it is worth asking again soon. */
-int unwind_eh_frame_request_fault(struct mm_struct *mm, unsigned long addr)
+/* Returns -EAGAIN if it is worth asking again soon. */
+static int request_fault(struct mm_struct *mm, unsigned long addr)
 {
 	struct vm_area_struct *vma = lock_stack_vma(mm, addr);
 
 	if (!vma)
 		return -EFAULT;
 	vma_end_read(vma);
-	if (cmpxchg(&fault_mm, NULL, mm))
-		return time_before(jiffies, READ_ONCE(fault_deadline)) ? -EAGAIN : -ETIMEDOUT;
+
+	guard(spinlock)(&request_lock);
+	/* Pairs with fault_in_stack(), which has then finished with the last request. */
+	if (smp_load_acquire(&fault_mm))
+		return time_before(jiffies, fault_deadline) ? -EAGAIN : -ETIMEDOUT;
 	mmget(mm);
+	WRITE_ONCE(fault_mm, mm);
 	fault_address = addr;
-	WRITE_ONCE(fault_deadline, jiffies + OVERDUE);
+	fault_deadline = jiffies + OVERDUE;
 	queue_work(system_dfl_wq, &fault_work);
 	return 0;
 }
 
-/* Once this is false, a walk sees the page that was asked for, if it could be mapped. */
-bool unwind_eh_frame_fault_is_pending(const struct mm_struct *mm)
+/* Comes before each walk, since a fault that ends during one is still worth another. */
+void unwind_stack_faults_before_walk(struct unwind_stack_faults *faults, struct mm_struct *mm)
 {
-	/* Pairs with fault_in_stack(). */
-	return smp_load_acquire(&fault_mm) == mm;
+	/* Pairs with fault_in_stack(): once that is done, the walk sees the page. */
+	faults->was_pending = faults->requested && smp_load_acquire(&fault_mm) == mm;
+}
+
+/*
+ * Asks for the page at @addr, which has ended a walk, or for none if that is 0. Returns
+ * whether it is worth waiting for.
+ */
+bool unwind_stack_faults_request(struct unwind_stack_faults *faults, struct mm_struct *mm,
+				 u64 addr)
+{
+	int err;
+
+	if (!addr)
+		return false;
+	if (addr == faults->requested)
+		return faults->was_pending;
+	err = request_fault(mm, addr & mm_untag_mask(mm));
+	if (!err)
+		faults->requested = addr;
+	return !err || err == -EAGAIN;
 }
