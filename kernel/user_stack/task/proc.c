@@ -26,23 +26,49 @@ static const char *const end_names[] = {
 	[BPF_UNWIND_IN_EXECVE]		= "in_execve",
 };
 
-/* seq_printf() would cost more than the unwinding. */
-static void print_frame(struct seq_file *m, const struct bpf_user_frame *frame)
+static char *put_hex(char *to, u64 value)
 {
-	char id[2 * BUILD_ID_SIZE_MAX];
+	char *first = to + strlen("0x");
+	char *end = first + DIV_ROUND_UP(fls64(value | 1), 4);
 
-	if (frame->method == BPF_UNWIND_BY_GUESS)
-		seq_puts(m, "[gap]\n");
-	seq_put_hex_ll(m, "0x", frame->ip, 1);
-	if (frame->flags & BPF_USER_FRAME_HAS_BUILD_ID) {
-		bin2hex(id, frame->build_id, BUILD_ID_SIZE_MAX);
-		seq_putc(m, ' ');
-		seq_write(m, id, sizeof(id));
-		seq_put_hex_ll(m, " 0x", frame->offset, 1);
-	} else {
-		seq_puts(m, " - -");
+	to[0] = '0';
+	to[1] = 'x';
+	for (char *digit = end; digit > first; value >>= 4)
+		*--digit = hex_asc_lo(value);
+	return end;
+}
+
+/* seq_printf() would cost more than the unwinding. */
+static void print_frames(struct seq_file *m, const struct bpf_user_frame *frames, int nr)
+{
+	/* The last ID and its text, since most frames are in the same file as the one before. */
+	u8 id[BUILD_ID_SIZE_MAX] = {};
+	char id_text[2 * BUILD_ID_SIZE_MAX];
+	char line[sizeof(id_text) + 2 * sizeof("0x0123456789abcdef ")];
+
+	memset(id_text, '0', sizeof(id_text));
+	for (const struct bpf_user_frame *frame = frames; frame < frames + nr; frame++) {
+		char *end = put_hex(line, frame->ip);
+
+		if (frame->method == BPF_UNWIND_BY_GUESS)
+			seq_puts(m, "[gap]\n");
+		if (!(frame->flags & BPF_USER_FRAME_HAS_BUILD_ID)) {
+			seq_write(m, line, end - line);
+			seq_puts(m, " - -\n");
+			continue;
+		}
+		if (memcmp(id, frame->build_id, sizeof(id))) {
+			memcpy(id, frame->build_id, sizeof(id));
+			bin2hex(id_text, id, sizeof(id));
+		}
+		*end++ = ' ';
+		memcpy(end, id_text, sizeof(id_text));
+		end += sizeof(id_text);
+		*end++ = ' ';
+		end = put_hex(end, frame->offset);
+		*end++ = '\n';
+		seq_write(m, line, end - line);
 	}
-	seq_putc(m, '\n');
 }
 
 int proc_pid_user_stack(struct seq_file *m, struct pid_namespace *ns, struct pid *pid,
@@ -55,8 +81,7 @@ int proc_pid_user_stack(struct seq_file *m, struct pid_namespace *ns, struct pid
 
 	if (nr < 0)
 		return nr;
-	for (int i = 0; i < nr; i++)
-		print_frame(m, &frames[i]);
+	print_frames(m, frames, nr);
 	seq_printf(m, "end: %s\n", end_names[end]);
 	return 0;
 }
