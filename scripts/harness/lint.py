@@ -33,7 +33,7 @@ def _shellcheck(_: Settings) -> bool:
 def _python(_: Settings) -> bool:
     sources: list[str | Path] = [
         "scripts/harness",
-        *REPO.glob("tools/bidprof/packaging/*.py"),
+        *REPO.glob("tools/bidprof/*/*.py"),
         *(name for name in patches.new_files() if name.endswith(".py")),
     ]
     return all(

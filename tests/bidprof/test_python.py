@@ -116,6 +116,7 @@ def test_the_interpreter_is_folded_unless_all_frames_are_asked_for(guest):
     folded, every = guest.stacks("python_shapes"), guest.stacks("python_shapes", "--all-frames")
     count = samples(folded, "^generator;")
     assert samples(folded, r"^generator;.*;<module>;main;consume;produce;spin\b") == count > 0
+    assert samples(folded, "^generator;_start;") >= 0.9 * count
     evaluator = "_PyEval_EvalFrameDefault"
     assert not samples(folded, f"^generator;.*{evaluator}")
     in_order = f"{evaluator};.*<module>;main;consume;.*{evaluator};.*produce;spin"

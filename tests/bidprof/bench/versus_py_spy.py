@@ -65,7 +65,7 @@ def row(results: Path, name: str, tool: str) -> list[str]:
 
 
 def main() -> int:
-    with bench_guest.results_of(f"versus_py_spy {ROUNDS} shop-250 unparse-20", prepare) as results:
+    with bench_guest.results_of(f"versus_py_spy {ROUNDS} shop-100 unparse-20", prepare) as results:
         rows = [row(results, name, tool) for name in SCRIPTS for tool in TOOLS]
     bench_guest.print_table("script, tool, samples, frames shown, slowdown", rows, labels=2)
     return 0

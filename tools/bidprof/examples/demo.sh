@@ -3,7 +3,7 @@
 #
 # Usage: demo.sh [OUT.svg]
 #
-# Profiles a running script in a copy of Debian's python3, which is stripped and has no frame
+# Profiles a script in a copy of Debian's python3, which is stripped and has no frame
 # pointers. It deletes both, and only then draws the flame graph. `make bidprof-demo` runs this
 # in a guest.
 set -eu
@@ -19,12 +19,7 @@ run() {
 	"$@"
 }
 
-mkfifo output
-echo '$ ./python3 shop.py &'
-./python3 -IS shop.py >output &
-read -r _ <output
-run bidprof record -o shop.bid -F 299 -d 8 -p $!
-kill $!
+run bidprof record -o shop.bid -F 299 -d 15 -- ./python3 -IS shop.py
 run rm python3 shop.py
 run bidprof report shop.bid -o "$graph"
 echo "\$ bidprof report shop.bid | head"

@@ -55,15 +55,21 @@ def render_invoice(cart: Cart) -> str:
     return "\n".join([cart.email, *map(format_line, cart.items), str(cart.total())])
 
 
-def archive(invoices: list[str]) -> None:
-    with open(os.memfd_create("invoices"), "wb", buffering=0) as file:
-        file.write(bz2.compress(invoices[0].encode(), 1))
-        for invoice in invoices:
-            file.write(invoice.encode())
+def send_preview(invoice: str) -> None:
+    with open(os.memfd_create("outbox"), "wb", buffering=0) as outbox:
+        for line in invoice.encode().splitlines()[:10]:
+            outbox.write(line)
+
+
+def archive(invoices: list[str]) -> bytes:
+    return bz2.compress("".join(invoices[:4]).encode(), 1)
 
 
 def checkout(orders: str) -> None:
-    archive([render_invoice(cart) for cart in load_carts(orders)])
+    invoices = [render_invoice(cart) for cart in load_carts(orders)]
+    for invoice in invoices:
+        send_preview(invoice)
+    archive(invoices)
 
 
 def main() -> None:

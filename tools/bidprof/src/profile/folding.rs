@@ -21,7 +21,9 @@ pub fn fold_interpreters(recording: &mut Recording) {
         for index in 0..frames.len() {
             let (frame, object) = (frames[index], object_of(frames[index]));
             let repeats_gap = object.kind == ObjectKind::Gap && frames[..kept].ends_with(&[frame]);
-            if !object.is_interpreter && !repeats_gap {
+            // All stacks of a program start in the same function, such as `_start`.
+            let is_folded = object.is_interpreter && index + 1 < frames.len();
+            if !is_folded && !repeats_gap {
                 frames[kept] = frame;
                 kept += 1;
             }
