@@ -152,12 +152,11 @@ always_on() {
 
 # machine_time OUT ROUNDS COMMAND...: the uptime and the idle time, which show a kworker's part too.
 machine_time() {
-	local round before
+	local before
 	settle
 	before=$(</proc/uptime)
-	for ((round = 0; round < $2; round++)); do
-		timed "$1.timed" "${@:3}" >"$1.out" 2>"$1.log"
-	done
+	# A loop in bash would take longer to pass 500 arguments than `head` takes to read their files.
+	RUNS=$2 timed "$1.timed" "${@:3}" >"$1.out" 2>"$1.log"
 	settle
 	echo "$2 $before $(</proc/uptime)" >"$1"
 }

@@ -31,10 +31,10 @@ def row(results: Path, threads: int, way: str) -> list[str]:
         (results / f"{threads}.{way}{suffix}").read_text()
         for suffix in ("", ".out", ".log", ".timed")
     )
-    times, text = expected(threads)
-    if (out + log).count(text) != times:
-        raise process.Failure(f"{title} did not give the stacks of {threads} threads:\n{log}")
     rounds, start, idle_at_start, end, idle_at_end = map(float, uptimes.split())
+    times, text = expected(threads)
+    if (out + log).count(text) != times * rounds:
+        raise process.Failure(f"{title} did not give the stacks of {threads} threads:\n{log}")
     busy = (end - start - (idle_at_end - idle_at_start)) / rounds
     peak = max(int(line.split()[2]) for line in timed.splitlines())
     return [f"{threads:,}", title, has_names, f"{1000 * busy:,.0f} ms", f"{peak / 1024:.1f} MB"]

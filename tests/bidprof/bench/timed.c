@@ -3,8 +3,10 @@
  * Usage: timed FILE COMMAND [ARG]...
  *
  * Appends COMMAND's elapsed and CPU microseconds, and its peak KiB, to FILE.
+ * With RUNS=N in the environment, it does so N times.
  */
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -23,18 +25,15 @@ static long microseconds(struct timeval time)
 	return time.tv_sec * 1000000 + time.tv_usec;
 }
 
-int main(int argc, char **argv)
+static int run(FILE *results, char **command)
 {
-	FILE *results = argc > 2 ? fopen(argv[1], "ae") : NULL;
 	long start = now();
 	struct rusage usage;
 	int status;
 
-	if (!results)
-		return 2;
 	if (!fork()) {
-		execvp(argv[2], argv + 2);
-		perror(argv[2]);
+		execvp(command[0], command);
+		perror(command[0]);
 		_exit(127);
 	}
 	if (wait3(&status, 0, &usage) < 0)
@@ -42,4 +41,14 @@ int main(int argc, char **argv)
 	fprintf(results, "%ld %ld %ld\n", now() - start,
 		microseconds(usage.ru_utime) + microseconds(usage.ru_stime), usage.ru_maxrss);
 	return !!status;
+}
+
+int main(int argc, char **argv)
+{
+	FILE *results = argc > 2 ? fopen(argv[1], "ae") : NULL;
+	int status = results ? 0 : 2;
+
+	for (int runs = atoi(getenv("RUNS") ?: "1"); runs > 0 && !status; runs--)
+		status = run(results, argv + 2);
+	return status;
 }
