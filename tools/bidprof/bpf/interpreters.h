@@ -7,15 +7,15 @@
 
 #include "python/walk.h"
 
-/* Returns the size of the records. `remote` is `task`, or NULL if that is the current task. */
+/* Returns the size of the records. `seq` is a task iterator's, or NULL for the current task. */
 static __always_inline __u64 get_interpreted_stack(struct task_struct *task,
-						   struct task_struct *remote,
+						   struct seq_file *seq,
 						   struct interpreter_walk *walk,
 						   struct interpreted_stack *stack)
 {
-	struct python_context context = { &walk->python, stack, remote };
+	struct python_context context = { &walk->python, stack, task, seq };
 
-	return walk_python(task, &context) * sizeof(struct interpreted_record);
+	return walk_python(&context) * sizeof(struct interpreted_record);
 }
 
 /* The function is global so that it is verified only once. */

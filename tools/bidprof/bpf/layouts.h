@@ -73,6 +73,7 @@ enum frame_layout {
 enum kfunc {
 	KFUNC_UNWIND_USER_STACK = 0x7b1d0000,
 	KFUNC_UNWIND_TASK_STACK,
+	KFUNC_PEEK_TASK_MEMORY,
 };
 
 /* From here to END_IN_EXECVE, this is the interface of the unwinder's kfuncs. */

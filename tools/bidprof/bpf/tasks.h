@@ -11,6 +11,8 @@
 
 #define MAX_PID_NS_LEVEL	32
 
+struct seq_file;
+
 const volatile struct settings settings;
 struct counters counters;
 

@@ -19,10 +19,6 @@
 #define TASK_RTLOCK_WAIT	0x1000
 #define TASK_FROZEN		0x8000
 
-struct seq_file {
-	char *buf;
-};
-
 /* struct bpf_iter__task, whose layout is fixed. */
 struct task_context {
 	struct {
@@ -138,9 +134,8 @@ static __always_inline int write_thread(struct task_context *ctx, bool is_interp
 		if (thread.on_cpu)
 			break;
 		kernel = bpf_get_task_stack(task, kernel_frames, sizeof(kernel_frames), 0);
-		/* The kfunc has checked that the reader may see the task's memory. */
 		if (is_interpreted && user > 0)
-			interpreted = get_interpreted_stack(task, task, &thread_walk,
+			interpreted = get_interpreted_stack(task, seq, &thread_walk,
 							    &interpreted_records);
 		thread.on_cpu = task->on_cpu;
 		barrier();
@@ -187,7 +182,7 @@ int on_thread(struct task_context *ctx)
 	return write_thread(ctx, false);
 }
 
-/* This one blocks if the process holds its mmap_lock, or if a page of it does not arrive. */
+/* A program of its own, since it takes the verifier much longer. */
 SEC("iter.s/task")
 int on_interpreted_thread(struct task_context *ctx)
 {

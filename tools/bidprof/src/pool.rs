@@ -3,6 +3,7 @@
 //! Threads for work on the profiled processes' files, which can hang, as on FUSE or NFS.
 
 use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -16,21 +17,17 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Another thread makes a job, and calls it for one key after another. A call that takes longer
-/// than `timeout` gives `None`, and a new thread goes on with the next key.
-pub fn map_with_timeout<K: Copy + Send + 'static, T: Send + 'static, J: FnMut(K) -> T>(
-    keys: &[K],
+/// Calls `job` for one key after another, in another thread. A call that takes longer than
+/// `timeout` gives `None`, and a new thread goes on with the next key.
+pub fn map_with_timeout<T: Send + 'static>(
+    keys: &[u32],
     timeout: Duration,
-    new_job: impl Fn() -> J + Copy + Send + 'static,
+    job: fn(u32) -> T,
 ) -> Vec<Option<T>> {
     let mut results = Vec::new();
     while results.len() < keys.len() {
         let (rest, (sender, receiver)) = (keys[results.len()..].to_vec(), mpsc::channel());
-        let work = move || {
-            rest.into_iter()
-                .map(new_job())
-                .all(|it| sender.send(it).is_ok())
-        };
+        let work = move || rest.into_iter().try_for_each(|key| sender.send(job(key)));
         // If no thread can be started, the channel is closed at once.
         let _ = thread::Builder::new().spawn(work);
         while results.len() < keys.len() {
@@ -106,7 +103,8 @@ impl Pool {
             queue.busy += 1;
             queue.last_start = Some(Instant::now());
             drop(queue);
-            job();
+            // A panic, as in a parser of others' files, must not take the thread with it.
+            let _ = catch_unwind(AssertUnwindSafe(job));
             queue = lock(&self.queue);
             queue.busy -= 1;
         }
@@ -125,15 +123,16 @@ mod tests {
             }
             key
         }
-        let results = map_with_timeout(&[1, 0, 2], Duration::from_secs(2), || hang_if_zero);
+        let results = map_with_timeout(&[1, 0, 2], Duration::from_secs(2), hang_if_zero);
         assert_eq!(results, [Some(1), None, Some(2)]);
     }
 
     #[test]
-    fn a_job_that_hangs_holds_up_no_other() {
+    fn a_job_that_hangs_or_panics_holds_up_no_other() {
         let pool = Pool::default();
         let ((_release, hang), (done, is_done)) = (mpsc::channel::<()>(), mpsc::channel());
         pool.add(move || _ = hang.recv());
+        (0..DEFAULT_MAX_THREADS).for_each(|_| pool.add(|| panic!("on purpose")));
         pool.add(move || done.send(()).unwrap());
         let wake_and_wait = |_| {
             pool.wake();

@@ -40,6 +40,12 @@ def forged(name, words):
         word(address).value = value
 
 
+def string(content, length):
+    """The words of a compact ASCII string at `text`."""
+    words = [length, hash(content) % 2**64, 0x64, int.from_bytes(content.encode(), "little")]
+    return {text + 16 + 8 * index: value for index, value in enumerate(words)}
+
+
 def inner():
     os.getppid()
 
@@ -56,10 +62,12 @@ def main():
         thread + TID: threading.get_native_id(),
         thread + FRAME: frame,
     }
-    ascii_text = {text + 16: 1 << 62, text + 32: 0x64, text + 40: int.from_bytes(b"huge", "little")}
     for name, words in {
         "unreadable": {code + QUALNAME: UNMAPPED},
-        "huge": ascii_text | {code + QUALNAME: text, code + LINETABLE: text},
+        "huge": string("huge", 1 << 62) | {code + QUALNAME: text, code + LINETABLE: text},
+        # A new interpreter can repeat both the addresses and the co_version of an earlier one.
+        "first": string("first", 5) | {code + QUALNAME: text},
+        "second": string("second", 6) | {code + QUALNAME: text},
         "runtime": {head: UNMAPPED},
         "interpreters": {interpreter + NEXT_INTERPRETER: interpreter, head: interpreter},
         "threads": {interpreter + THREADS: thread, thread + NEXT_THREAD: thread, head: interpreter},

@@ -4,13 +4,16 @@
  * sight, since it may be freed before bidprof sees the sample.
  *
  * The address is no ID, as the next code object may get it. So the ID is a hash that
- * includes co_version. 3.11 has none, and there the texts are hashed in every sample.
+ * includes co_version. From 3.13 on that starts anew in each interpreter, but the names
+ * are interned, so their own hashes go in too. 3.11 has neither, and there the texts
+ * are hashed in every sample.
  */
 #pragma once
 
 #include "memory.h"
 
 #define CODE_RING_BYTES		(1 << 20)
+#define PART_HEADER_BYTES	offsetof(struct code_part, bytes)
 #define KNOWN_CODES		16384
 
 /* Longer texts are cut off. */
@@ -20,6 +23,7 @@
 
 /* These are the same in each supported version. */
 #define OB_SIZE			16
+#define OB_HASH			24
 #define OB_SVAL			32
 #define STRING_STATE		32
 #define STRING_KIND(state)	((state) >> 2 & 7)
@@ -77,6 +81,9 @@ static __always_inline void identify_code(struct python_context *context)
 #pragma unroll
 	for (int offset = CODE_CONSTANT_START; offset < CODE_CONSTANT_END; offset += 8)
 		id = hash_word(id, copied_word(walk, offset));
+#pragma unroll
+	for (int text = 0; text < CODE_TEXTS; text++)
+		id = hash_word(id, read_word(context, walk->texts[text] + OB_HASH));
 	walk->part.code_id = id;
 	if (!offsets->has_versions)
 		begin_texts(walk, HASH_CODE);
@@ -161,11 +168,11 @@ static __always_inline void next_code_part(struct python_context *context)
 		part->code_id = hash_part(part);
 		if (part->is_last)
 			walk->state = ADD_CALL;
-	} else if (bpf_ringbuf_output(&python_codes, part, offsetof(struct code_part, bytes) + size,
-				      BPF_RB_NO_WAKEUP)) {
+	} else if (walk->budget <= 0 ||
+		   bpf_ringbuf_output(&python_codes, part, PART_HEADER_BYTES + size, BPF_RB_NO_WAKEUP)) {
 		walk->state = NEXT_FRAME;
 	} else {
-		walk->budget -= size;
+		walk->budget -= BPF_RINGBUF_HDR_SZ + PART_HEADER_BYTES + size;
 		if (part->is_last) {
 			__u64 *slot = known_code_slot(part->code_id);
 

@@ -18,7 +18,7 @@ struct python_offsets {
 	__u8 firstlineno, filename, qualname, linetable, code_adaptive;
 	/* Where the characters start in a compact string that is ASCII, and in one that is not. */
 	__u8 ascii_data, compact_data;
-	/* Whether code objects have co_version, which differs for each one that a process makes. */
+	/* Whether code objects have co_version, which differs for each one in an interpreter. */
 	__u8 has_versions;
 	__u8 padding[2];
 };
@@ -59,6 +59,7 @@ struct python_walk {
 	/* The number of records so far, and of bytes of new code objects that may still be sent. */
 	__u32 count;
 	__s32 budget;
+	__u64 is_too_deep;
 	/* The process's addresses of what is being read, or comes next. */
 	__u64 interpreter, thread, cframe, entry, frame, code;
 	__u64 texts[CODE_TEXTS];

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* Reads the memory of a Python process. It can hold anything, and is never written. */
+/* Reads the memory of a Python process. It can hold anything. No read waits or faults. */
 #pragma once
 
 #include "../tasks.h"
@@ -19,15 +19,19 @@ enum python_state {
 struct python_context {
 	struct python_walk *walk;
 	struct interpreted_stack *stack;
-	/* NULL for the current task. Reading another task's memory can block. */
-	struct task_struct *remote;
+	struct task_struct *task;
+	/* The output of a task iterator, or NULL if the task is the current one. */
+	struct seq_file *seq;
 };
+
+static int (*const bpf_peek_task_memory)(struct seq_file *seq, struct task_struct *task, void *buf,
+					 __u32 size, __u64 address) = (void *)KFUNC_PEEK_TASK_MEMORY;
 
 static __always_inline bool read_memory(struct python_context *context, void *copy, __u32 size,
 					__u64 address)
 {
-	if (context->remote)
-		return !bpf_copy_from_user_task(copy, size, (void *)address, context->remote, 0);
+	if (context->seq)
+		return !bpf_peek_task_memory(context->seq, context->task, copy, size, address);
 	return !bpf_probe_read_user(copy, size, (void *)address);
 }
 

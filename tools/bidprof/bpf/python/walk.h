@@ -12,11 +12,13 @@
 
 /* A step reads one thread state, one frame, or one part of a code object's texts. */
 #define MAX_STEPS		4096
-#define MAX_REMOTE_STEPS	65536
+#define MAX_REMOTE_STEPS	16384
 /* The bytes of new code objects that one walk sends. The rest wait for another sample. */
 #define CODE_BUDGET		(64 << 10)
 /* Once their ring is half full, so that one process leaves room for the others. */
 #define SMALL_CODE_BUDGET	(2 << 10)
+/* Leaves room for a gap, an entry, and the record that ends the stack. */
+#define MAX_CALLS		(MAX_INTERPRETED_RECORDS - 3)
 #define CACHED_THREADS		8192
 
 /* These are the same in each supported version that has them. */
@@ -139,6 +141,13 @@ static __always_inline void next_frame(struct python_context *context)
 	}
 	if (offsets->is_entry && walk->copy.bytes[offsets->is_entry])
 		walk->entry = walk->cframe;
+	/* Past the limit, one gap stands for the calls, but their entry is still needed. */
+	if (walk->count >= MAX_CALLS) {
+		if (!walk->is_too_deep)
+			add_record(context, RECORD_CALL, 0);
+		walk->is_too_deep = true;
+		return;
+	}
 	code = copied_word(walk, offsets->executable) & ~STACKREF_TAG_BITS;
 	walk->bytecode_offset = copied_word(walk, offsets->instr_ptr) - code - offsets->code_adaptive;
 	walk->state = ADD_CALL;
@@ -158,7 +167,7 @@ static __always_inline void add_call(struct python_context *context)
 		id = 0;
 	add_record(context, RECORD_CALL, id);
 	walk->state = NEXT_FRAME;
-	if (id && known && *known != id && walk->budget > 0)
+	if (id && known && *known != id)
 		begin_texts(walk, SEND_CODE);
 }
 
@@ -176,7 +185,6 @@ static __always_inline long step(struct python_context *context)
 		check_thread(context);
 		break;
 	case NEXT_FRAME:
-		/* The last record is the one that ends the stack. */
 		if (walk->count >= MAX_INTERPRETED_RECORDS - 1)
 			return 1;
 		next_frame(context);
@@ -202,7 +210,7 @@ static long remote_python_step(__u64 index, struct python_context *context)
 /* The constant NULL leaves out the calls that can sleep, which the verifier would refuse. */
 static long own_python_step(__u64 index, struct python_context *context)
 {
-	return step(&(struct python_context){ context->walk, context->stack, NULL });
+	return step(&(struct python_context){ context->walk, context->stack, NULL, NULL });
 }
 
 static __always_inline struct python_process *python_process_of(struct task_struct *task)
@@ -220,11 +228,12 @@ static __always_inline struct python_process *python_process_of(struct task_stru
 }
 
 /* Returns the number of records, which is 0 unless the task is known to run Python. */
-static __always_inline __u32 walk_python(struct task_struct *task, struct python_context *context)
+static __always_inline __u32 walk_python(struct python_context *context)
 {
+	struct task_struct *task = context->task;
 	struct python_process *process = python_process_of(task);
 	struct python_walk *walk = context->walk;
-	bool is_remote = context->remote;
+	bool is_remote = context->seq;
 	__u64 unread, salt;
 
 	if (!process)
@@ -240,6 +249,7 @@ static __always_inline __u32 walk_python(struct task_struct *task, struct python
 	if (is_remote)
 		walk->budget = CODE_RING_BYTES / 2;
 	walk->count = 0;
+	walk->is_too_deep = false;
 	walk->interpreter = 0;
 	walk->entry = 0;
 	walk->code = 0;

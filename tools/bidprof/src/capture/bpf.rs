@@ -12,7 +12,6 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use bidprof_format::{Source, SourceKind};
 use foldhash::HashMap;
-use libbpf_rs::skel::OpenSkel;
 use libbpf_rs::{
     Link, MapCore, MapFlags, Object, PerfEventOpts, ProgramMut, ProgramType, num_possible_cpus,
 };
@@ -157,8 +156,9 @@ impl Trigger {
 
 impl Recorder {
     pub fn load(scope: Scope<'_>, trigger: &Trigger, frame_pointers_only: bool) -> Result<Self> {
-        let opened = btf::open_recorder()?;
-        let (mut open, unwinds) = (opened.skeleton, opened.has_unwinder && !frame_pointers_only);
+        let mut opened = btf::open_recorder()?;
+        let unwinds = opened.has_unwinder && !frame_pointers_only;
+        let open = &mut opened.skeleton;
         let max_stack = procfs::sysctl("perf_event_max_stack").unwrap_or(0);
         let is_waits = matches!(trigger, Trigger::Waits | Trigger::Wall { .. });
         let is_snapshot = matches!(trigger, Trigger::Snapshot);
@@ -223,7 +223,7 @@ impl Recorder {
         ] {
             program.set_autoload(is_needed);
         }
-        let skeleton = with_log(|| open.load()).context(
+        let skeleton = opened.load().context(
             "cannot load the recorder, which needs Linux 5.15 or later with CONFIG_BPF_EVENTS=y",
         )?;
 

@@ -72,6 +72,9 @@ fn parse<H: FileHeader, T>(
     writable.find(|it| it.p_filesz(endian).into() >= min_data)?;
 
     let sections = header.sections(endian, data).ok()?;
+    // With no buckets, `object` would divide by zero.
+    let hash_header = sections.gnu_hash_header(endian, data).ok()??;
+    (hash_header.bucket_count.get(endian) > 0).then_some(())?;
     let (table, symbols) = sections.gnu_hash(endian, data).ok()??;
     let symbols = sections.symbol_table_by_index(endian, data, symbols).ok()?;
     let find = |name: &str| {
@@ -93,4 +96,32 @@ fn parse<H: FileHeader, T>(
         segments: segments.collect(),
         find: &find,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use object::{Object, ObjectSection};
+
+    use super::*;
+
+    #[test]
+    fn a_hash_table_without_buckets_has_no_symbols() {
+        let (program, file) = (
+            fs::read("/bin/bash").unwrap(),
+            tempfile::tempfile().unwrap(),
+        );
+        let find = || Exports::inspect(&file, 0, |it| it.find("execute_command"));
+        file.write_all_at(&program, 0).unwrap();
+        assert!(find().is_some());
+        let parsed = object::File::parse(&*program).unwrap();
+        let (table, _) = parsed
+            .section_by_name(".gnu.hash")
+            .unwrap()
+            .file_range()
+            .unwrap();
+        file.write_all_at(&[0; 4], table).unwrap();
+        assert!(find().is_none());
+    }
 }

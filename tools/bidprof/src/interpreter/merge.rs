@@ -58,18 +58,40 @@ fn frame_at(native: &[NativeFrame], address: u64) -> Option<usize> {
     inner.or(starts_below(native.last()?).then(|| native.len() - 1))
 }
 
+/// For a run without its entry. `native` has the frames outside the runs that came before it.
+fn place_broken_run<'a>(
+    native: &[NativeFrame],
+    is_cut: bool,
+    run: Run<'a>,
+    places: &mut [Place<'a>],
+) {
+    use NativeRole::{Evaluator, Interpreter};
+    let roles = || {
+        native
+            .iter()
+            .map(|it| it.role)
+            .zip(places.len() - native.len()..)
+    };
+    let mut rest = roles().skip_while(|(role, _)| !matches!(role, Interpreter | Evaluator));
+    let first = rest.clone().next();
+    // Any frame of the interpreter may be a cold part of the evaluator. So if other code comes
+    // before the next known evaluator, the calls could be on either side of it.
+    match (first, rest.find(|&(role, _)| role != Interpreter)) {
+        (_, Some((Evaluator, index))) => _ = places[index].run.get_or_insert(run),
+        (Some((_, index)), _) => _ = places[index].run.get_or_insert(&run[run.len() - 1..]),
+        (None, _) if is_cut => places[places.len() - 1].beyond.push(run),
+        (None, _) => {}
+    }
+}
+
 /// Leaves out each run that no frame can have made, such as a forged or a stale one.
 fn place_runs<'a>(native: &[NativeFrame], is_cut: bool, records: Run<'a>) -> Vec<Place<'a>> {
     let mut places = vec![Place::default(); native.len()];
     let mut next = 0;
     for run in records.split_inclusive(|it| !matches!(it, InterpretedRecord::Call(_))) {
         let Some(&InterpretedRecord::Entry(address)) = run.last() else {
-            let is_evaluator = |&index: &usize| native[index].role == NativeRole::Evaluator;
-            match (run, (next..native.len()).find(is_evaluator)) {
-                ([InterpretedRecord::End], _) => {}
-                (_, Some(index)) => _ = places[index].run.get_or_insert(run),
-                (_, None) if is_cut => places[native.len() - 1].beyond.push(run),
-                (_, None) => {}
+            if !matches!(run, [InterpretedRecord::End]) {
+                place_broken_run(&native[next..], is_cut, run, &mut places);
             }
             continue;
         };
@@ -103,12 +125,15 @@ impl<'a> Merged<'a> {
     fn push_run(&mut self, run: Run<'a>) {
         for record in run {
             match record {
-                InterpretedRecord::Call(Some(call)) if call.code.is_hidden() => {}
+                InterpretedRecord::Call(Some(call)) if call.function.is_hidden => {}
                 InterpretedRecord::Call(Some(call)) => {
                     self.frames.push(MergedFrame::Interpreted(call));
                 }
-                InterpretedRecord::Call(None) | InterpretedRecord::Lost => self.push_gap(),
-                InterpretedRecord::Entry(_) | InterpretedRecord::End => {}
+                InterpretedRecord::Entry(_) => {}
+                // A list that is whole ends in an entry.
+                InterpretedRecord::Call(None)
+                | InterpretedRecord::Lost
+                | InterpretedRecord::End => self.push_gap(),
             }
         }
     }
@@ -117,10 +142,11 @@ impl<'a> Merged<'a> {
 /// Both stacks have the innermost frame first. `is_cut` says that the native one does not reach the
 /// start of its thread. There must be a native frame.
 pub fn merge<'a>(native: &[NativeFrame], is_cut: bool, records: Run<'a>) -> Merged<'a> {
-    let is_complete = matches!(records.last(), Some(InterpretedRecord::End));
     let mut merged = Merged::default();
     let mut follows_evaluator = false;
     let places = place_runs(native, is_cut, records);
+    let is_complete = matches!(records.last(), Some(InterpretedRecord::End))
+        && places.iter().any(|it| it.run.is_some());
     for (index, (frame, place)) in native.iter().zip(&places).enumerate() {
         if frame.is_guess {
             merged.push_gap();
@@ -153,35 +179,12 @@ pub fn merge<'a>(native: &[NativeFrame], is_cut: bool, records: Run<'a>) -> Merg
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
+    use std::rc::Rc;
 
     use bidprof_format::ObjectKind;
 
     use super::*;
-    use crate::interpreter::Code;
-
-    struct Named(String);
-
-    impl Code for Named {
-        fn id(&self) -> u64 {
-            0
-        }
-        fn language(&self) -> ObjectKind {
-            ObjectKind::Python
-        }
-        fn name(&self) -> &[u8] {
-            self.0.as_bytes()
-        }
-        fn file(&self) -> &[u8] {
-            b""
-        }
-        fn line(&self, _: i32) -> u32 {
-            0
-        }
-        fn is_hidden(&self) -> bool {
-            self.0 == "shim"
-        }
-    }
+    use crate::interpreter::Function;
 
     /// Native frame N starts at 10 × (N + 1). It is the `E`valuator, in the `I`nterpreter,
     /// `G`enerated or in `C`, and `?` marks a guess. A final `~` cuts the stack. A number among
@@ -203,15 +206,21 @@ mod tests {
             "lost" => InterpretedRecord::Lost,
             "unread" => InterpretedRecord::Call(None),
             _ => word.parse().map(InterpretedRecord::Entry).unwrap_or({
-                let code = Arc::new(Named(word.into()));
-                InterpretedRecord::Call(Some(Call { code, line: 0 }))
+                let function = Rc::new(Function {
+                    id: 0,
+                    language: ObjectKind::Python,
+                    name: word.into(),
+                    file: Vec::new(),
+                    is_hidden: word == "shim",
+                });
+                InterpretedRecord::Call(Some(Call { function, line: 0 }))
             }),
         });
         let (frames, records) = (Vec::from_iter(frames), Vec::from_iter(records));
         let result = merge(&frames, native.ends_with('~'), &records).frames;
         let words = result.iter().map(|frame| match frame {
             MergedFrame::Native(index) => names[*index].trim_start_matches('?'),
-            MergedFrame::Interpreted(call) => std::str::from_utf8(call.code.name()).unwrap(),
+            MergedFrame::Interpreted(call) => std::str::from_utf8(&call.function.name).unwrap(),
             MergedFrame::Gap => "~",
         });
         Vec::from_iter(words).join(" ")
@@ -230,6 +239,11 @@ mod tests {
     #[test]
     fn what_is_missing_leaves_a_gap() {
         assert_eq!(merged("E C", "f unread unread g 15 end"), "f ~ g E C");
+        assert_eq!(merged("E C", "end"), "~ E C");
+        assert_eq!(merged("E C", "f end"), "f ~ E C");
+        assert_eq!(merged("C I E C", "f lost"), "C I f ~ E C");
+        assert_eq!(merged("I C", "f lost"), "~ I C");
+        assert_eq!(merged("I C E C", "f lost"), "~ I C ~ E C");
         assert_eq!(merged("E C E C", "f 15 g lost end"), "f E C g ~ E C");
         assert_eq!(merged("E C E C", "f lost"), "f ~ E C ~ E C");
         assert_eq!(merged("E C", ""), "~ E C");

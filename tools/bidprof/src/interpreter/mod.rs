@@ -15,7 +15,7 @@ mod python;
 
 use std::fs::File;
 use std::ops::Range;
-use std::sync::Arc;
+use std::rc::Rc;
 
 use anyhow::Result;
 use bidprof_format::ObjectKind;
@@ -25,21 +25,20 @@ use crate::skeleton::{OpenRecorderMaps, RecorderMaps};
 pub use merge::{MergedFrame, NativeFrame, NativeRole, merge};
 
 /// A function, or the top level of a module.
-pub trait Code: Send + Sync {
-    /// No other code in this run has it.
-    fn id(&self) -> u64;
-    fn language(&self) -> ObjectKind;
-    fn name(&self) -> &[u8];
-    fn file(&self) -> &[u8];
-    /// 0 if the instruction belongs to no line.
-    fn line(&self, bytecode_offset: i32) -> u32;
-    /// Whether the language's own tracebacks leave it out.
-    fn is_hidden(&self) -> bool;
+pub struct Function {
+    /// No other function in this run has it.
+    pub id: u64,
+    pub language: ObjectKind,
+    pub name: Vec<u8>,
+    pub file: Vec<u8>,
+    /// The language's own tracebacks leave it out.
+    pub is_hidden: bool,
 }
 
 #[derive(Clone)]
 pub struct Call {
-    pub code: Arc<dyn Code>,
+    pub function: Rc<Function>,
+    /// 0 if the instruction belongs to no line.
     pub line: u32,
 }
 
@@ -129,11 +128,8 @@ impl Decoder {
             let record = unsafe { bytes.as_ptr().cast::<interpreted_record>().read_unaligned() };
             records.push(match record_kind(record.kind) {
                 record_kind::RECORD_CALL => {
-                    let code = self.0.as_mut().and_then(|it| it.get(record.value));
-                    InterpretedRecord::Call(code.map(|code| Call {
-                        line: code.line(record.bytecode_offset),
-                        code,
-                    }))
+                    let (codes, offset) = (self.0.as_mut(), record.bytecode_offset);
+                    InterpretedRecord::Call(codes.and_then(|it| it.call(record.value, offset)))
                 }
                 record_kind::RECORD_ENTRY => InterpretedRecord::Entry(record.value),
                 record_kind::RECORD_END => InterpretedRecord::End,

@@ -147,9 +147,13 @@ impl ProcessMemory {
     /// and has the lower address.
     pub fn interpreter(&self) -> Option<LoadedInterpreter> {
         self.is_resolved();
-        let index = self.index.borrow();
-        let mut addresses = index.interpreters.iter();
-        addresses.find_map(|&it| self.interpreter_at(it))
+        let interpreters = &mut self.index.borrow_mut().interpreters;
+        loop {
+            if let Some(interpreter) = self.interpreter_at(*interpreters.first()?) {
+                return Some(interpreter);
+            }
+            interpreters.pop_first();
+        }
     }
 
     /// One mapping of each different file that is known to have this ID.

@@ -116,22 +116,25 @@ impl<M: Default> ProcessTable<M> {
         }
     }
 
-    pub fn exit(&mut self, time: Time, pid: u32, tid: u32) {
+    /// Returns whether it was the last thread of a process in the table.
+    pub fn exit(&mut self, time: Time, pid: u32, tid: u32) -> bool {
         let Some(process) = self.by_pid.get_mut(&pid) else {
-            return;
+            return false;
         };
         // This is no exit: perf sends the same record when it detaches from a process that execs a
         // setuid or unreadable program.
         if std::mem::take(&mut process.is_in_exec) {
-            return;
+            return false;
         }
-        if process.threads.remove(&tid) && process.threads.is_empty() {
+        let is_last = process.threads.remove(&tid) && process.threads.is_empty();
+        if is_last {
             self.exited.push((pid, time));
             self.changes.forked.remove(&pid);
             if process.is_reported {
                 self.changes.ended.push((pid, time));
             }
         }
+        is_last
     }
 
     /// Forgets all processes, so that each is read from /proc again at its next sample.

@@ -164,7 +164,7 @@ impl Collector {
             Event::Exit { pid, tid } => {
                 self.waits.discard(tid);
                 self.run_times.iter_mut().for_each(|it| it.remove(tid));
-                self.processes.table.exit(time, pid, tid);
+                self.processes.exit(time, pid, tid);
             }
             Event::BpfLoad(function) => self.kernel.add_bpf_function(function, time),
             Event::Lost(count) => {

@@ -1,10 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Takes the stacks of other threads together with their interpreted frames.
+//! Takes the stacks of other threads again, with their interpreted frames.
 //!
-//! Reading another process's memory can block, so this comes after the native stacks have been
-//! taken, and in a worker that is given up on. The frames of a running thread change faster than
-//! another CPU can read them, so such a thread is sampled on its own CPU.
+//! That needs a larger BPF program, and the interpreters' addresses. So it is a second pass, which
+//! only the processes with an interpreter pay for.
 
 use std::thread::sleep;
 use std::time::Duration;
@@ -17,60 +16,47 @@ use crate::capture::events::Event;
 use crate::capture::rings::Rings;
 use crate::capture::threads::{ThreadChoice, ThreadStack};
 use crate::clock;
-use crate::interpreter::{LoadedInterpreter, Registry};
-use crate::pool::map_with_timeout;
-use crate::warnings::Warnings;
+use crate::interpreter::LoadedInterpreter;
 
-const PROCESS_TIMEOUT: Duration = Duration::from_secs(10);
 const FREQUENCY: u32 = 999;
 /// A running thread gets this many chances to be sampled, or to be found waiting.
 const MAX_TRIES: usize = 50;
 const PAUSE: Duration = Duration::from_millis(2);
 
-/// Each worker has its own, since one that was given up on may still write to the BPF buffers.
-struct Reader {
+pub struct InterpretedThreads {
     recorder: Recorder,
     rings: Rings,
-    registry: Option<Registry>,
+    /// By thread ID.
+    stacks: HashMap<u32, ThreadStack>,
 }
 
-impl Reader {
-    fn open() -> Result<Self> {
+impl InterpretedThreads {
+    /// A thread that is on a CPU gets no interpreted frames yet.
+    pub fn take(processes: &[(u32, LoadedInterpreter)]) -> Result<Self> {
         let recorder = Recorder::load(Scope::Processes, &Trigger::InterpretedSnapshot, false)?;
+        let (mut rings, registry) = (Rings::open(&recorder)?, recorder.open_registry()?);
+        let mut stacks = HashMap::default();
+        for &(pid, interpreter) in processes {
+            registry.iter().for_each(|it| it.add(pid, interpreter));
+            recorder.follow(pid, clock::now());
+            let threads = recorder.thread_stacks(ThreadChoice::Process(pid), &mut rings.decoder)?;
+            stacks.extend(threads.into_iter().map(|it| (it.sample.tid, it)));
+        }
         Ok(Self {
-            rings: Rings::open(&recorder)?,
-            registry: recorder.open_registry()?,
             recorder,
+            rings,
+            stacks,
         })
     }
 
-    fn take(&mut self, choice: ThreadChoice) -> Result<Vec<ThreadStack>> {
-        self.recorder.thread_stacks(choice, &mut self.rings.decoder)
-    }
-
-    fn read_process(
-        &mut self,
-        pid: u32,
-        interpreter: LoadedInterpreter,
-    ) -> Result<Vec<ThreadStack>> {
-        self.registry.iter().for_each(|it| it.add(pid, interpreter));
-        self.recorder.follow(pid, clock::now());
-        let threads = self.take(ThreadChoice::Process(pid))?;
-        let (running, mut found): (Vec<_>, _) = threads.into_iter().partition(|it| it.is_on_cpu);
-        let mut running = HashMap::from_iter(running.into_iter().map(|it| (it.sample.tid, it)));
-        if !running.is_empty() {
-            self.retake_running(&mut running, &mut found)?;
+    /// The frames of a running thread change faster than another CPU can read them. So this samples
+    /// each such thread on its own CPU, unless it is found waiting first.
+    pub fn sample_running(&mut self) -> Result<()> {
+        let running = self.stacks.values().filter(|it| it.is_on_cpu);
+        let mut running = Vec::from_iter(running.map(|it| it.sample.tid));
+        if running.is_empty() {
+            return Ok(());
         }
-        self.recorder.unfollow(pid, clock::now());
-        Ok(found)
-    }
-
-    /// Moves each thread from `running` to `found` once it has a stack with interpreted frames.
-    fn retake_running(
-        &mut self,
-        running: &mut HashMap<u32, ThreadStack>,
-        found: &mut Vec<ThreadStack>,
-    ) -> Result<()> {
         let trigger = Trigger::Sampling {
             frequency: FREQUENCY,
         };
@@ -79,16 +65,18 @@ impl Reader {
             sleep(PAUSE);
             self.rings.drain(clock::now(), |_, event| {
                 if let Event::Sample(sample) = event {
-                    let thread = running.remove(&sample.tid);
-                    found.extend(thread.map(|it| ThreadStack { sample, ..it }));
+                    if let Some(index) = running.iter().position(|&tid| tid == sample.tid) {
+                        let entry = self.stacks.entry(running.swap_remove(index));
+                        entry.and_modify(|thread| thread.sample = sample);
+                    }
                 }
             });
-            for tid in Vec::from_iter(running.keys().copied()) {
-                match self.take(ThreadChoice::Thread(tid))?.pop() {
-                    Some(thread) if thread.is_on_cpu => continue,
-                    thread => found.extend(thread),
+            for tid in std::mem::take(&mut running) {
+                let (choice, decoder) = (ThreadChoice::Thread(tid), &mut self.rings.decoder);
+                match self.recorder.thread_stacks(choice, decoder)?.pop() {
+                    Some(thread) if thread.is_on_cpu => running.push(tid),
+                    thread => self.stacks.extend(thread.map(|it| (tid, it))),
                 }
-                running.remove(&tid);
             }
             if running.is_empty() {
                 break;
@@ -96,33 +84,13 @@ impl Reader {
         }
         Ok(())
     }
-}
 
-/// Replaces the stacks of the threads of these processes by new ones, with interpreted frames.
-pub fn retake(
-    threads: &mut [ThreadStack],
-    processes: &[(u32, LoadedInterpreter)],
-    warnings: &Warnings,
-) {
-    let new_job = || {
-        let mut reader = Reader::open().map_err(|error| format!("{error:#}"));
-        move |(pid, interpreter)| {
-            let reader = reader.as_mut().map_err(|error| error.clone())?;
-            let threads = reader.read_process(pid, interpreter);
-            threads.map_err(|error| format!("{error:#}"))
-        }
-    };
-    let mut retaken = HashMap::default();
-    let results = map_with_timeout(processes, PROCESS_TIMEOUT, new_job);
-    for ((pid, _), result) in processes.iter().zip(results) {
-        match result.unwrap_or(Err("its memory could not be read in time".into())) {
-            Ok(threads) => retaken.extend(threads.into_iter().map(|it| (it.sample.tid, it))),
-            Err(cause) => warnings.add(format!("process {pid} has only native frames: {cause}")),
-        }
-    }
-    for thread in threads {
-        if let Some(new) = retaken.remove(&thread.sample.tid) {
-            *thread = new;
+    /// Puts the new stacks in place of those of the same threads.
+    pub fn replace(mut self, threads: &mut [ThreadStack]) {
+        for thread in threads {
+            if let Some(new) = self.stacks.remove(&thread.sample.tid) {
+                *thread = new;
+            }
         }
     }
 }

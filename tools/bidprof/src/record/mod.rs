@@ -58,6 +58,7 @@ use crate::text::{self, say};
 use crate::warnings::Warnings;
 use crate::{cli, clock, procfs};
 use collector::Collector;
+use interpreted_threads::InterpretedThreads;
 use push_process::PushProcess;
 use recording_files::{RecordingFiles, RecordingOutput};
 use rotation::Rotation;
@@ -198,7 +199,10 @@ fn start_waits(
         let mut all = recorder.thread_stacks(ThreadChoice::All, &mut Decoder::default())?;
         let pids = HashSet::from_iter(all.iter().map(|it| it.sample.pid));
         let recorded = interpreted.iter().filter(|(pid, _)| pids.contains(pid));
-        interpreted_threads::retake(&mut all, &Vec::from_iter(recorded.copied()), warnings);
+        let recorded = Vec::from_iter(recorded.copied());
+        if !recorded.is_empty() {
+            InterpretedThreads::take(&recorded)?.replace(&mut all);
+        }
         let unwound = all
             .into_iter()
             .filter(|it| !it.sample.user_frames.is_empty());

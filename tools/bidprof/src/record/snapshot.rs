@@ -22,7 +22,7 @@ use rustix::process::{Pid, Signal, WaitOptions, set_parent_process_death_signal,
 use rustix::time::ClockId;
 
 use super::collector::Collector;
-use super::interpreted_threads;
+use super::interpreted_threads::InterpretedThreads;
 use super::recording_files::{Losses, RecordingFiles, RecordingOutput};
 use super::target::{RecordTarget, exit_fd, exits_within};
 use crate::capture::bpf::{Recorder, Trigger};
@@ -30,7 +30,7 @@ use crate::capture::requirements;
 use crate::capture::threads::ThreadStack;
 use crate::cli;
 use crate::clock::{self, MILLISECOND, SECOND, Time};
-use crate::interpreter::Decoder;
+use crate::interpreter::{Decoder, LoadedInterpreter};
 use crate::objects::binaries::Binaries;
 use crate::objects::store::Store;
 use crate::pool::{Pool, lock};
@@ -191,30 +191,24 @@ impl Snapshot {
         all
     }
 
-    /// Takes the stacks of the processes that run an interpreter again, with its frames. Returns
-    /// whether there are any.
-    fn add_interpreted_frames(&mut self, locked: &[u32], collector: &mut Collector) -> bool {
-        let mut pids = Vec::from_iter(self.threads.iter().map(|it| it.sample.pid));
-        pids.dedup();
-        let mut processes = collector.interpreted_processes(pids);
-        for (pid, _) in processes.iter().filter(|(pid, _)| locked.contains(pid)) {
-            let warning = format!("process {pid} has only native frames: its memory is locked");
+    /// Takes the stacks of these processes again, with their interpreted frames. Returns their
+    /// mappings, since the new stacks can lie in other ones.
+    fn retake(&mut self, processes: &[(u32, LoadedInterpreter)]) -> Result<Vec<ProcessMaps>> {
+        let mut threads = InterpretedThreads::take(processes)?;
+        if let Err(error) = threads.sample_running() {
+            let warning = format!("running threads have only native frames: {error:#}");
             self.warnings.add(warning);
         }
-        processes.retain(|(pid, _)| !locked.contains(pid));
-        if !processes.is_empty() {
-            interpreted_threads::retake(&mut self.threads, &processes, &self.warnings);
-            // The new stacks can lie in other mappings.
-            let pids = HashSet::from_iter(processes.iter().map(|(pid, _)| *pid));
-            collector.add_processes(self.read_all_maps(|pid| pids.contains(&pid)));
-        }
-        !processes.is_empty()
+        threads.replace(&mut self.threads);
+        let pids = HashSet::from_iter(processes.iter().map(|(pid, _)| *pid));
+        let mut all = self.read_all_maps(|pid| pids.contains(&pid));
+        all.retain(|it| !it.mappings.is_empty());
+        Ok(all)
     }
 
     fn write(mut self, file: File, store: &Store) -> Result<()> {
         super::raise_open_files_limit()?;
         let processes = self.read_all_maps(|_| true);
-        let locked = Vec::from_iter(processes.iter().filter(|it| it.is_locked).map(|it| it.pid));
         // A file is opened through the first process that has it, which should not be a locked one.
         let order: HashMap<_, _> = processes.iter().map(|it| it.pid).zip(0..).collect();
         self.threads.sort_by_key(|it| order[&it.sample.pid]);
@@ -231,7 +225,9 @@ impl Snapshot {
         };
         collector.add_processes(processes);
         wait_for_workers(has_opened_files);
-        if self.add_interpreted_frames(&locked, &mut collector) {
+        let interpreted = collector.interpreted_processes(order.into_keys());
+        if !interpreted.is_empty() {
+            collector.add_processes(self.retake(&interpreted)?);
             wait_for_workers(has_opened_files);
         }
         let source = Source {

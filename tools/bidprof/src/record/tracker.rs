@@ -51,7 +51,7 @@ impl ProcessTracker {
     /// Adds processes that already run, with their mappings from /proc.
     pub fn add_running(&mut self, pids: &[u32]) {
         let mut lookups = SharedLookups::default();
-        let all_maps = map_with_timeout(pids, MAPS_TIMEOUT, || ProcessMaps::read);
+        let all_maps = map_with_timeout(pids, MAPS_TIMEOUT, ProcessMaps::read);
         for (&pid, maps) in pids.iter().zip(all_maps) {
             let maps = maps.unwrap_or_else(|| ProcessMaps::stuck(pid, &self.binaries.warnings));
             self.table.add_running(pid);
@@ -126,12 +126,22 @@ impl ProcessTracker {
         is_tracked
     }
 
-    pub fn exec(&mut self, pid: u32) {
+    fn unregister(&mut self, pid: u32) {
         if let (Some(_), Some(registry)) = (self.interpreter_of(pid), self.binaries.registry.get())
         {
             registry.remove(pid);
         }
+    }
+
+    pub fn exec(&mut self, pid: u32) {
+        self.unregister(pid);
         self.table.exec(pid);
+    }
+
+    pub fn exit(&mut self, time: Time, pid: u32, tid: u32) {
+        if self.table.exit(time, pid, tid) {
+            self.unregister(pid);
+        }
     }
 
     /// Adds the current state of its process to a sample.

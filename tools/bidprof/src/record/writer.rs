@@ -182,14 +182,14 @@ impl FileWriter {
         *self.frames.entry(frame).or_insert_with(write)
     }
 
-    pub fn interpreted_frame(&mut self, Call { code, line }: &Call) -> FrameHandle {
-        let key = ObjectKey::Source(code.language(), code.file().into());
+    pub fn interpreted_frame(&mut self, Call { function, line }: &Call) -> FrameHandle {
+        let key = ObjectKey::Source(function.language, function.file.clone());
         let object = self.find_object(&key).unwrap_or_else(|| {
-            let object = Object::new(code.language(), None, code.file());
+            let object = Object::new(function.language, None, &function.file);
             self.add_object(key, &object, Vec::new())
         });
         let mut frame = object.frame_at((*line).into());
-        frame.symbol = Some(self.string(code.name()));
+        frame.symbol = Some(self.string(&function.name));
         self.frame(frame)
     }
 

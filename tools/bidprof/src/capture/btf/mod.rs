@@ -27,13 +27,14 @@ use rustix::path::Arg;
 use super::libbpf::with_log;
 use crate::procfs;
 use crate::skeleton::types::kfunc;
-use crate::skeleton::{OpenRecorderSkel, RecorderSkelBuilder};
+use crate::skeleton::{OpenRecorderSkel, RecorderSkel, RecorderSkelBuilder};
 use kernel::KernelBtf;
 
 /// What the BPF programs call in place of each kfunc.
-const KFUNCS: [(kfunc, &str); 2] = [
+const KFUNCS: [(kfunc, &str); 3] = [
     (kfunc::KFUNC_UNWIND_USER_STACK, "bpf_unwind_user_stack"),
     (kfunc::KFUNC_UNWIND_TASK_STACK, "bpf_unwind_task_stack"),
+    (kfunc::KFUNC_PEEK_TASK_MEMORY, "bpf_peek_task_memory"),
 ];
 
 /// The section of each tracing program, and the type that it is attached to.
@@ -55,6 +56,7 @@ pub struct OpenRecorder {
     pub skeleton: OpenRecorderSkel<'static>,
     /// Whether the kernel has `bpf_unwind_user_stack()`.
     pub has_unwinder: bool,
+    btf: &'static KernelBtf,
     /// libbpf reads this when the recorder is loaded.
     _relocation_types: File,
 }
@@ -97,7 +99,7 @@ fn set_up() -> Result<KernelBtf> {
 }
 
 /// A kfunc that the kernel lacks stays an unknown helper, which must be in dead code.
-fn link_program(program: &mut OpenProgramMut<'_>, btf: &KernelBtf) -> Result<()> {
+fn link_kfuncs(program: &OpenProgramMut<'_>, btf: &KernelBtf) -> Result<()> {
     let mut instructions = program.insns().to_vec();
     for instruction in &mut instructions {
         let is_call = u32::from(instruction.code) == sys::BPF_JMP | sys::BPF_CALL;
@@ -113,12 +115,6 @@ fn link_program(program: &mut OpenProgramMut<'_>, btf: &KernelBtf) -> Result<()>
     // SAFETY: The program is not loaded yet, and libbpf copies `count` instructions.
     let error = unsafe { sys::bpf_program__set_insns(raw, instructions.as_mut_ptr(), count) };
     anyhow::ensure!(error == 0, "cannot link the recorder's kfuncs");
-
-    // libbpf reads the kernel's BTF unless the target is another program. `set_target` undoes this.
-    let section = program.section().as_encoded_bytes();
-    if TARGETS.iter().any(|it| it.0.to_bytes() == section) {
-        program.set_attach_target(c_int::MAX, None)?;
-    }
     Ok(())
 }
 
@@ -152,11 +148,32 @@ pub fn open_recorder() -> Result<OpenRecorder> {
     let subset = subset::encode(btf, &declared_names(&skeleton)?);
     types.write_all(&subset.with_context(|| format!("{} is damaged", kernel::PATH))?)?;
     for mut program in skeleton.open_object_mut().progs_mut() {
-        link_program(&mut program, btf)?;
+        // libbpf reads the kernel's BTF unless the target is a program. `set_target` undoes this.
+        let section = program.section().as_encoded_bytes();
+        if TARGETS.iter().any(|it| it.0.to_bytes() == section) {
+            program.set_attach_target(c_int::MAX, None)?;
+        }
     }
     Ok(OpenRecorder {
         skeleton,
         has_unwinder: btf.id_of(KFUNCS[0].1).is_some(),
+        btf,
         _relocation_types: types,
     })
+}
+
+impl OpenRecorder {
+    pub fn load(mut self) -> Result<RecorderSkel<'static>> {
+        // This appends to each program the functions that it calls, which can call kfuncs too.
+        let object = self.skeleton.open_object().as_libbpf_object().as_ptr();
+        // SAFETY: The object is open, and has not been prepared before.
+        with_log(|| match unsafe { sys::bpf_object__prepare(object) } {
+            0 => Ok(()),
+            error => Err(libbpf_rs::Error::from_raw_os_error(-error)),
+        })?;
+        for program in self.skeleton.open_object_mut().progs_mut() {
+            link_kfuncs(&program, self.btf)?;
+        }
+        with_log(|| self.skeleton.load())
+    }
 }

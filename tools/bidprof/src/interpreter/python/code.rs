@@ -2,14 +2,15 @@
 
 //! Decodes the texts of a code object. They come from the profiled process, and can hold anything.
 
+use std::rc::Rc;
+
 use bidprof_format::ObjectKind;
 
-use crate::interpreter::Code;
+use crate::interpreter::{Call, Function};
 
 pub struct PythonCode {
-    id: u64,
-    name: Vec<u8>,
-    file: Vec<u8>,
+    /// Samples share only this, since a waiting thread's sample can be kept for long.
+    function: Rc<Function>,
     first_line: u32,
     lines: Vec<LineRange>,
 }
@@ -73,35 +74,23 @@ fn decode_lines(table: &[u8], first_line: u32) -> Vec<LineRange> {
 
 impl PythonCode {
     pub fn new(id: u64, name: Vec<u8>, file: Vec<u8>, first_line: u32, table: &[u8]) -> Self {
-        Self {
+        let function = Function {
             id,
+            language: ObjectKind::Python,
+            // From 3.13 on, such a frame stands between a class's `__init__` and its caller.
+            is_hidden: first_line == 0 && file == b"__init__",
             name,
             file,
+        };
+        Self {
+            function: Rc::new(function),
             first_line,
             lines: decode_lines(table, first_line),
         }
     }
 
-    pub fn memory_bytes(&self) -> usize {
-        size_of::<Self>() + self.name.len() + self.file.len() + size_of_val(&self.lines[..])
-    }
-}
-
-impl Code for PythonCode {
-    fn id(&self) -> u64 {
-        self.id
-    }
-
-    fn language(&self) -> ObjectKind {
-        ObjectKind::Python
-    }
-
-    fn name(&self) -> &[u8] {
-        &self.name
-    }
-
-    fn file(&self) -> &[u8] {
-        &self.file
+    pub fn line_table_bytes(&self) -> usize {
+        self.lines.capacity() * size_of::<LineRange>()
     }
 
     fn line(&self, bytecode_offset: i32) -> u32 {
@@ -112,9 +101,11 @@ impl Code for PythonCode {
         self.lines.get(index).map_or(0, |it| it.line)
     }
 
-    /// From 3.13 on, such a frame stands between a class's `__init__` and its caller.
-    fn is_hidden(&self) -> bool {
-        self.first_line == 0 && self.file == b"__init__"
+    pub fn call(&self, bytecode_offset: i32) -> Call {
+        Call {
+            function: self.function.clone(),
+            line: self.line(bytecode_offset),
+        }
     }
 }
 

@@ -6,7 +6,6 @@ use std::cell::RefCell;
 use std::mem::offset_of;
 use std::os::fd::{AsFd, AsRawFd};
 use std::rc::Rc;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::Result;
@@ -15,13 +14,13 @@ use libbpf_rs::{MapCore, RingBuffer, RingBufferBuilder};
 use memmap2::{MmapOptions, MmapRaw};
 
 use super::code::{PythonCode, decode_string};
-use crate::interpreter::Code;
+use crate::interpreter::Call;
 use crate::skeleton::RecorderMaps;
 use crate::skeleton::types::code_part;
 
 /// With this much in the current generation, a new one begins.
 const GENERATION_BYTES: usize = 8 << 20;
-/// What a code object is charged besides its texts.
+/// What each part is charged besides its bytes.
 const ENTRY_BYTES: usize = 128;
 /// Ends a read of the ring even if the BPF programs keep it from becoming empty.
 const MAX_PARTS_AT_ONCE: usize = 1 << 15;
@@ -38,8 +37,8 @@ struct PartialCode {
 #[derive(Default)]
 struct CodeTable {
     partial: HashMap<u64, PartialCode>,
-    current: HashMap<u64, Arc<dyn Code>>,
-    former: HashMap<u64, Arc<dyn Code>>,
+    current: HashMap<u64, PythonCode>,
+    former: HashMap<u64, PythonCode>,
     bytes: usize,
 }
 
@@ -65,14 +64,14 @@ impl CodeTable {
         if part.is_last != 0 {
             let [name, file, table] = self.partial.remove(&id).unwrap_or_default().texts;
             let code = PythonCode::new(id, name, file, part.first_line, &table);
-            self.bytes += code.memory_bytes();
-            self.current.insert(id, Arc::new(code));
+            self.bytes += code.line_table_bytes();
+            self.current.insert(id, code);
         }
     }
 
-    fn get(&self, id: u64) -> Option<Arc<dyn Code>> {
+    fn call(&self, id: u64, bytecode_offset: i32) -> Option<Call> {
         let code = self.current.get(&id).or_else(|| self.former.get(&id));
-        code.cloned()
+        code.map(|it| it.call(bytecode_offset))
     }
 }
 
@@ -126,19 +125,19 @@ impl Codes {
         }
     }
 
-    pub fn get(&mut self, id: u64) -> Option<Arc<dyn Code>> {
-        let find = |codes: &Self| codes.table.borrow().get(id);
-        if let Some(code) = find(self) {
-            return Some(code);
+    pub fn call(&mut self, id: u64, bytecode_offset: i32) -> Option<Call> {
+        let find = |codes: &Self| codes.table.borrow().call(id, bytecode_offset);
+        if let Some(call) = find(self) {
+            return Some(call);
         }
         self.receive();
-        let code = find(self);
-        if code.is_none() {
+        let call = find(self);
+        if call.is_none() {
             // Its first parts may have been forgotten, so have it sent again.
             let slot = &self.known()[id as usize % self.known().len()];
             let _ = slot.compare_exchange(id, 0, Ordering::Relaxed, Ordering::Relaxed);
         }
-        code
+        call
     }
 }
 
@@ -161,7 +160,8 @@ mod tests {
                 };
                 table.add_part(&part, &[b'a' + index as u8]);
             }
-            table.get(7).map(|it| [it.name(), it.file()].join(&b' '))
+            let function = table.call(7, 0)?.function;
+            Some([&function.name[..], &function.file].join(&b' '))
         };
         assert_eq!(named(&[0, 1, 0, 2, 1, 2, 3, 3]).unwrap(), b"ab c");
         assert_eq!(named(&[1, 2, 3]), None);
