@@ -34,6 +34,12 @@ def test_a_part_has_its_own_tests_and_documentation(part):
     assert any(name.startswith(MANUAL) for name in added)
 
 
+@pytest.mark.parametrize("part", PARTS, ids=lambda part: part.name)
+def test_a_part_adds_each_file_whole(part):
+    added = {name for patch in part.patches for name in patch.adds}
+    assert [patch.name for patch in part.patches if added & patch.amendments.keys()] == []
+
+
 def test_a_part_names_nothing_of_a_later_one(so_far):
     number, files = so_far
     ours = {name: files[name] for name in patches.new_files() if name in files}
