@@ -7,10 +7,32 @@
 #include <linux/btf_ids.h>
 #include <linux/build_id_rust.h>
 #include <linux/perf_event.h>
+#include <linux/sched/mm.h>
 #include <linux/sched/task_stack.h>
 #include <linux/seq_file.h>
 #include <linux/unwind_eh_frame.h>
+#include <linux/user_peek.h>
 #include <linux/user_stack_task.h>
+
+static int peek_memory(struct mm_struct *mm, void *to, u32 size, unsigned long addr)
+{
+	while (size) {
+		const u32 len = min_t(u32, size, PAGE_SIZE - offset_in_page(addr));
+		const void *page;
+		struct folio *folio = user_peek_folio(mm, addr, &page);
+
+		if (page)
+			memcpy(to, page + offset_in_page(addr), len);
+		if (folio)
+			folio_put(folio);
+		if (!page)
+			return -EFAULT;
+		to += len;
+		addr += len;
+		size -= len;
+	}
+	return 0;
+}
 
 __bpf_kfunc_start_defs();
 
@@ -96,6 +118,43 @@ __bpf_kfunc int bpf_unwind_task_stack(struct seq_file *seq, struct task_struct *
 	return nr < 0 ? nr : nr * stride;
 }
 
+/**
+ * bpf_peek_task_memory - copy any task's memory, with no lock and no page fault
+ * @seq: the iterator's output, ``ctx->meta->seq``
+ * @task: the task
+ * @buf: receives the bytes, or zeros after an error
+ * @buf__sz: how many
+ * @address: the user address of the first
+ *
+ * For sleepable task iterators. Unlike bpf_copy_from_user_task(), it cannot hang on a
+ * process that does.
+ *
+ * Return: 0, -EFAULT (a page is not mapped at this moment, or is device memory or secret
+ * memory, or @task is exiting or in execve()), or -EACCES or -EPERM as for
+ * bpf_unwind_task_stack().
+ */
+__bpf_kfunc int bpf_peek_task_memory(struct seq_file *seq, struct task_struct *task,
+				     void *buf, u32 buf__sz, u64 address)
+{
+	enum bpf_unwind_end reason;
+	struct mm_struct *mm;
+	int err;
+
+	if (!buf__sz)
+		return 0;
+	mm = user_stack_access_mm((struct file *)seq->file, task, &reason);
+	if (IS_ERR_OR_NULL(mm)) {
+		err = mm ? PTR_ERR(mm) : -EFAULT;
+	} else {
+		err = peek_memory(mm, buf, buf__sz, address);
+		/* If this is the last reference, unmapping the files can hang. */
+		mmput_async(mm);
+	}
+	if (err)
+		memset(buf, 0, buf__sz);
+	return err;
+}
+
 __bpf_kfunc_end_defs();
 
 BTF_KFUNCS_START(unwind_user_kfunc_ids)
@@ -109,6 +168,7 @@ static const struct btf_kfunc_id_set unwind_user_kfunc_set = {
 
 BTF_KFUNCS_START(unwind_task_kfunc_ids)
 BTF_ID_FLAGS(func, bpf_unwind_task_stack, KF_SLEEPABLE)
+BTF_ID_FLAGS(func, bpf_peek_task_memory, KF_SLEEPABLE)
 BTF_KFUNCS_END(unwind_task_kfunc_ids)
 
 BTF_ID_LIST_SINGLE(task_iterator_id, func, bpf_iter_task)

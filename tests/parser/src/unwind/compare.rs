@@ -290,7 +290,8 @@ impl<'a> Comparison<'a> {
         };
         for number in 0..register_count::<A>() {
             let column = Register(number.into());
-            let is_optional = !A::CALLEE_SAVED.contains(&number) && !matches!(rule, Rule::Complex | Rule::Signal);
+            let is_optional =
+                !A::CALLEE_SAVED.contains(&number) && !matches!(rule, Rule::Complex | Rule::Signal);
             match (registers.value(number, memory).ok(), in_caller(column)) {
                 (got, want) if got == want => {}
                 (None, _) if is_optional || may_be_undefined(column) || holds_pc(column) => {}
