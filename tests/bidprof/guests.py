@@ -197,5 +197,13 @@ def boot(share, scenario, environment="", **options):
     vm.build(chosen)
     assert vm.boot(chosen) == 0
     out = Path(tempfile.mkdtemp(prefix="out-", dir=share))
-    output("tar", "-xf", share / "out.tar", "--warning=no-timestamp", "--no-same-owner", "--strip-components=1", cwd=out)
+    output(
+        "tar",
+        "-xf",
+        share / "out.tar",
+        "--warning=no-timestamp",
+        "--no-same-owner",
+        "--strip-components=1",
+        cwd=out,
+    )
     return Guest(share, out)

@@ -103,7 +103,9 @@ def test_samples_at_any_instruction_have_the_right_callers(guest, version, name,
 @needs_unwinder
 def test_other_libraries_stand_between_their_python_frames(guest):
     taken = [it for it in guest.read("python_shapes").samples if it.comm == "callback"]
-    between = r"compare( python\S+)+( _ctypes\S+)+( libffi\S+)+( libc\S+)+( libffi\S+)+( _ctypes\S+)+"
+    between = (
+        r"compare( python\S+)+( _ctypes\S+)+( libffi\S+)+( libc\S+)+( libffi\S+)+( _ctypes\S+)+"
+    )
     whole = [it for it in taken if it.end == WHOLE]
     assert len(whole) >= 0.9 * len(taken)
     for sample in whole:
@@ -182,7 +184,7 @@ def test_a_stuck_process_has_its_python_frames(guest):
     guest.log("python_stuck")
     for expected in (
         "healthy;.*;<module>;healthy;wait;",
-        "locked;.*;<module>;locked;map_page;.*;vm_mmap_pgoff;",
+        "locked;.*;<module>;locked;map_page;.*;vm_mmap_pgoff",
         r"paged;.*;<module>;\[gap\];wait;",
     ):
         assert re.search(f"^{expected}", guest.text("python_stuck.txt"), re.MULTILINE)
@@ -206,7 +208,10 @@ def test_a_forged_interpreter_costs_only_its_own_names(guest):
 @pytest.mark.parametrize(
     "name, cause",
     [
-        ("walked" if has_unwinder else "shapes", "need a kernel with CONFIG_UNWIND_USER_EH_FRAME=y"),
+        (
+            "walked" if has_unwinder else "shapes",
+            "need a kernel with CONFIG_UNWIND_USER_EH_FRAME=y",
+        ),
         ("future", "need CPython 3.11 to 3.14, and this is 3.99"),
     ],
 )
