@@ -9,7 +9,7 @@ from pathlib import Path
 Sample = namedtuple("Sample", "comm pid tid cgroup time weight end frames")
 Frame = namedtuple("Frame", "kind path offset name")
 WHOLE = 1
-PYTHON = 5
+KERNEL, PYTHON = 2, 5
 
 
 class Fields:

@@ -101,6 +101,14 @@ def test_samples_at_any_instruction_have_the_right_callers(guest, version, name,
 
 
 @needs_unwinder
+def test_samples_at_any_instruction_of_a_call_from_c_have_no_false_frame(guest):
+    taken = [it for it in guest.read("python_shapes").samples if it.comm == "alternate"]
+    stacks = Counter(";".join(it[0] for it in reversed(python_frames(each))) for each in taken)
+    right = r"^<module>;main;alternate(;take_(\w+)(;\2)?|;name_thread.*)?$"
+    assert samples(stacks, right) == len(taken) >= 100, stacks
+
+
+@needs_unwinder
 def test_other_libraries_stand_between_their_python_frames(guest):
     taken = [it for it in guest.read("python_shapes").samples if it.comm == "callback"]
     between = (

@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 import guests
 import pytest
 from guests import samples
-from reading import Read
+from reading import KERNEL, PYTHON, Read
 from support import BIDPROF, bidprof, output
 
 PROGRAMS = ["postgres", "redis-server", "memcached", "nginx", "xz", "python3"]
@@ -54,7 +54,7 @@ def judge(folder, program):
             continue
         frames = [it for it in stacks[tid] if it[0].startswith("0x")]
         addresses = [int(it[0], 16) for it in frames]
-        offsets = [it.offset for it in recorded[tid] if not it.path.startswith("[kernel")]
+        offsets = [it.offset for it in recorded[tid] if it.kind not in (KERNEL, PYTHON)]
         counts["blocked"] += 1
         counts["frames"] += len(truth)
         counts["equal"] += addresses == truth and stacks[tid][-1] == ["end:", "whole"]

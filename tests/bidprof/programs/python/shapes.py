@@ -15,8 +15,8 @@ def name_thread(name):
         comm.write(name)
 
 
-def add(left, right):
-    return left + right
+def add(first, second):
+    return first + second
 
 
 def spin(name):
@@ -70,6 +70,34 @@ def shop():
         Cart(name)
 
 
+def left():
+    while True:
+        yield
+
+
+def right():
+    while True:
+        yield
+
+
+def take_left(generator):
+    next(generator)
+
+
+def take_right(generator):
+    next(generator)
+
+
+def alternate():
+    """Many samples come while C enters a function, where the one before has left its traces."""
+    generators = left(), right()
+    name_thread("alternate")
+    for _ in range(100_000):
+        take_left(generators[0])
+        take_right(generators[1])
+    name_thread("between")
+
+
 def in_thread():
     spin("thread")
 
@@ -95,6 +123,7 @@ def main():
     consume()
     next(serve().__await__(), None)
     shop()
+    alternate()
     thread = threading.Thread(target=in_thread)
     thread.start()
     thread.join()

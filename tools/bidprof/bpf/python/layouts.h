@@ -62,6 +62,8 @@ struct python_walk {
 	__u64 is_too_deep;
 	/* The process's addresses of what is being read, or comes next. */
 	__u64 interpreter, thread, cframe, entry, frame, code;
+	/* See check_first_run(). */
+	__u64 first_cframe, outer_frame, first_record;
 	__u64 texts[CODE_TEXTS];
 	__u64 text;
 	__u32 text_bytes_left;

@@ -25,7 +25,6 @@
 #define FRAME_BYTES_READ	80
 #define FIRST_ENTRY_OWNER	3
 #define STACKREF_TAG_BITS	3
-#define CFRAME_PREVIOUS		16
 
 /* The key is a process ID. A stale entry is harmless: it leads to no thread state. */
 struct {
@@ -71,12 +70,20 @@ static __always_inline void next_interpreter(struct python_context *context)
 	walk->state = walk->interpreter ? CHECK_CACHED_THREAD : FINISHED;
 }
 
+/* In a _PyCFrame, previous comes right after current_frame. */
+static __always_inline __u64 outer_cframe(struct python_context *context)
+{
+	struct python_walk *walk = context->walk;
+
+	return read_word(context, walk->cframe + walk->process.offsets.current_frame + 8);
+}
+
 /* Whether walk->thread is this thread's state, and has a frame. Sets walk->frame. */
 static __always_inline bool is_own_thread(struct python_context *context)
 {
 	struct python_walk *walk = context->walk;
 	struct python_offsets *offsets = &walk->process.offsets;
-	__u64 tid;
+	__u64 tid, outer;
 
 	if (!walk->thread)
 		return false;
@@ -86,10 +93,17 @@ static __always_inline bool is_own_thread(struct python_context *context)
 	if (tid != walk->tid || read_word(context, walk->thread + offsets->interp) != walk->interpreter)
 		return false;
 	walk->cframe = walk->thread;
-	if (offsets->cframe)
+	walk->outer_frame = 0;
+	if (offsets->cframe) {
 		walk->cframe = read_word(context, walk->thread + offsets->cframe);
+		walk->first_cframe = walk->cframe;
+		walk->first_record = walk->count;
+		outer = outer_cframe(context);
+		if (outer)
+			walk->outer_frame = read_word(context, outer + offsets->current_frame);
+	}
 	walk->frame = read_word(context, walk->cframe + offsets->current_frame);
-	return walk->frame;
+	return walk->frame || walk->outer_frame;
 }
 
 static __always_inline void check_thread(struct python_context *context)
@@ -109,6 +123,23 @@ static __always_inline void check_thread(struct python_context *context)
 }
 
 /*
+ * In 3.11 and 3.12, the evaluator links its _PyCFrame before it sets the frame in it. So the
+ * innermost calls count only if they lead to the frame that the next _PyCFrame has.
+ */
+static __always_inline void check_first_run(struct python_context *context)
+{
+	struct python_walk *walk = context->walk;
+
+	if (!walk->entry || walk->frame != walk->outer_frame) {
+		walk->count = walk->first_record;
+		add_record(context, RECORD_CALL, 0);
+		walk->entry = walk->first_cframe;
+		walk->frame = walk->outer_frame;
+	}
+	walk->first_cframe = 0;
+}
+
+/*
  * Each call of the evaluator keeps something on the C stack that follows its frames:
  * an entry frame, or in 3.11 a _PyCFrame.
  */
@@ -116,12 +147,16 @@ static __always_inline void next_frame(struct python_context *context)
 {
 	struct python_walk *walk = context->walk;
 	struct python_offsets *offsets = &walk->process.offsets;
-	__u64 frame = walk->frame, code;
+	__u64 frame, code;
 
+	if (walk->first_cframe && (walk->entry || !walk->frame))
+		check_first_run(context);
+	frame = walk->frame;
 	if (walk->entry) {
 		add_record(context, RECORD_ENTRY, walk->entry);
 		walk->entry = 0;
-		walk->cframe = read_word(context, walk->cframe + CFRAME_PREVIOUS);
+		if (offsets->is_entry)
+			walk->cframe = outer_cframe(context);
 		return;
 	}
 	if (!frame) {
@@ -131,12 +166,12 @@ static __always_inline void next_frame(struct python_context *context)
 	if (!read_memory(context, &walk->copy, FRAME_BYTES_READ, frame)) {
 		add_record(context, RECORD_LOST, 0);
 		*cached_thread(walk, walk->tid) = 0;
-		walk->state = NEXT_INTERPRETER;
+		walk->frame = 0;
 		return;
 	}
 	walk->frame = copied_word(walk, offsets->previous);
 	if (walk->copy.bytes[offsets->owner] >= FIRST_ENTRY_OWNER) {
-		add_record(context, RECORD_ENTRY, frame);
+		walk->entry = frame;
 		return;
 	}
 	if (offsets->is_entry && walk->copy.bytes[offsets->is_entry])
@@ -252,6 +287,7 @@ static __always_inline __u32 walk_python(struct python_context *context)
 	walk->is_too_deep = false;
 	walk->interpreter = 0;
 	walk->entry = 0;
+	walk->first_cframe = 0;
 	walk->code = 0;
 	walk->part.code_id = 0;
 	walk->state = NEXT_INTERPRETER;
