@@ -487,6 +487,43 @@ static void secret_stack(const void *unused)
 	stop_target();
 }
 
+static void expect_peek(const void *address, size_t size, int error, const void *want)
+{
+	memset(iterator->bss->peeked, '?', sizeof(iterator->bss->peeked));
+	iterator->bss->peek_address = (uintptr_t)address;
+	iterator->bss->peek_size = size;
+	iterator->bss->peek_result = LONG_MIN;
+	call_kfunc(target->tid);
+	CHECK_EQUAL(iterator->bss->peek_result, error);
+	CHECK(!memcmp(iterator->bss->peeked, want, size));
+	CHECK_EQUAL(iterator->bss->peeked[size], '?');
+}
+
+/* The target writes the first two, reads the third, and never touches the fourth. */
+static char *pages;
+
+static void touch_pages(void)
+{
+	memcpy(pages + PAGE - 3, "across", 6);
+	pages[2 * PAGE - 1] = 'x';
+	(void)LOAD(pages[2 * PAGE]);
+}
+
+static void peek(const void *unused)
+{
+	pages = mmap(NULL, 4 * PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	CHECK(pages != MAP_FAILED);
+	/* It fails on a kernel without huge pages. */
+	madvise(pages, 4 * PAGE, MADV_NOHUGEPAGE);
+	start_target(touch_pages, sleep_for_ever, 'S');
+	expect_peek(pages + PAGE - 3, 6, 0, "across");
+	expect_peek(pages + 2 * PAGE - 1, 2, 0, "x\0");
+	expect_peek(pages + 3 * PAGE - 1, 2, -EFAULT, "\0\0");
+	expect_peek((void *)-1L, 2, -EFAULT, "\0\0");
+	expect_peek(NULL, 0, 0, "");
+	stop_target();
+}
+
 static struct library library;
 
 static void unmap_and_sleep(void)
@@ -638,6 +675,7 @@ static void behind_mmap_lock(const void *unused)
 	evict_tables(&library);
 	STORE(library.server->reads, READS_STALL);
 	start_target(stall_under_mmap_lock, change_address_space, 'D');
+	expect_peek(&target->tid, sizeof(pid_t), 0, &target->tid);
 	CHECK_EQUAL(task_stack_of(target->tid, &stack), 0);
 	STORE(library.server->reads, READS_WORK);
 	/* Without per-VMA locks, nothing can be looked up. */
@@ -731,8 +769,11 @@ static void expect_access(struct descriptors opened, uid_t reader, int error)
 	act_as(reader);
 	CHECK_EQUAL(read(opened.kernel_stack, &(char){}, 1) < 0 ? -errno : 0, error);
 	CHECK_EQUAL(task_stack_read(opened.user_stack, &stack), error);
+	iterator->bss->peek_address = 0;
+	iterator->bss->peek_size = 1;
 	bytes = read_iterator(opened.iterator, target->tid, sizeof(iterator->bss->frames));
 	CHECK(error ? bytes == error : bytes > 0);
+	CHECK_EQUAL(iterator->bss->peek_result, error ?: -EFAULT);
 	act_as(0);
 }
 
@@ -808,6 +849,7 @@ int main(int argc, char **argv)
 	test_add(in_execve, NULL, KNOBS_ON, "a task in execve() has a reason");
 	test_add(huge_stack, NULL, KNOBS_ON, "a stack on a huge page is read");
 	test_add(secret_stack, NULL, KNOBS_ON, "a stack in secret memory is not read");
+	test_add(peek, NULL, KNOBS_ON, "memory is read only where it is mapped");
 	test_add(evicted_tables, "ext4", BOTH_WAYS, "evicted tables are read, on ext4");
 	test_add(evicted_tables, "fuse", KNOBS_ON, "evicted tables are read each time, on fuse");
 	test_add(evicted_code, NULL, KNOBS_ON, "evicted code without tables is read");

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Takes one task's user stack from an iterator. */
+/* Takes one task's user stack from an iterator, and reads its memory. */
 #include <linux/bpf.h>
 #include <bpf/bpf_helpers.h>
 
@@ -11,6 +11,13 @@ struct seq_file {};
 
 int bpf_unwind_task_stack(struct seq_file *seq, struct task_struct *task, void *buf, __u32 size,
 			  __u32 *end) __ksym;
+int bpf_peek_task_memory(struct seq_file *seq, struct task_struct *task, void *buf, __u32 size,
+			 __u64 address) __ksym;
+
+__u64 peek_address;
+__u32 peek_size;
+long peek_result;
+char peeked[64];
 
 int tid;
 __u32 size, end;
@@ -22,9 +29,11 @@ static __always_inline int take_stack(struct bpf_iter__task *ctx)
 {
 	struct task_struct *task = ctx->task;
 	struct seq_file *seq = ctx->meta->seq;
+	__u64 count = peek_size;
 
-	if (!task || task->pid != tid)
+	if (!task || task->pid != tid || count > sizeof(peeked))
 		return 0;
+	peek_result = bpf_peek_task_memory(seq, task, peeked, count, peek_address);
 	if (size == sizeof(frames))
 		bytes = bpf_unwind_task_stack(seq, task, frames, sizeof(frames), &end);
 	else if (size == sizeof(frames[0]))
