@@ -49,6 +49,7 @@ static __always_inline void add_record(struct python_context *context, enum reco
 	struct interpreted_record *record;
 	__u64 index = walk->count;
 
+	barrier_var(index);
 	if (index >= MAX_INTERPRETED_RECORDS)
 		return;
 	walk->count++;
