@@ -9,7 +9,7 @@ from .process import Failure, locked, need_space, run, say
 from .settings import Settings
 
 RELEASE = "7.3"
-# The first point release that the series applies to. The documented results are from it.
+# The point release that the series is made for. The documented results are from it.
 BASE = 8
 TARBALL_URL = f"https://cdn.kernel.org/pub/linux/kernel/v7.x/linux-{RELEASE}.{BASE}.tar.xz"
 
@@ -23,10 +23,10 @@ NOT_SOURCE = (
 def _download(settings: Settings, into: Path) -> Path:
     log = settings.log("source")
     package = f"linux-source-{RELEASE}"
-    script = (
-        f"apt-get download {package} || {{ apt-get update && apt-get download {package}; }} && "
-        f"dpkg-deb --extract {package}_*.deb ."
-    )
+    # A later point release can conflict with the series.
+    download = f"apt-get download '{package}={RELEASE}.{BASE}-*'"
+    extract = f"dpkg-deb --extract {package}_*.deb ."
+    script = f"{download} || {{ apt-get update && {download}; }} && {extract}"
     try:
         run(f"Fetching Debian's {package}", ["sh", "-c", script], log, cwd=into)
         return into / f"usr/src/{package}.tar.xz"
