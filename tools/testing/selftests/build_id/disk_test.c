@@ -109,7 +109,7 @@ static int write_back(int fd)
 }
 
 /* The loop device's file is in SCRATCH. */
-static void write_back_to_full_disk(int fd)
+static bool write_back_to_full_disk(int fd)
 {
 	struct statfs usage;
 	int error;
@@ -119,11 +119,13 @@ static void write_back_to_full_disk(int fd)
 		  text("nr_blocks=%ld", (long)(usage.f_blocks - usage.f_bfree))));
 	error = write_back(fd);
 	TRY(mount(NULL, SCRATCH, NULL, MS_REMOUNT, text("nr_blocks=%ld", (long)usage.f_blocks)));
-	CHECK_EQUAL(error, ENOSPC);
+	if (error)
+		CHECK_EQUAL(error, ENOSPC);
+	return error;
 }
 
 /* For a moment, the loop device ends after its first page. */
-static void write_back_to_broken_disk(int fd)
+static bool write_back_to_broken_disk(int fd)
 {
 	struct loop_info64 info;
 	struct stat status;
@@ -139,31 +141,45 @@ static void write_back_to_broken_disk(int fd)
 	TRY(ioctl(loop, LOOP_SET_STATUS64, &info));
 	close(loop);
 	CHECK_EQUAL(error, EIO);
+	return true;
 }
 
-static void write_back_after_shutdown(int fd)
+static bool write_back_after_shutdown(int fd)
 {
 	TRY(ioctl(fd, EXT4_IOC_SHUTDOWN, &(__u32){ EXT4_GOING_FLAGS_NOLOGFLUSH }));
 	CHECK_EQUAL(write_back(fd), EIO);
+	return true;
 }
 
-static void lose_page(void (*fail_to_write)(int fd), struct id disk)
+/* Returns false if the write has succeeded after all. */
+static bool lose_page(bool (*fail_to_write)(int fd), struct id disk)
 {
 	int fd = TRY(open("file", O_RDONLY));
 	char *map = mapped_early ? map_and_look_up() : NULL;
 
-	fail_to_write(fd);
+	if (!fail_to_write(fd))
+		return false;
 	map = map ?: map_and_look_up();
 	drop_header(fd, map);
 	expect_disk(map, disk);
+	return true;
 }
 
-static void full_disk(void)
+static bool lose_page_to_full_disk(void)
 {
 	/* Turns the free blocks into holes, which a write must find room for. */
 	TRY(ioctl(TRY(open(".", O_RDONLY)), FITRIM, &(struct fstrim_range){ .len = -1 }));
 	image_create("file", IN_PAGE);
-	lose_page(write_back_to_full_disk, (struct id){});
+	return lose_page(write_back_to_full_disk, (struct id){});
+}
+
+/* Now and then the write needs no room. That file keeps its blocks, and another one is tried. */
+static void full_disk(void)
+{
+	int tries = 0;
+
+	UNTIL(lose_page_to_full_disk())
+		TRY(rename("file", text("written%d", tries++)));
 }
 
 static void broken_disk(void)
