@@ -15,7 +15,7 @@ test-deb: ## Package a kernel, boot it from the package, and run the kselftests
 compat: ## Run upstream's tests, perf and bpftrace on stock and on KERNEL
 	@PACKAGES=compat $(TOOL) python3 -m harness.compat
 
-test-releases: ## `git am` the series on each unpatched release from 7.3.8 on that Debian's mirror has
+test-releases: ## `git am` the series on each unpatched release from 7.3.11 on that Debian's mirror has
 	@$(TOOL) python3 -m harness.releases
 
 test-patches: ## Build a small kernel after each patch; ONLY='5 6' picks some

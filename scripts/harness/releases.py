@@ -47,7 +47,7 @@ def _run() -> int:
         scratch = Path(directory)
         index = _download(chosen, f"dists/{roots.STABLE}-backports/main/source/Sources.xz", scratch)
         if not (names := tarballs(lzma.decompress(index.read_bytes()).decode())):
-            raise Failure(f"Debian's mirror has no Linux {source.RELEASE}.{source.BASE} or later")
+            raise Failure(f"Debian's mirror has no Linux {source.VERSION} or later")
         for number, name in enumerate(names, start=1):
             try:
                 _check(chosen, name)

@@ -10,8 +10,9 @@ from .settings import Settings
 
 RELEASE = "7.3"
 # The point release that the series is made for. The documented results are from it.
-BASE = 8
-TARBALL_URL = f"https://cdn.kernel.org/pub/linux/kernel/v7.x/linux-{RELEASE}.{BASE}.tar.xz"
+BASE = 11
+VERSION = f"{RELEASE}.{BASE}"
+TARBALL_URL = f"https://cdn.kernel.org/pub/linux/kernel/v7.x/linux-{VERSION}.tar.xz"
 
 # Build products in the user's tree, which would make kbuild refuse a separate output directory.
 NOT_SOURCE = (
@@ -24,7 +25,7 @@ def _download(settings: Settings, into: Path) -> Path:
     log = settings.log("source")
     package = f"linux-source-{RELEASE}"
     # A later point release can conflict with the series.
-    download = f"apt-get download '{package}={RELEASE}.{BASE}-*'"
+    download = f"apt-get download '{package}={VERSION}-*'"
     extract = f"dpkg-deb --extract {package}_*.deb ."
     script = f"{download} || {{ apt-get update && {download}; }} && {extract}"
     try:
@@ -36,7 +37,7 @@ def _download(settings: Settings, into: Path) -> Path:
     try:
         run(f"Fetching {TARBALL_URL}", ["curl", "-fsSL", "-o", tarball, TARBALL_URL], log)
     except Failure as failure:
-        raise Failure(f"cannot fetch Linux {RELEASE}. Give a tree with KSRC=dir.") from failure
+        raise Failure(f"cannot fetch Linux {VERSION}. Give a tree with KSRC=dir.") from failure
     return tarball
 
 
@@ -49,38 +50,45 @@ def _unpack(settings: Settings) -> None:
     tarball = _download(settings, scratch)
     unpack: list[str | Path] = ["tar", "-x", "--no-same-owner", "--strip-components=1"]
     run("Unpacking the kernel", [*unpack, "-f", tarball], settings.log("source"), cwd=tree)
-    tree.rename(settings.pristine)
+    if settings.pristine.is_dir():
+        _copy(settings, tree, "Updating the kernel")
+    else:
+        tree.rename(settings.pristine)
     shutil.rmtree(scratch)
 
 
-def _check_release(tree: Path) -> None:
+def _version(tree: Path) -> str | None:
     makefile = tree / "Makefile"
     text = makefile.read_text(errors="replace") if makefile.is_file() else ""
-    found = re.search(r"^VERSION = (\d+)\nPATCHLEVEL = (\d+)$", text, re.MULTILINE)
-    if not found:
+    found = re.search(r"^VERSION = (\d+)\nPATCHLEVEL = (\d+)\nSUBLEVEL = (\d+)$", text, re.M)
+    return ".".join(found.groups()) if found else None
+
+
+def _check_version(ksrc: Path) -> None:
+    if not (version := _version(ksrc)):
         raise Failure("KSRC is not the top of a Linux source tree")
-    if ".".join(found.groups()) != RELEASE:
-        say(f"KSRC is Linux {'.'.join(found.groups())}; the patches are for {RELEASE}")
+    if version != VERSION:
+        say(f"KSRC is Linux {version}; the patches are for {VERSION}")
 
 
-def _copy(settings: Settings, ksrc: Path) -> None:
-    _check_release(ksrc)
+def _copy(settings: Settings, origin: Path, what: str) -> None:
     need_space(settings.cache, 3)
     excludes = [f"--exclude={pattern}" for pattern in NOT_SOURCE]
     # By content, and with new timestamps: make would overlook a file replaced by an older one.
-    copy = ["rsync", "-rlp", "--checksum", "--delete", "--out-format=%n", *excludes, f"{ksrc}/"]
-    if run("Copying KSRC", [*copy, settings.pristine], settings.log("source")):
+    copy = ["rsync", "-rlp", "--checksum", "--delete", "--out-format=%n", *excludes]
+    if run(what, [*copy, f"{origin}/", settings.pristine], settings.log("source")):
         # Nothing built from the former copy can be taken as up to date.
         for tree in settings.pristine.parent.iterdir():
             if tree.is_dir() and tree != settings.pristine:
                 shutil.rmtree(tree)
-        for stamp in settings.work.glob("build/*/inputs.stamp"):
+        for stamp in settings.work.glob("build/*/*.stamp"):
             stamp.unlink()
 
 
 def fetch(settings: Settings) -> None:
     with locked(settings.pristine):
         if settings.ksrc:
-            _copy(settings, settings.ksrc)
-        elif not settings.pristine.is_dir():
+            _check_version(settings.ksrc)
+            _copy(settings, settings.ksrc, "Copying KSRC")
+        elif _version(settings.pristine) != VERSION:
             _unpack(settings)

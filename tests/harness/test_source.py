@@ -13,10 +13,14 @@ from harness.process import Failure
 LONG_AGO = (1_000_000_000, 1_000_000_000)
 
 
+def makefile(point):
+    return f"VERSION = 7\nPATCHLEVEL = 3\nSUBLEVEL = {point}\n".encode()
+
+
 @pytest.fixture
 def linux(tmp_path):
     tree = tmp_path / "my linux"
-    process.write_if_changed(tree / "Makefile", b"VERSION = 7\nPATCHLEVEL = 3\n")
+    process.write_if_changed(tree / "Makefile", makefile(source.BASE))
     process.write_if_changed(tree / "fs/inode.c", b"one")
     os.utime(tree / "fs/inode.c", LONG_AGO)
     return tree
@@ -58,6 +62,20 @@ def without_apt(tmp_path, monkeypatch):
 def test_the_tarball_stands_in_for_debians_package(tmp_path, linux, without_apt):
     subprocess.run(["tar", "-cJf", "linux.tar.xz", linux.name], cwd=tmp_path, check=True)
     assert (fetch(tmp_path).pristine / "fs/inode.c").read_text() == "one"
+
+
+def test_a_cache_of_an_older_release_is_brought_up_to_date(tmp_path, linux, without_apt):
+    subprocess.run(["tar", "-cJf", "linux.tar.xz", linux.name], cwd=tmp_path, check=True)
+    chosen = fetch(tmp_path)
+    (chosen.pristine / "Makefile").write_bytes(makefile(source.BASE - 1))
+    (chosen.pristine / "fs/inode.c").write_text("old")
+    chosen.patched.mkdir()
+    process.write_if_changed(chosen.kernel_dir / "inputs.stamp", b"")
+    fetch(tmp_path)
+    assert (chosen.pristine / "fs/inode.c").read_text() == "one"
+    assert (chosen.pristine / "fs/inode.c").stat().st_mtime > time.time() - 3600
+    assert not chosen.patched.exists()
+    assert not (chosen.kernel_dir / "inputs.stamp").exists()
 
 
 def test_with_neither_the_message_names_ksrc(tmp_path, without_apt):

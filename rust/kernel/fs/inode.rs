@@ -38,7 +38,6 @@ pub struct ReadStamp(u64);
 /// }
 ///
 /// # let file = kernel::doctest_fixtures::file(b"build id")?;
-/// assert!(file.inode().is_regular());
 /// assert_eq!(file.inode().size(), 8);
 /// assert!(!file.lock_has_writer());
 /// let stamp = file.inode().begin_read().ok_or(EAGAIN)?;
@@ -78,14 +77,6 @@ impl Inode {
     pub fn super_block(&self) -> *mut bindings::super_block {
         // SAFETY: The inode is valid, and `i_sb` never changes.
         unsafe { (*self.as_ptr()).i_sb }
-    }
-
-    /// Returns whether this is a regular file.
-    #[inline]
-    pub fn is_regular(&self) -> bool {
-        // SAFETY: The inode is valid. A racing `chmod` leaves the type bits as they are.
-        let mode = unsafe { (&raw const (*self.as_ptr()).i_mode).read_volatile() };
-        u32::from(mode) & bindings::S_IFMT == bindings::S_IFREG
     }
 
     /// Returns the size in bytes. On a 32-bit machine it can be torn while the size is changing.
