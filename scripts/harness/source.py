@@ -43,7 +43,7 @@ def _download(settings: Settings, into: Path) -> Path:
 
 def _unpack(settings: Settings) -> None:
     need_space(settings.cache, 3)
-    scratch = settings.pristine.with_name("unpacking")
+    scratch = settings.work / "unpacking"
     shutil.rmtree(scratch, ignore_errors=True)
     tree = scratch / "tree"
     tree.mkdir(parents=True)
