@@ -4,6 +4,7 @@
 
 use std::fs;
 use std::sync::LazyLock;
+use std::thread::sleep;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use rustix::time::{ClockId, Timespec, clock_gettime};
@@ -35,6 +36,15 @@ pub fn read(clock: ClockId) -> Time {
 pub fn now() -> Time {
     static OFFSET: LazyLock<i64> = LazyLock::new(|| namespace_offset().unwrap_or(0));
     read(ClockId::Monotonic).wrapping_add_signed(-*OFFSET)
+}
+
+/// Calls `is_over` until it returns true, with pauses that grow from 0.5 to 8 ms.
+pub fn poll_until(mut is_over: impl FnMut() -> bool) {
+    let mut pause = Duration::from_micros(500);
+    while !is_over() {
+        sleep(pause);
+        pause = (pause * 2).min(Duration::from_millis(8));
+    }
 }
 
 /// What the wall clock showed at a time in the past.

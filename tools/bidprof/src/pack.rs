@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use crate::files::open_regular;
 use crate::output::summary::Summary;
 use crate::private::Output;
-use crate::profile::{Granularity, read_one};
+use crate::profile::{Granularity, Merger};
 use crate::report::{inputs, write_to};
 use crate::{cli, text};
 
@@ -23,7 +23,8 @@ pub fn run(options: &cli::Pack) -> Result<()> {
     let locator = inputs::locator(&options.symbols)?;
     let output = Output::open(&options.output)?;
 
-    let (profile, frames) = read_one(&name, BufReader::new(&file), Granularity::Stacks, &locator)?;
+    let merger = Merger::unfiltered(Granularity::Stacks);
+    let (profile, frames) = merger.read_one(&name, BufReader::new(&file), &locator)?;
     let names = profile.pack_names(&frames);
     file.rewind()?;
     let copy = |out: &mut _| bidprof_format::copy_with_names(file, &names, out);

@@ -13,7 +13,7 @@ use crate::objects::store::Store;
 use crate::output::summary::Summary;
 use crate::output::{folded, threads};
 use crate::private::Output;
-use crate::profile::{Filter, Granularity, Merger};
+use crate::profile::{Granularity, Merger};
 use crate::record::snapshot;
 use crate::report::write_to;
 use crate::symbolize::Locator;
@@ -33,12 +33,10 @@ fn open_output(path: &Path, is_printed: bool) -> Result<Output> {
 }
 
 fn print(recording: File, options: &cli::Stacks, locator: &Locator) -> Result<()> {
-    let filter = Filter::default();
-    let mut merger = Merger::new(&filter, Granularity::Threads);
+    let mut merger = Merger::unfiltered(Granularity::Threads);
     merger.fold_interpreters(!options.all_frames);
-    merger.add("the stacks", BufReader::new(recording))?;
-    merger.end_side()?;
-    let (profile, format) = (merger.finish(locator)?, options.format.unwrap_or_default());
+    let (profile, _) = merger.read_one("the stacks", BufReader::new(recording), locator)?;
+    let format = options.format.unwrap_or_default();
     let written = write_to(Output::open(Path::new("-"))?, |out| match format {
         StacksFormat::Text => threads::write(&profile, out),
         StacksFormat::Folded => folded::write(&profile, out),

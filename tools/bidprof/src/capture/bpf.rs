@@ -157,7 +157,7 @@ impl Trigger {
 impl Recorder {
     pub fn load(scope: Scope<'_>, trigger: &Trigger, frame_pointers_only: bool) -> Result<Self> {
         let mut opened = btf::open_recorder()?;
-        let unwinds = opened.has_unwinder && !frame_pointers_only;
+        let unwinds = opened.has_unwinder() && !frame_pointers_only;
         let open = &mut opened.skeleton;
         let max_stack = procfs::sysctl("perf_event_max_stack").unwrap_or(0);
         let is_waits = matches!(trigger, Trigger::Waits | Trigger::Wall { .. });

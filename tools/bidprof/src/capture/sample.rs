@@ -81,6 +81,12 @@ impl Sample {
         }
     }
 
+    /// Only the unwinder gives them.
+    pub fn has_stack_pointers(&self) -> bool {
+        let innermost = self.user_frames.first();
+        innermost.is_some_and(|it| it.stack_pointer != 0)
+    }
+
     /// Also true if the unwinder ran and found no frame.
     pub fn has_user_stack(&self) -> bool {
         use StackEnd::{Exited, KernelThread, Unknown};

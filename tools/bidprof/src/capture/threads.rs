@@ -37,8 +37,7 @@ impl ThreadStack {
     fn read(input: &mut impl Read, decoder: &mut Decoder) -> Result<Self> {
         let mut header = [0; size_of::<types::thread>()];
         input.read_exact(&mut header)?;
-        // SAFETY: `header` is as large as the struct, whose fields are all integers.
-        let thread = unsafe { header.as_ptr().cast::<types::thread>().read_unaligned() };
+        let thread: types::thread = bytemuck::pod_read_unaligned(&header);
         let mut frames = vec![0; thread.sample.length as usize - size_of::<types::sample>()];
         input.read_exact(&mut frames)?;
 

@@ -124,8 +124,7 @@ impl Decoder {
     pub fn decode(&mut self, bytes: &[u8]) -> Vec<InterpretedRecord> {
         let mut records = Vec::with_capacity(bytes.len() / size_of::<interpreted_record>());
         for bytes in bytes.chunks_exact(size_of::<interpreted_record>()) {
-            // SAFETY: `bytes` is as large as the struct, whose fields are all integers.
-            let record = unsafe { bytes.as_ptr().cast::<interpreted_record>().read_unaligned() };
+            let record: interpreted_record = bytemuck::pod_read_unaligned(bytes);
             records.push(match record_kind(record.kind) {
                 record_kind::RECORD_CALL => {
                     let (codes, offset) = (self.0.as_mut(), record.bytecode_offset);

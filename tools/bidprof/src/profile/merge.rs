@@ -3,6 +3,7 @@
 //! Reads recordings into a profile, one at a time. Only distinct stacks take memory.
 
 use std::io::Read;
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use bidprof_format::{Ending, MAX_WEIGHT, Reader, Recording, Sample};
@@ -27,18 +28,11 @@ pub struct Merger<'a> {
     first: Option<String>,
 }
 
-/// The profile of all samples of one recording.
-pub fn read_one(
-    name: &str,
-    input: impl Read,
-    granularity: Granularity,
-    locator: &Locator,
-) -> Result<(Profile, FrameMap)> {
-    let filter = Filter::default();
-    let mut merger = Merger::new(&filter, granularity);
-    let frames = merger.add(name, input)?;
-    merger.end_side()?;
-    Ok((merger.finish(locator)?, frames))
+impl Merger<'static> {
+    pub fn unfiltered(granularity: Granularity) -> Self {
+        static ALL: LazyLock<Filter> = LazyLock::new(Filter::default);
+        Self::new(&ALL, granularity)
+    }
 }
 
 impl<'a> Merger<'a> {
@@ -54,6 +48,18 @@ impl<'a> Merger<'a> {
     /// Leaves out an interpreter's native frames where a stack has its interpreted ones.
     pub fn fold_interpreters(&mut self, folds: bool) {
         self.builder.folds_interpreters = folds;
+    }
+
+    /// The profile of one recording alone.
+    pub fn read_one(
+        mut self,
+        name: &str,
+        input: impl Read,
+        locator: &Locator,
+    ) -> Result<(Profile, FrameMap)> {
+        let frames = self.add(name, input)?;
+        self.end_side()?;
+        Ok((self.finish(locator)?, frames))
     }
 
     /// The filter's times count from `start`, or else from the start of the next recording.

@@ -27,7 +27,7 @@ pub use indices::{
     FrameIndex, FunctionIndex, ObjectIndex, OriginIndex, OwnerIndex, StackIndex, StringIndex,
 };
 use interner::Interner;
-pub use merge::{Merger, read_one};
+pub use merge::Merger;
 pub use unit::Unit;
 
 /// How finely samples are told apart.

@@ -8,7 +8,7 @@ use std::io::BufReader;
 use anyhow::{Result, ensure};
 
 use crate::output::otlp;
-use crate::profile::{Granularity, Profile, read_one};
+use crate::profile::{Granularity, Merger, Profile};
 use crate::push_log::PushProgress;
 use crate::symbolize::Locator;
 
@@ -34,7 +34,8 @@ pub struct Requests {
 
 impl Requests {
     pub fn read(file: &File, locator: &Locator) -> Result<Self> {
-        let (profile, _) = read_one("it", BufReader::new(file), Granularity::Origins, locator)?;
+        let merger = Merger::unfiltered(Granularity::Origins);
+        let (profile, _) = merger.read_one("it", BufReader::new(file), locator)?;
         Ok(Self {
             profile,
             max_stacks: MAX_STACKS,

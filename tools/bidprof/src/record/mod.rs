@@ -9,6 +9,8 @@
 //! frames, and `writer` encodes them for a `sink`.
 
 mod collector;
+mod file_objects;
+mod frame_target;
 mod interpreted_frames;
 mod interpreted_threads;
 mod kernel_frames;
@@ -35,8 +37,6 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::thread::sleep;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use bidprof_format::{Boot, Info};
@@ -170,10 +170,10 @@ fn find_interpreters(
         return Vec::new();
     }
     let deadline = clock::now() + LOOKUP_TIMEOUT;
-    while binaries.lookup_pool.backlog() > 0 && clock::now() < deadline {
-        sleep(Duration::from_millis(1));
+    clock::poll_until(|| {
         binaries.wake_workers(clock::now());
-    }
+        binaries.lookup_pool.backlog() == 0 || clock::now() >= deadline
+    });
     let found = collector.interpreted_processes(running.iter().copied());
     for &(pid, interpreter) in &found {
         binaries.register(pid, Some(interpreter));

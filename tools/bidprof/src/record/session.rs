@@ -218,18 +218,16 @@ impl Session<'_> {
 
     /// Waits until `is_done` or the deadline. A signal brings the deadline forward.
     fn wait_for_workers(&mut self, deadline: &mut Time, is_done: impl Fn(&Collector) -> bool) {
-        let mut pause = Duration::from_millis(1);
-        loop {
+        clock::poll_until(|| {
             self.collector.poll(clock::now(), &mut self.files);
             if is_done(&self.collector) || clock::now() >= *deadline {
-                return;
+                return true;
             }
             if self.signals.take() {
                 *deadline = (*deadline).min(clock::now() + SECOND);
             }
-            sleep(pause);
-            pause = (pause * 2).min(Duration::from_millis(16));
-        }
+            false
+        });
     }
 
     /// Waits for a slow disk or pipe, with no time limit until a signal has come.

@@ -123,18 +123,16 @@ fn wait_for_workers(mut is_done: impl FnMut() -> bool) {
     };
     let start = clock::now();
     let (mut used, mut last_progress) = (cpu_time(), start);
-    let mut pause = Duration::from_micros(500);
-    while !is_done() {
+    clock::poll_until(|| {
+        if is_done() {
+            return true;
+        }
         let now = clock::now();
         if cpu_time() > used + MILLISECOND {
             (used, last_progress) = (cpu_time(), now);
         }
-        if now > last_progress + STALL_TIMEOUT || now > start + STEP_TIMEOUT {
-            return;
-        }
-        sleep(pause);
-        pause = (pause * 2).min(Duration::from_millis(8));
-    }
+        now > last_progress + STALL_TIMEOUT || now > start + STEP_TIMEOUT
+    });
 }
 
 /// Adds the mappings that contain one of the sorted `addresses` to `found`. This can block.

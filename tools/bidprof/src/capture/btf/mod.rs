@@ -54,8 +54,6 @@ const TARGETS: [(&CStr, &str, sys::bpf_attach_type); 3] = [
 
 pub struct OpenRecorder {
     pub skeleton: OpenRecorderSkel<'static>,
-    /// Whether the kernel has `bpf_unwind_user_stack()`.
-    pub has_unwinder: bool,
     btf: &'static KernelBtf,
     /// libbpf reads this when the recorder is loaded.
     _relocation_types: File,
@@ -156,13 +154,17 @@ pub fn open_recorder() -> Result<OpenRecorder> {
     }
     Ok(OpenRecorder {
         skeleton,
-        has_unwinder: btf.id_of(KFUNCS[0].1).is_some(),
         btf,
         _relocation_types: types,
     })
 }
 
 impl OpenRecorder {
+    /// Whether the kernel has `bpf_unwind_user_stack()`.
+    pub fn has_unwinder(&self) -> bool {
+        self.btf.id_of(KFUNCS[0].1).is_some()
+    }
+
     pub fn load(mut self) -> Result<RecorderSkel<'static>> {
         // This appends to each program the functions that it calls, which can call kfuncs too.
         let object = self.skeleton.open_object().as_libbpf_object().as_ptr();
@@ -171,7 +173,8 @@ impl OpenRecorder {
             0 => Ok(()),
             error => Err(libbpf_rs::Error::from_raw_os_error(-error)),
         })?;
-        for program in self.skeleton.open_object_mut().progs_mut() {
+        let programs = self.skeleton.open_object_mut().progs_mut();
+        for program in programs.filter(|it| it.autoload()) {
             link_kfuncs(&program, self.btf)?;
         }
         with_log(|| self.skeleton.load())

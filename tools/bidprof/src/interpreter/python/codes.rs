@@ -90,8 +90,7 @@ impl Codes {
             let (header, bytes) = entry.split_at(offset_of!(code_part, bytes));
             let mut whole = [0; size_of::<code_part>()];
             whole[..header.len()].copy_from_slice(header);
-            // SAFETY: The struct has only integers.
-            let part: code_part = unsafe { std::mem::transmute(whole) };
+            let part: code_part = bytemuck::pod_read_unaligned(&whole);
             shared.borrow_mut().add_part(&part, bytes);
             0
         })?;
