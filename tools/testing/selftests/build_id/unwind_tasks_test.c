@@ -521,6 +521,10 @@ static void peek(const void *unused)
 	expect_peek(pages + 3 * PAGE - 1, 2, -EFAULT, "\0\0");
 	expect_peek((void *)-1L, 2, -EFAULT, "\0\0");
 	expect_peek(NULL, 0, 0, "");
+#ifdef __aarch64__
+	/* The top byte is a tag. */
+	expect_peek(pages + PAGE - 3 + (0x5aUL << 56), 6, 0, "across");
+#endif
 	stop_target();
 }
 
