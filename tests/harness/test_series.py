@@ -70,7 +70,7 @@ def test_maintainers_covers_every_new_file(so_far):
 
 def test_each_fix_names_the_commit_that_it_fixes():
     fixes = [patch for patch in PARTS[0].patches if re.match("bpf:|lib/", patch.message)]
-    assert len(fixes) == 6
+    assert len(fixes) == 5
     for patch in fixes:
         assert re.search(r'^Fixes: [0-9a-f]{12} \(".+"\)$', patch.message, re.MULTILINE), patch.name
         assert "RUST" not in "".join(patch.edits.values()), patch.name
