@@ -20,7 +20,7 @@ help: ## List the targets and settings
 	@echo
 	@cat mk/settings.txt
 
-demo: ## Boot the Rust kernel, resolve a program's stack, and draw out/flame.svg
+demo: ## Boot the Rust kernel, resolve a stack, draw out/flame.svg and find a deadlock
 	@mkdir -p out
 	@SHARE=out LEAN=1 $(TOOL) python3 -m harness demo
 	@echo 'The flame graph is in out/flame.svg'
