@@ -240,6 +240,11 @@ def test_refusal_names_the_cause_and_leaves_no_file(guest, name, message):
     assert not (guest.out / f"{name}.bid").exists()
 
 
+def test_the_default_rate_follows_a_lower_limit_of_the_kernels(guest):
+    stacks, summary = guest.report("rate_limit")
+    assert "at 250 Hz" in summary and samples(stacks, ";main;outer;hot") > 0
+
+
 def test_a_failed_probe_leaves_nothing_attached_and_runs_nothing(guest):
     before, during, after = (guest.log(f"attached_{it}") for it in ("before", "during", "after"))
     assert re.search(r"^\d+: perf_event", during, re.MULTILINE) and "vfs_truncate" in during

@@ -16,7 +16,10 @@ from harness import roots, settings, vm
 from otlp import Request
 from support import bidprof, output
 
-SCENARIOS = "scenario_stacks_ scenario_family scenario_deleted scenario_unwound arm64_"
+# Samples of very deep stacks come last, since they make the kernel lower its limit on the rate.
+SCENARIOS = (
+    "scenario_stacks_ scenario_family scenario_deleted scenario_unwound arm64_ scenario_depth"
+)
 SHARED = {
     test_record: "threads_and_children summary all_processes deleted without_frame_pointers",
     test_record_stacks: "_of_c_ _of_go_ busybox gap walk depth one_share bpf descriptors",

@@ -178,6 +178,8 @@ scenario_refusals() {
 		"mount -t tmpfs x /sys/kernel/btf && bidprof record -o $out/no_btf.bid -a"
 }
 
+scenario_rate_limit() { with_sample_rate_limit 250 record rate_limit -- spin 100; }
+
 scenario_users() {
 	local nobody=(setpriv --reuid 65534 --regid 65534 --clear-groups) caps=+bpf,+perfmon
 	capture unprivileged "${nobody[@]}" bidprof record -o "$out"/unprivileged.bid -a

@@ -44,7 +44,8 @@ scenario_python_hung() {
 two_cpus_python_busy() {
 	[[ -e /proc/self/user_stack ]] || return 0
 	start_ready taskset -c 1 "${python[@]}" "$scripts/hung.py" busy
-	capture python_busy taskset -c 0 bidprof stacks -p $! -o "$out/python_busy.bid"
+	with_sample_rate_limit 500 \
+		capture python_busy taskset -c 0 bidprof stacks -p $! -o "$out/python_busy.bid"
 	stop $!
 }
 

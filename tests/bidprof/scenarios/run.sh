@@ -61,6 +61,15 @@ stop() {
 	wait "$@" 2>/dev/null || (($? == 128 + 9))
 }
 
+# with_sample_rate_limit HZ COMMAND...
+with_sample_rate_limit() {
+	local limit=/proc/sys/kernel/perf_event_max_sample_rate before
+	before=$(<$limit)
+	echo "$1" >$limit
+	"${@:2}"
+	echo "$before" >$limit
+}
+
 # as_user UID COMMAND...
 as_user() { setpriv --reuid "$1" --regid "$1" --clear-groups "${@:2}"; }
 

@@ -1,7 +1,7 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# For test_record_stacks.py. The functions named scenario_stacks_* also run on arm64.
+# For test_record_stacks.py. scenario_stacks_* and scenario_depth also run on arm64.
 # shellcheck disable=SC2016 # the inner shells expand
 out=${out:?run.sh sources this file}
 
@@ -20,7 +20,7 @@ scenario_stacks_of_c() {
 
 scenario_stacks_of_go() { record stacks_go -- stacks_go; }
 
-scenario_stacks_of_any_depth() {
+scenario_depth() {
 	local limit=/proc/sys/kernel/perf_event_max_stack before
 	before=$(<$limit)
 	record stacks_too_deep -F 199 -- stacks 1500

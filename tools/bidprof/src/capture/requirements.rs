@@ -13,6 +13,8 @@ const CAP_SYS_ADMIN: u64 = 1 << 21;
 const CAP_PERFMON: u64 = 1 << 38;
 const CAP_BPF: u64 = 1 << 39;
 
+const USUAL_FREQUENCY: u32 = 999;
+
 pub const DENIED: &str = "a container, seccomp or kernel lockdown forbids it; \
     record as root on the host, or in a privileged container";
 
@@ -41,6 +43,18 @@ pub fn check_thread_stacks() -> Result<()> {
     need_admin("taking the stacks of other threads")
 }
 
+/// The kernel lowers this by itself when samples take long.
+fn max_frequency() -> Option<u64> {
+    procfs::sysctl("perf_event_max_sample_rate")
+}
+
+/// The sampling rate in Hz, where the user has chosen none.
+pub fn default_frequency() -> u32 {
+    max_frequency().map_or(USUAL_FREQUENCY, |most| {
+        most.min(USUAL_FREQUENCY.into()) as u32
+    })
+}
+
 /// Fails with advice if recording cannot work. `frequency` is `None` for probes and waits.
 pub fn check(frequency: Option<u32>) -> Result<()> {
     let own_pid = std::process::id();
@@ -65,7 +79,7 @@ pub fn check(frequency: Option<u32>) -> Result<()> {
     )?;
     need("/sys/kernel/btf/vmlinux", "CONFIG_DEBUG_INFO_BTF=y")?;
 
-    match (frequency, procfs::sysctl("perf_event_max_sample_rate")) {
+    match (frequency, max_frequency()) {
         (Some(wanted), Some(most)) if u64::from(wanted) > most => bail!(
             "{wanted} Hz is above the kernel's limit of {most}; \
              lower -F, or raise the sysctl kernel.perf_event_max_sample_rate"

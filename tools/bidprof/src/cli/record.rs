@@ -17,10 +17,10 @@ pub struct Record {
     #[arg(short, long, value_name = "FILE")]
     pub output: PathBuf,
 
-    /// Samples a second on each CPU
-    #[arg(short = 'F', long, value_name = "HZ", default_value_t = 999)]
+    /// Samples a second on each CPU [default: 999, or the kernel's limit if that is lower]
+    #[arg(short = 'F', long, value_name = "HZ")]
     #[arg(value_parser = value_parser!(u32).range(1..), conflicts_with_all = ["bpf", "probe"])]
-    pub frequency: u32,
+    pub frequency: Option<u32>,
 
     /// Record where threads are blocked and for how long, not where they run
     #[arg(long, conflicts_with_all = ["frequency", "bpf", "probe"])]

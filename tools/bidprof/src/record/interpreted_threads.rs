@@ -13,12 +13,12 @@ use foldhash::HashMap;
 
 use crate::capture::bpf::{Recorder, Scope, Trigger};
 use crate::capture::events::Event;
+use crate::capture::requirements;
 use crate::capture::rings::Rings;
 use crate::capture::threads::{ThreadChoice, ThreadStack};
 use crate::clock;
 use crate::interpreter::LoadedInterpreter;
 
-const FREQUENCY: u32 = 999;
 /// A running thread gets this many chances to be sampled, or to be found waiting.
 const MAX_TRIES: usize = 50;
 const PAUSE: Duration = Duration::from_millis(2);
@@ -58,7 +58,7 @@ impl InterpretedThreads {
             return Ok(());
         }
         let trigger = Trigger::Sampling {
-            frequency: FREQUENCY,
+            frequency: requirements::default_frequency(),
         };
         let _sampling = self.recorder.attach(trigger, &self.rings.cpus())?;
         for _ in 0..MAX_TRIES {

@@ -91,7 +91,8 @@ fn record(options: &cli::Record, rotation: &mut Option<Arc<Rotation>>) -> Result
     let warnings = Warnings::default();
     let trigger = trigger(options)?;
     let mut target = RecordTarget::new(options, &warnings)?;
-    requirements::check(trigger.frequency())?;
+    let frequency = trigger.frequency();
+    requirements::check(frequency)?;
     let store = store(options)?;
     let (mut uncommitted, output) = open_output(options, rotation)?;
     let signals = Signals::catch()?;
@@ -114,7 +115,7 @@ fn record(options: &cli::Record, rotation: &mut Option<Arc<Rotation>>) -> Result
     let start = if options.records_waits() {
         let threads = target.threads(&running);
         start_waits(
-            options,
+            frequency,
             threads,
             &interpreted,
             &recorder,
@@ -185,8 +186,10 @@ fn find_interpreters(
 ///
 /// That is after the stacks have been taken. So if a thread has run since its stack was taken, or
 /// just before, the scheduler's events replace its wait before any of it counts.
+///
+/// `frequency` is that of the samples of `--wall`, and `None` for `--off-cpu`.
 fn start_waits(
-    options: &cli::Record,
+    frequency: Option<u32>,
     mut threads: Vec<(u32, u32)>,
     interpreted: &[(u32, LoadedInterpreter)],
     recorder: &Recorder,
@@ -209,8 +212,7 @@ fn start_waits(
         stacks.extend(unwound.map(|it| (it.sample.tid, it)));
     }
     let start = clock::now();
-    let period = SECOND / u64::from(options.frequency);
-    collector.start_waits(start, options.wall.then_some(period));
+    collector.start_waits(start, frequency.map(|it| SECOND / u64::from(it)));
     let mut without_stack = 0;
     for (pid, tid) in threads {
         match stacks.remove(&tid) {
@@ -229,7 +231,9 @@ fn start_waits(
 }
 
 fn trigger(options: &cli::Record) -> Result<Trigger> {
-    let frequency = options.frequency;
+    let frequency = options
+        .frequency
+        .unwrap_or_else(requirements::default_frequency);
     if options.off_cpu {
         Ok(Trigger::Waits)
     } else if options.wall {
