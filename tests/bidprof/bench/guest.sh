@@ -122,7 +122,7 @@ one_round() {
 
 # always_on BARE_ROUNDS ROUNDS SECONDS_IN_A_FILE WORKLOAD...
 always_on() {
-	local name round recorder
+	local name round recorder lines
 	# With random addresses, python3's own time varies by more than bidprof takes.
 	echo 0 >/proc/sys/kernel/randomize_va_space
 	one_round warm "${@:4}"
@@ -143,8 +143,10 @@ always_on() {
 		cp /proc/$recorder/stat "/results/stat.$round"
 		printf '%s\n' "$(</proc/$recorder/status)" "$(</proc/$recorder/maps)" >"/results/memory.$round"
 		for name in /proc/"$recorder"/fdinfo/*; do
-			printf '%s\n' "$(<"$name")"
-		done >>"/results/memory.$round" 2>/dev/null || true
+			# It may have been closed meanwhile, and then `$(<file)` would end the shell.
+			mapfile lines <"$name" || continue
+			printf %s "${lines[@]}"
+		done >>"/results/memory.$round" 2>/dev/null
 	done
 	kill $recorder
 	wait $recorder
