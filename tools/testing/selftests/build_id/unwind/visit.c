@@ -91,15 +91,19 @@ static bool interrupts(void)
 	/* Not through a PLT, whose first use would add frames. */
 	typeof(syscall) *call = dlsym(RTLD_NEXT, "syscall");
 	const bool spins = interrupts();
+	/* An NMI in the kernel's entry code finds no user registers, and gets no frames. */
+	int retries = request->context == AT_NMI || request->context == AT_CYCLES ? 5 : 0;
 
 	capture_caller = (uintptr_t)__builtin_return_address(0);
-	STORE(request->stacks_left, 1);
-	while (LOAD(request->stacks_left)) {
-		if (request->context == AT_SWITCH)
-			call(SYS_ppoll, NULL, 0, &(struct timespec){ 0, 1000000 }, NULL, 0);
-		else if (!spins)
-			call(SYS_kill, request->tid, SIGURG);
-	}
+	do {
+		STORE(request->stacks_left, 1);
+		while (LOAD(request->stacks_left)) {
+			if (request->context == AT_SWITCH)
+				call(SYS_ppoll, NULL, 0, &(struct timespec){ 0, 1000000 }, NULL, 0);
+			else if (!spins)
+				call(SYS_kill, request->tid, SIGURG);
+		}
+	} while (retries-- && !LOAD(result->kfunc.bytes));
 }
 
 static void push_within(struct addresses *want, const struct addresses *stack, void *function)
