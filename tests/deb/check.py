@@ -21,7 +21,8 @@ def check():
     else:
         # A user's config has none of our options, and need not have Rust.
         theirs = kernel.tiny_config(chosen) | kernel.fragments(["base", chosen.arch.name])
-        del theirs["CONFIG_RUST"]
+        # kbuild cannot link the doc tests' tools for the headers' package with pch.py as its CC.
+        del theirs["CONFIG_RUST"], theirs["CONFIG_RUST_KERNEL_DOCTESTS"]
     package, *_ = deb.build(chosen, theirs)
     selftests.build(chosen)
     with tempfile.TemporaryDirectory() as directory:
