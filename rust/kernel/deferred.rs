@@ -314,7 +314,13 @@ impl<T: Deferred> PerCpuSlot<T> {
 
     /// Returns how many slots are busy.
     pub fn busy(&self) -> usize {
-        let slots = self.0.iter().flatten();
-        slots.fold(0, |busy, slot| busy.wrapping_add(slot.is_busy().into()))
+        // Iterator adapters here would have names too long for kallsyms, unless inlined.
+        let mut busy = 0_usize;
+        for slots in self.0.iter() {
+            for slot in slots {
+                busy = busy.wrapping_add(slot.is_busy().into());
+            }
+        }
+        busy
     }
 }

@@ -38,7 +38,11 @@ use core::{
 /// let values = PerCpu::<Atomic<i32>>::new(|| Atomic::new(0))?;
 /// values.local(&preempt_disable()).store(7, Relaxed);
 ///
-/// assert_eq!(values.iter().filter(|value| value.load(Relaxed) == 7).count(), 1);
+/// let mut sum = 0;
+/// for value in values.iter() {
+///     sum += value.load(Relaxed);
+/// }
+/// assert_eq!(sum, 7);
 /// # Ok::<(), Error>(())
 /// ```
 pub struct PerCpu<T> {

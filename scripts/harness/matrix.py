@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from . import kernel, overlay, patches, selftests, settings, source
-from .process import Failure, holds, locked, main
+from .process import Failure, holds, locked, main, run
 from .selftests import SELFTESTS
 from .settings import Settings
 from .tally import Tally
@@ -22,6 +22,9 @@ VARIANTS = {
     "no-bpf": "BPF_SYSCALL",
     "one-cpu": "SMP PER_VMA_LOCK",
 }
+
+# kallsyms leaves out a symbol whose name is this long.
+KSYM_NAME_LEN = 512
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,13 @@ def each_variant(series: list[patches.Patch]) -> Iterator[Case]:
         yield Case(name, len(series), _whole_config() | off)
 
 
+def _check_symbols(chosen: Settings, vmlinux: Path) -> None:
+    """The small kernel is optimized for size, so it keeps generic Rust functions out of line."""
+    names = run("Listing its symbols", ["llvm-nm", "-j", vmlinux], chosen.log("symbols")).split()
+    if too_long := [name for name in names if len(name) >= KSYM_NAME_LEN]:
+        raise Failure("too long for kallsyms:\n" + "\n".join(too_long))
+
+
 def build(chosen: Settings, case: Case) -> tuple[Path, Path]:
     """Returns the tree and the build directory. They serve every case, so each is incremental."""
     tree, output = chosen.pristine.with_name("partial"), chosen.build_dir("small")
@@ -82,6 +92,7 @@ def build(chosen: Settings, case: Case) -> tuple[Path, Path]:
     if not holds(clean, inputs):
         clean.unlink(missing_ok=True)
         log = kernel.make(chosen, f"Building {case.name}", tree, output, "vmlinux", *modular)
+        _check_symbols(chosen, output / "vmlinux")
     if case.builds_selftests:
         log += selftests.make(chosen, "And its selftests", tree, chosen.build_dir("small-tests"))
     if warnings := re.findall(r"^.*\bwarning\b.*$", log, re.MULTILINE | re.IGNORECASE):

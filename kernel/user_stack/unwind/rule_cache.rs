@@ -112,6 +112,13 @@ impl Default for CachedFile {
 }
 
 impl CachedFile {
+    /// Returns the entry that has `key`, or else the least recently used one.
+    #[inline]
+    fn own_or_oldest(ways: &mut [Self], key: FileKey) -> Option<&mut Self> {
+        ways.iter_mut()
+            .min_by_key(|file| (file.key != key, file.last_used))
+    }
+
     fn is_valid(&self, stack_number: u64) -> bool {
         match self.version {
             Some(version) => version == version::of(self.key),
@@ -206,9 +213,7 @@ impl RuleCache {
         key: FileKey,
         reports_changes: impl FnOnce() -> bool,
     ) -> Option<&mut CachedFile> {
-        // The file's own entry, or else the least recently used one.
-        let ways = self.files.set(key.0 as u64)?.iter_mut();
-        let file = ways.min_by_key(|file| (file.key != key, file.last_used))?;
+        let file = CachedFile::own_or_oldest(self.files.set(key.0 as u64)?, key)?;
         if file.key != key || !file.is_valid(self.stack_number) {
             // The version is read first: a writer that comes after the check then raises it.
             let version = version::of(key);
