@@ -80,11 +80,12 @@ def tiny_config(settings: Settings) -> Config:
     # Made apart, or the passing tiny config would make every object look out of date.
     source.fetch(settings)
     tiny = settings.build_dir("tinyconfig")
+    stamp = tiny / "done.stamp"
     with locked(tiny):
-        if not (tiny / "done").is_file():
+        if not stamp.is_file():
             command = [*kbuild(settings, settings.pristine, tiny), "tinyconfig"]
             run("Making a minimal config", command, settings.log("tinyconfig"))
-            (tiny / "done").touch()
+            stamp.touch()
     return parse_config((tiny / ".config").read_text())
 
 

@@ -71,18 +71,28 @@ def _check_version(ksrc: Path) -> None:
         say(f"KSRC is Linux {version}; the patches are for {VERSION}")
 
 
+def _unfinished_marker(settings: Settings) -> Path:
+    """Exists from before the copy first changes until what was built from it has been outdated."""
+    return settings.pristine.with_suffix(".unfinished")
+
+
 def _copy(settings: Settings, origin: Path, what: str) -> None:
     need_space(settings.cache, 3)
     excludes = [f"--exclude={pattern}" for pattern in NOT_SOURCE]
     # By content, and with new timestamps: make would overlook a file replaced by an older one.
     copy = ["rsync", "-rlp", "--checksum", "--delete", "--out-format=%n", *excludes]
-    if run(what, [*copy, f"{origin}/", settings.pristine], settings.log("source")):
+    marker = _unfinished_marker(settings)
+    was_interrupted = marker.exists()
+    marker.touch()
+    changes = run(what, [*copy, f"{origin}/", settings.pristine], settings.log("source"))
+    if changes or was_interrupted:
         # Nothing built from the former copy can be taken as up to date.
         for tree in settings.pristine.parent.iterdir():
             if tree.is_dir() and tree != settings.pristine:
                 shutil.rmtree(tree)
         for stamp in settings.work.glob("build/*/*.stamp"):
             stamp.unlink()
+    marker.unlink()
 
 
 def fetch(settings: Settings) -> None:
@@ -90,5 +100,5 @@ def fetch(settings: Settings) -> None:
         if settings.ksrc:
             _check_version(settings.ksrc)
             _copy(settings, settings.ksrc, "Copying KSRC")
-        elif _version(settings.pristine) != VERSION:
+        elif _version(settings.pristine) != VERSION or _unfinished_marker(settings).exists():
             _unpack(settings)

@@ -78,6 +78,29 @@ def test_a_cache_of_an_older_release_is_brought_up_to_date(tmp_path, linux, with
     assert not (chosen.kernel_dir / "inputs.stamp").exists()
 
 
+@pytest.mark.parametrize("copied", [["Makefile"], ["Makefile", "fs/inode.c"]])
+def test_an_interrupted_update_is_finished(tmp_path, linux, without_apt, monkeypatch, copied):
+    subprocess.run(["tar", "-cJf", "linux.tar.xz", linux.name], cwd=tmp_path, check=True)
+    chosen = fetch(tmp_path)
+    (chosen.pristine / "Makefile").write_bytes(makefile(source.BASE - 1))
+    (chosen.pristine / "fs/inode.c").write_text("old")
+    chosen.patched.mkdir()
+
+    def interrupt_rsync(what, command, *arguments, **options):
+        if command[0] != "rsync":
+            return process.run(what, command, *arguments, **options)
+        for name in copied:
+            shutil.copy(linux / name, chosen.pristine / name)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(source, "run", interrupt_rsync)
+        fetch(tmp_path)
+    fetch(tmp_path)
+    assert (chosen.pristine / "fs/inode.c").read_text() == "one"
+    assert not chosen.patched.exists()
+
+
 def test_with_neither_the_message_names_ksrc(tmp_path, without_apt):
     with pytest.raises(Failure, match="KSRC=dir"):
         fetch(tmp_path)
