@@ -181,8 +181,9 @@ def test_stacks_groups_python_threads_and_shows_their_lines(guest):
 
 
 @needs_unwinder
-def test_stacks_has_the_frames_of_a_running_thread(two_cpus):
-    [main] = (it for it in two_cpus.read("python_busy").samples if it.tid == it.pid)
+@pytest.mark.parametrize("name", ["python_busy", "python_busy_limited"])
+def test_stacks_has_the_frames_of_a_running_thread(two_cpus, name):
+    [main] = (it for it in two_cpus.read(name).samples if it.tid == it.pid)
     names = ";".join(it[0] for it in reversed(python_frames(main)))
     assert re.fullmatch("<module>;main;count(;step)?", names) and main.end == WHOLE
 

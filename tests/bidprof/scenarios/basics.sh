@@ -178,7 +178,9 @@ scenario_refusals() {
 		"mount -t tmpfs x /sys/kernel/btf && bidprof record -o $out/no_btf.bid -a"
 }
 
-scenario_rate_limit() { with_sample_rate_limit 250 record rate_limit -- spin 100; }
+scenario_rate_limit() {
+	with_sysctl kernel/perf_event_max_sample_rate 250 record rate_limit -- spin 100
+}
 
 scenario_users() {
 	local nobody=(setpriv --reuid 65534 --regid 65534 --clear-groups) caps=+bpf,+perfmon

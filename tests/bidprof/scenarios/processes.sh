@@ -60,13 +60,10 @@ scenario_cgroup() {
 }
 
 scenario_too_few_capabilities() {
-	local caps=+bpf,+perfmon paranoid=/proc/sys/kernel/perf_event_paranoid level
+	local caps=+bpf,+perfmon
 	local capable=(as_user 65534 --inh-caps "$caps" --ambient-caps "$caps" bidprof record -N -a -d 0.1)
 	capture capable_uprobe "${capable[@]}" -o "$out/capable_uprobe.bid" --probe uprobe//tmp/bin/spin:main
-	level=$(<$paranoid)
-	echo 3 >$paranoid
-	capture paranoid "${capable[@]}" -o "$out/paranoid.bid"
-	echo "$level" >$paranoid
+	with_sysctl kernel/perf_event_paranoid 3 capture paranoid "${capable[@]}" -o "$out/paranoid.bid"
 }
 
 scenario_one_id() {

@@ -44,8 +44,10 @@ scenario_python_hung() {
 two_cpus_python_busy() {
 	[[ -e /proc/self/user_stack ]] || return 0
 	start_ready taskset -c 1 "${python[@]}" "$scripts/hung.py" busy
-	with_sample_rate_limit 500 \
-		capture python_busy taskset -c 0 bidprof stacks -p $! -o "$out/python_busy.bid"
+	local stacks=(taskset -c 0 bidprof stacks -p $!)
+	capture python_busy "${stacks[@]}" -o "$out/python_busy.bid"
+	with_sysctl kernel/perf_event_max_sample_rate 500 \
+		capture python_busy_limited "${stacks[@]}" -o "$out/python_busy_limited.bid"
 	stop $!
 }
 

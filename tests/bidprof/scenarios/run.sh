@@ -61,13 +61,16 @@ stop() {
 	wait "$@" 2>/dev/null || (($? == 128 + 9))
 }
 
-# with_sample_rate_limit HZ COMMAND...
-with_sample_rate_limit() {
-	local limit=/proc/sys/kernel/perf_event_max_sample_rate before
-	before=$(<$limit)
-	echo "$1" >$limit
-	"${@:2}"
-	echo "$before" >$limit
+set_sysctl() { echo "$2" 2>/dev/null >"/proc/sys/$1"; }
+
+# with_sysctl NAME VALUE COMMAND...
+with_sysctl() {
+	local before
+	before=$(<"/proc/sys/$1")
+	# The kernel refuses some while a program that takes stacks is still being freed.
+	await set_sysctl "$1" "$2"
+	"${@:3}"
+	await set_sysctl "$1" "$before"
 }
 
 # as_user UID COMMAND...

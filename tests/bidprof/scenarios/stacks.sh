@@ -21,21 +21,13 @@ scenario_stacks_of_c() {
 scenario_stacks_of_go() { record stacks_go -- stacks_go; }
 
 scenario_depth() {
-	local limit=/proc/sys/kernel/perf_event_max_stack before
-	before=$(<$limit)
 	record stacks_too_deep -F 199 -- stacks 1500
-	await set_sysctl $limit 100000
-	record stacks_deep -F 199 -- stacks 8000
-	await set_sysctl $limit "$before"
+	with_sysctl kernel/perf_event_max_stack 100000 record stacks_deep -F 199 -- stacks 8000
 }
 
-# The kernel refuses while a program that takes stacks is still being freed.
-set_sysctl() { echo "$2" 2>/dev/null >"$1"; }
+scenario_stacks_of_bpf_programs() { with_sysctl net/core/bpf_jit_enable 1 record_bpf_programs; }
 
-scenario_stacks_of_bpf_programs() {
-	local jit=/proc/sys/net/core/bpf_jit_enable before
-	before=$(<$jit)
-	echo 1 >$jit
+record_bpf_programs() {
 	mkfifo go
 	filters earlier first second <>go >loaded &
 	await test -s loaded
@@ -43,7 +35,6 @@ scenario_stacks_of_bpf_programs() {
 	await grep -qs recording "$out/stacks_bpf.log"
 	echo >go
 	wait
-	echo "$before" >$jit
 }
 
 scenario_stacks_with_few_descriptors() {
