@@ -14,7 +14,8 @@ use crate::clock::Time;
 
 /// The name of the module that BPF code is said to be in.
 const BPF: &str = "bpf";
-const MAX_CACHED: usize = 1 << 16;
+/// Samples hit new addresses for as long as a recording runs, and each takes about 160 bytes.
+const MAX_CACHED: usize = 1 << 14;
 
 /// The address of the kernel's image. `None` if this user may not see kernel addresses.
 pub fn image_start() -> Option<u64> {
@@ -135,6 +136,16 @@ mod tests {
     fn no_offset_outside_the_image_counts_from_the_image() {
         let offsets = [0x1234, 0x2234, 0x3234].map(|it| symbols().lookup(it, 99).unwrap().offset);
         assert_eq!(offsets, [0x234, 4, 4]);
+    }
+
+    #[test]
+    fn endless_new_addresses_take_bounded_memory() {
+        let symbols = &mut symbols();
+        for address in 0..3 * MAX_CACHED as u64 {
+            symbols.lookup(address, 99);
+            assert!(symbols.cache.len() <= MAX_CACHED);
+        }
+        assert_eq!(symbols.lookup(0x3234, 99).unwrap().function, "work");
     }
 
     #[test]
