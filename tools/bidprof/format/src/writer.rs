@@ -202,9 +202,11 @@ impl<W: Write> Writer<W> {
         let shared = pairs.take_while(|(a, b)| a == b).count();
         frames.clone_into(&mut self.last_stack);
         self.record(tag::STACK, |out| {
-            let head = [source, thread, end as u32, shared as u32];
-            for &number in head.iter().chain(&frames[..frames.len() - shared]) {
+            for number in [source, thread, end as u32, shared as u32] {
                 put_number(out, number.into());
+            }
+            for &frame in &frames[..frames.len() - shared] {
+                put_number(out, frame.into());
             }
         })
     }

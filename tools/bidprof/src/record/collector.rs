@@ -321,9 +321,7 @@ mod tests {
             yield_now();
         }
         files.close_all().unwrap();
-        while !files.is_on_disk().unwrap() {
-            yield_now();
-        }
+        files.wait_for_disk(|| false).unwrap();
         file.rewind().unwrap();
         bidprof_format::read(file).unwrap()
     }

@@ -2,14 +2,13 @@
 
 //! Turns the calls in interpreted code into frames of one file, among the native ones.
 
-use std::sync::Arc;
-
 use bidprof_format::StackEnd;
 use foldhash::HashMap;
 
 use super::pending::PendingSample;
+use super::user_frames::ResolvedFrame;
 use super::writer::{FileWriter, FrameHandle};
-use crate::interpreter::{self, Call, MergedFrame, NativeFrame, NativeRole};
+use crate::interpreter::{self, Call, MergedFrame, NativeFrame};
 use crate::objects::binaries::Binaries;
 
 /// A process can make up endless names. This much of a reader's memory is its share of one file.
@@ -18,51 +17,43 @@ const MAX_BYTES_OF_PROCESS: usize = 16 << 20;
 const MAX_BYTES: usize = 48 << 20;
 const MAX_CACHED: usize = 1 << 16;
 
+#[derive(Default)]
 pub struct InterpretedFrames {
     /// The key is the ID of the function, and the line.
     cache: HashMap<(u64, u32), FrameHandle>,
     /// By process ID: what the frames take that it was the first to have.
     bytes: HashMap<u32, usize>,
     total_bytes: usize,
-    binaries: Arc<Binaries>,
 }
 
 impl InterpretedFrames {
-    pub fn new(binaries: Arc<Binaries>) -> Self {
-        Self {
-            cache: HashMap::default(),
-            bytes: HashMap::default(),
-            total_bytes: 0,
-            binaries,
-        }
-    }
-
     /// Pushes the stack of a thread that runs an interpreter, and returns how it ends. `native`
     /// has an entry for each of the sample's user frames that is kept.
     pub fn push_merged(
         &mut self,
-        native: &[(FrameHandle, NativeRole)],
+        native: &[ResolvedFrame],
         is_cut: bool,
         PendingSample { sample, memory, .. }: &PendingSample,
+        binaries: &Binaries,
         writer: &mut FileWriter,
     ) -> StackEnd {
         let frames = sample.user_frames.iter().zip(native);
-        let frames = Vec::from_iter(frames.map(|(frame, &(_, role))| NativeFrame {
+        let frames = Vec::from_iter(frames.map(|(frame, resolved)| NativeFrame {
             stack_pointer: frame.stack_pointer,
-            role,
+            role: resolved.role,
             is_guess: frame.is_guess(),
         }));
         let merged = interpreter::merge(&frames, is_cut, &sample.interpreted);
         if let Some(index) = merged.idle_evaluator {
             // The BPF programs may not know the process, or may know another of its interpreters.
             let interpreter = memory.interpreter_at(sample.user_frames[index].address);
-            self.binaries.register(sample.pid, interpreter);
+            binaries.register(sample.pid, interpreter);
         }
         let mut end = sample.stack_end;
         for frame in merged.frames {
             let handle = match frame {
-                MergedFrame::Native(index) => Some(native[index].0),
-                MergedFrame::Interpreted(call) => self.frame(call, sample.pid, writer),
+                MergedFrame::Native(index) => Some(native[index].handle),
+                MergedFrame::Interpreted(call) => self.frame(call, sample.pid, binaries, writer),
                 MergedFrame::Gap => None,
             };
             match handle {
@@ -77,14 +68,20 @@ impl InterpretedFrames {
     }
 
     /// Finds or writes the frame. `None` past a limit.
-    fn frame(&mut self, call: &Call, pid: u32, writer: &mut FileWriter) -> Option<FrameHandle> {
+    fn frame(
+        &mut self,
+        call: &Call,
+        pid: u32,
+        binaries: &Binaries,
+        writer: &mut FileWriter,
+    ) -> Option<FrameHandle> {
         let key = (call.function.id, call.line);
         if let Some(&handle) = self.cache.get(&key) {
             return Some(handle);
         }
         let bytes = self.bytes.entry(pid).or_default();
         if *bytes > MAX_BYTES_OF_PROCESS || self.total_bytes > MAX_BYTES {
-            self.binaries.warnings.add(format!(
+            binaries.warnings.add(format!(
                 "process {pid} has gaps, as interpreted functions and lines pass the limit of {} \
                  MiB for one process or of {} MiB for one file",
                 MAX_BYTES_OF_PROCESS >> 20,

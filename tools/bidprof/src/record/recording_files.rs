@@ -192,10 +192,17 @@ impl RecordingFiles {
         Ok(())
     }
 
-    /// Whether all closed files are on the disk. Fails if writing one has failed.
-    pub fn is_on_disk(&mut self) -> io::Result<bool> {
-        self.join_finished_writers()?;
-        Ok(self.closing.is_empty())
+    /// Waits until all closed files are on the disk. Fails if writing one has failed.
+    pub fn wait_for_disk(&mut self, mut is_interrupted: impl FnMut() -> bool) -> io::Result<()> {
+        let mut joined = Ok(());
+        clock::poll_until(|| {
+            joined = self.join_finished_writers();
+            joined.is_err() || self.closing.is_empty() || is_interrupted()
+        });
+        if joined.is_ok() && !self.closing.is_empty() {
+            return Err(io::Error::other("interrupted while it was being written"));
+        }
+        joined
     }
 
     pub fn is_near_format_limit(&self) -> bool {

@@ -5,7 +5,6 @@
 use std::io;
 use std::process::ExitCode;
 use std::rc::Rc;
-use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -237,14 +236,11 @@ impl Session<'_> {
             StopReason::TargetExited | StopReason::TimeUp => Time::MAX,
         };
         self.files.close_all()?;
-        while !self.files.is_on_disk()? {
+        self.files.wait_for_disk(|| {
             if self.signals.take() {
                 deadline = deadline.min(clock::now() + SECOND);
-            } else if clock::now() > deadline {
-                return Err(io::Error::other("interrupted while it was being written"));
             }
-            sleep(Duration::from_millis(1));
-        }
-        Ok(())
+            clock::now() > deadline
+        })
     }
 }

@@ -10,8 +10,6 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Seek, Write};
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
-use std::thread::sleep;
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use bidprof_format::{Info, Source, SourceKind};
@@ -256,9 +254,6 @@ impl Snapshot {
         self.warnings.take().iter().for_each(|it| files.warn(it));
         files.end_file(self.end, Losses::default());
         files.close_all()?;
-        while !files.is_on_disk()? {
-            sleep(Duration::from_micros(200));
-        }
-        Ok(())
+        Ok(files.wait_for_disk(|| false)?)
     }
 }

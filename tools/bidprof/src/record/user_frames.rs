@@ -40,11 +40,11 @@ struct MemoryState {
 }
 
 #[derive(Clone, Copy, Default)]
-struct ResolvedFrame {
-    handle: FrameHandle,
+pub struct ResolvedFrame {
+    pub handle: FrameHandle,
     is_raw: bool,
     is_code: bool,
-    role: NativeRole,
+    pub role: NativeRole,
 }
 
 impl CachedFrame {
@@ -94,7 +94,7 @@ impl UserFrames {
             cache: cache.unwrap_or_else(|_| unreachable!("it has that length")),
             last_file: None,
             resolved: Vec::new(),
-            interpreted: InterpretedFrames::new(binaries.clone()),
+            interpreted: InterpretedFrames::default(),
             binaries,
         }
     }
@@ -153,11 +153,10 @@ impl UserFrames {
                 .any(|it| it.role == NativeRole::Evaluator)
         };
         if sample.has_stack_pointers() && (!sample.interpreted.is_empty() || has_evaluator()) {
-            let native = self.resolved.iter().map(|it| (it.handle, it.role));
-            let native = Vec::from_iter(native);
+            let (native, binaries) = (&self.resolved, &self.binaries);
             return self
                 .interpreted
-                .push_merged(&native, is_cut, pending, writer);
+                .push_merged(native, is_cut, pending, binaries, writer);
         }
         for (frame, resolved) in frames.iter().zip(&self.resolved) {
             if frame.is_guess() {
