@@ -54,6 +54,7 @@ def _unpack(settings: Settings) -> None:
         _copy(settings, tree, "Updating the kernel")
     else:
         tree.rename(settings.pristine)
+        _outdate_builds(settings)
     shutil.rmtree(scratch)
 
 
@@ -76,23 +77,27 @@ def _unfinished_marker(settings: Settings) -> Path:
     return settings.pristine.with_suffix(".unfinished")
 
 
+def _outdate_builds(settings: Settings) -> None:
+    """Nothing built from a former copy can be taken as up to date."""
+    for tree in settings.pristine.parent.iterdir():
+        if tree.is_dir() and tree != settings.pristine:
+            shutil.rmtree(tree)
+    for stamp in settings.work.glob("build/*/*.stamp"):
+        stamp.unlink()
+    _unfinished_marker(settings).unlink(missing_ok=True)
+
+
 def _copy(settings: Settings, origin: Path, what: str) -> None:
     need_space(settings.cache, 3)
     excludes = [f"--exclude={pattern}" for pattern in NOT_SOURCE]
     # By content, and with new timestamps: make would overlook a file replaced by an older one.
     copy = ["rsync", "-rlp", "--checksum", "--delete", "--out-format=%n", *excludes]
-    marker = _unfinished_marker(settings)
-    was_interrupted = marker.exists()
-    marker.touch()
-    changes = run(what, [*copy, f"{origin}/", settings.pristine], settings.log("source"))
-    if changes or was_interrupted:
-        # Nothing built from the former copy can be taken as up to date.
-        for tree in settings.pristine.parent.iterdir():
-            if tree.is_dir() and tree != settings.pristine:
-                shutil.rmtree(tree)
-        for stamp in settings.work.glob("build/*/*.stamp"):
-            stamp.unlink()
-    marker.unlink()
+    copy += [f"{origin}/", str(settings.pristine)]
+    marker, log = _unfinished_marker(settings), settings.log("source")
+    if marker.exists() or run("Looking for changes in the kernel", [*copy, "--dry-run"], log):
+        marker.touch()
+        run(what, copy, log)
+        _outdate_builds(settings)
 
 
 def fetch(settings: Settings) -> None:

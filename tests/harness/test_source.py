@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import time
+from unittest import mock
 
 import pytest
 from harness import process, settings, source
@@ -51,6 +52,16 @@ def test_building_in_the_users_tree_outdates_nothing(tmp_path, linux):
     assert not (chosen.pristine / "fs/inode.o").exists()
 
 
+def test_an_interrupted_comparison_outdates_nothing(tmp_path, linux, monkeypatch):
+    chosen = fetch(tmp_path, KSRC=str(linux))
+    chosen.patched.mkdir()
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(source, "run", mock.Mock(side_effect=KeyboardInterrupt))
+        fetch(tmp_path, KSRC=str(linux))
+    fetch(tmp_path, KSRC=str(linux))
+    assert chosen.patched.is_dir()
+
+
 @pytest.fixture
 def without_apt(tmp_path, monkeypatch):
     (tmp_path / "bin").mkdir()
@@ -87,7 +98,7 @@ def test_an_interrupted_update_is_finished(tmp_path, linux, without_apt, monkeyp
     chosen.patched.mkdir()
 
     def interrupt_rsync(what, command, *arguments, **options):
-        if command[0] != "rsync":
+        if command[0] != "rsync" or "--dry-run" in command:
             return process.run(what, command, *arguments, **options)
         for name in copied:
             shutil.copy(linux / name, chosen.pristine / name)
