@@ -15,7 +15,7 @@ use crate::clock::Time;
 /// The name of the module that BPF code is said to be in.
 const BPF: &str = "bpf";
 /// Samples hit new addresses for as long as a recording runs, and each takes about 160 bytes.
-const MAX_CACHED: usize = 1 << 14;
+pub const MAX_CACHED_SYMBOLS: usize = 1 << 14;
 
 /// The address of the kernel's image. `None` if this user may not see kernel addresses.
 pub fn image_start() -> Option<u64> {
@@ -76,7 +76,7 @@ impl KernelSymbols {
     /// kernel lies in memory.
     pub fn lookup(&mut self, address: u64, time: Time) -> Option<Rc<KernelSymbol>> {
         let symbol = self.cache.get(&address).cloned().unwrap_or_else(|| {
-            if self.cache.len() == MAX_CACHED {
+            if self.cache.len() == MAX_CACHED_SYMBOLS {
                 self.cache.clear();
             }
             let symbol = self.find(address).map(Rc::new);
@@ -141,9 +141,9 @@ mod tests {
     #[test]
     fn endless_new_addresses_take_bounded_memory() {
         let symbols = &mut symbols();
-        for address in 0..3 * MAX_CACHED as u64 {
+        for address in 0..3 * MAX_CACHED_SYMBOLS as u64 {
             symbols.lookup(address, 99);
-            assert!(symbols.cache.len() <= MAX_CACHED);
+            assert!(symbols.cache.len() <= MAX_CACHED_SYMBOLS);
         }
         assert_eq!(symbols.lookup(0x3234, 99).unwrap().function, "work");
     }

@@ -9,9 +9,9 @@ use foldhash::HashMap;
 use super::pending::PendingSample;
 use super::writer::{FileWriter, FrameHandle, ObjectKey};
 use crate::capture::kernel_symbols::KernelSymbol;
+use crate::objects::kernel::MAX_CACHED_SYMBOLS;
 
 const ALREADY_BLOCKED: &[u8] = b"[blocked since before the recording]";
-const MAX_CACHED: usize = 1 << 16;
 
 struct CachedFrame {
     handle: FrameHandle,
@@ -46,7 +46,7 @@ impl KernelFrames {
             });
             writer.push_frame(cached.handle);
         }
-        if self.cache.len() > MAX_CACHED {
+        if self.cache.len() > MAX_CACHED_SYMBOLS {
             self.cache.clear();
         }
         if let Some(function) = &pending.blocked_in {
