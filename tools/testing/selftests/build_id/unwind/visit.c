@@ -106,18 +106,25 @@ static bool interrupts(void)
 	} while (retries-- && !LOAD(result->kfunc.bytes));
 }
 
+static bool is_within(__u64 address, void *function)
+{
+	return address - (uintptr_t)function < FUNCTION_SIZE_MAX;
+}
+
 static void push_within(struct addresses *want, const struct addresses *stack, void *function)
 {
-	__u64 start = (uintptr_t)function, address = stack->at[depth_of(want)];
+	__u64 address = stack->at[depth_of(want)];
 
-	push_address(want, address - start < FUNCTION_SIZE_MAX ? address : start);
+	push_address(want, is_within(address, function) ? address : (uintptr_t)function);
 }
 
 struct addresses expected_for(const struct addresses *stack)
 {
+	const bool was_preempted = request->context == AT_SWITCH &&
+				   is_within(stack->at[0], capture);
 	struct addresses want = {};
 
-	if (!interrupts())
+	if (!interrupts() && !was_preempted)
 		push_within(&want, stack, dlsym(RTLD_NEXT, "syscall"));
 	push_within(&want, stack, capture);
 	if (capture_caller != callers.at[0])
