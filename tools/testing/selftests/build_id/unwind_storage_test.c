@@ -108,6 +108,39 @@ static void failing(const void *type)
 	visit(hop, NULL, sample_while_failing);
 }
 
+static void sample_after_one_failure(void)
+{
+	const double since = now();
+	long reads;
+
+	break_storage(READS_FAIL);
+	do {
+		keep_waiting(since, "a read has begun");
+		capture();
+		wait_for_idle_slots();
+	} while (!LOAD(library.server->reads_begun));
+	STORE(library.server->reads, READS_WORK);
+	stats_mark();
+	do {
+		keep_waiting(since, "the stack is whole");
+		/* Not after the whole stack, which can ask for other files. */
+		reads = stat_growth("unwind_readaheads");
+		capture();
+		wait_for_idle_slots();
+	} while (result->end != END_WHOLE);
+	expect_whole();
+	CHECK_EQUAL(reads, 1);
+}
+
+/* squashfs remembers the error of the last block that it has read. */
+static void failed_once(const void *type)
+{
+	read_all_tables();
+	load_library(type);
+	start_profiler();
+	visit(hop, NULL, sample_after_one_failure);
+}
+
 /* Returns a descriptor of a library whose tables cannot be read, with a profiler running. */
 static int open_stalled_library(const char *type)
 {
@@ -389,6 +422,8 @@ int main(int argc, char **argv)
 		test_add(mmap_while_stalled, served[i], KNOBS_ON,
 			 "mmap(), SIGKILL and other storage work while %s stalls", served[i]);
 	}
+	test_add(failed_once, "squashfs on fuse", KNOBS_ON,
+		 "one read is enough after squashfs has failed");
 	test_add(unmount_while_stalled, "squashfs on fuse", KNOBS_ON,
 		 "a read-only image is unmounted while it stalls");
 	test_add(deferred_and_stalled, NULL, KNOBS_ON, "a deferred callchain stops waiting");
