@@ -132,7 +132,7 @@ static void sample_after_one_failure(void)
 	CHECK_EQUAL(reads, 1);
 }
 
-/* squashfs remembers the error of the last block that it has read. */
+/* squashfs has a cache of blocks, which must not keep an error. */
 static void failed_once(const void *type)
 {
 	read_all_tables();
