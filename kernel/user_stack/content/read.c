@@ -127,10 +127,17 @@ static struct folio *read_inode_folio(struct inode *inode, struct file *file, pg
 		folio_put(folio);
 	}
 
+	/* Some ->read_folio() wait uninterruptibly. After readahead, the wait is killable. */
+	user_stack_readahead(inode, file, index, 1);
+
 	filemap_invalidate_lock_shared(mapping);
 	scoped_with_creds(cred_for(file))
 		folio = read_folio_without_oom(mapping, file, index);
 	filemap_invalidate_unlock_shared(mapping);
+
+	/* Readahead would skip the folio that a failed read leaves. */
+	if (IS_ERR(folio))
+		invalidate_mapping_pages(mapping, index, index);
 	return folio;
 }
 
