@@ -3,6 +3,7 @@
 #include <stdbool.h>
 #include <linux/bpf.h>
 #include <bpf/bpf_helpers.h>
+#include <bpf/bpf_core_read.h>
 
 #include "kernel_types.h"
 #include "nmi.h"
@@ -48,6 +49,18 @@ static __always_inline __s32 *colour_before_exec(__u64 flags)
 	return bpf_task_storage_get(&colours_before_exec, bpf_get_current_task_btf(), 0, flags);
 }
 
+struct task_struct___exec {
+	unsigned int in_execve:1;
+} __attribute__((preserve_access_index));
+
+/* exec_ends() is skipped if another task was preempted in it on the same CPU. */
+static __always_inline bool is_in_execve(void)
+{
+	struct task_struct___exec *task = (void *)bpf_get_current_task_btf();
+
+	return BPF_CORE_READ_BITFIELD_PROBED(task, in_execve);
+}
+
 /* No lookup is made unless there is room for it, so that every frame gets checked. */
 static __always_inline void take_sample(void *ctx, __u32 source, int colour)
 {
@@ -59,7 +72,7 @@ static __always_inline void take_sample(void *ctx, __u32 source, int colour)
 		return;
 	sample->source = source;
 	sample->colour = colour;
-	sample->colour_before_exec = before ? *before - 1 : -1;
+	sample->colour_before_exec = before && is_in_execve() ? *before - 1 : -1;
 	for (int i = 0; i < REWRITTEN_FILES; i++)
 		sample->versions[i] = finished_versions[i];
 	bpf_get_stack(ctx, sample->ips, sizeof(sample->ips), BPF_F_USER_STACK);
