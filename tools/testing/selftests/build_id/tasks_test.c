@@ -122,9 +122,6 @@ static const struct stack *capture_child(const char *tracepoint, const struct ch
 	pid_t child = spawn();
 
 	if (!child) {
-		/* fork() marked the pages as old, and on some arm64 CPUs those fault until used. */
-		for (unsigned int i = 0; i < chain->length; i++)
-			(void)LOAD(chain->frames[i].address);
 		WAIT_FOR(LOAD(*go));
 		chain_call(chain, call);
 		_exit(KSFT_FAIL);

@@ -135,6 +135,7 @@ static void sample_after_one_failure(void)
 /* squashfs has a cache of blocks, which must not keep an error. */
 static void failed_once(const void *type)
 {
+	/* Or the tables of the library's callers could add to the reads. */
 	read_all_tables();
 	load_library(type);
 	start_profiler();

@@ -18,6 +18,10 @@
 	.text
 	.balign 4
 forged chain_call
+	/* fork() marks pages as old, and on some CPUs the kernel's walk faults on those. */
+1:	ldr x0, [x0]
+	cmp x0, #0
+	b.gt 1b
 	ldp x8, x0, [x1]
 	ldp x2, x3, [x1, #24]
 	ldp x4, x5, [x1, #40]

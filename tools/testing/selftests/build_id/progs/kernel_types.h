@@ -22,6 +22,7 @@ struct task_struct {
 	int pid;
 	int tgid;
 	int rcu_read_lock_nesting;
+	unsigned int in_execve:1;
 	struct mm_struct *mm;
 };
 

@@ -49,14 +49,10 @@ static __always_inline __s32 *colour_before_exec(__u64 flags)
 	return bpf_task_storage_get(&colours_before_exec, bpf_get_current_task_btf(), 0, flags);
 }
 
-struct task_struct___exec {
-	unsigned int in_execve:1;
-} __attribute__((preserve_access_index));
-
 /* exec_ends() is skipped if another task was preempted in it on the same CPU. */
 static __always_inline bool is_in_execve(void)
 {
-	struct task_struct___exec *task = (void *)bpf_get_current_task_btf();
+	struct task_struct *task = bpf_get_current_task_btf();
 
 	return BPF_CORE_READ_BITFIELD_PROBED(task, in_execve);
 }

@@ -6,6 +6,8 @@
 
 #include "nmi.h"
 
+#define TASK_INTERRUPTIBLE 1
+
 int bpf_unwind_user_stack(void *buf, __u32 buf__sz, __u64 flags, __u32 *end) __ksym __weak;
 
 struct task_struct {
@@ -79,12 +81,17 @@ static __always_inline void call_kfunc(void *ctx, __u64 size)
 		make_bad_calls();
 }
 
+static __always_inline bool is_requested(enum unwind_context context)
+{
+	return request.stacks_left && request.context == context &&
+	       request.tid == (__s32)bpf_get_current_pid_tgid();
+}
+
 static __always_inline int take(void *ctx, enum unwind_context context)
 {
 	__u64 size = request.size, start;
 
-	if (!request.stacks_left || request.context != context ||
-	    request.tid != (__s32)bpf_get_current_pid_tgid() || size > sizeof(result.kfunc.at))
+	if (!is_requested(context) || size > sizeof(result.kfunc.at))
 		return 0;
 	if (bpf_ksym_exists(bpf_unwind_user_stack))
 		call_kfunc(ctx, size);
@@ -146,8 +153,12 @@ int at_uprobe(void *ctx)
 }
 
 SEC("?raw_tp/sched_switch")
-int at_switch(void *ctx)
+int at_switch(struct bpf_raw_tracepoint_args *ctx)
 {
+	const __u32 prev_state = ctx->args[3];
+
+	if (is_requested(AT_SWITCH))
+		result.was_asleep = prev_state & TASK_INTERRUPTIBLE;
 	return take(ctx, AT_SWITCH);
 }
 

@@ -71,6 +71,8 @@ struct addresses {
 struct unwind_result {
 	struct addresses kfunc, helper;
 	__u32 end;
+	/* With AT_SWITCH: the task began a sleep, which it does only in a system call. */
+	__u32 was_asleep;
 	__s64 ids_bytes, stack_id;
 	struct bpf_stack_build_id ids[UNWIND_FRAMES];
 	__u32 records_end;

@@ -120,11 +120,11 @@ static void push_within(struct addresses *want, const struct addresses *stack, v
 
 struct addresses expected_for(const struct addresses *stack)
 {
-	const bool was_preempted = request->context == AT_SWITCH &&
-				   is_within(stack->at[0], capture);
+	/* A task can be preempted anywhere. */
+	const bool may_be_in_capture = request->context == AT_SWITCH && !result->was_asleep;
 	struct addresses want = {};
 
-	if (!interrupts() && !was_preempted)
+	if (!interrupts() && !(may_be_in_capture && is_within(stack->at[0], capture)))
 		push_within(&want, stack, dlsym(RTLD_NEXT, "syscall"));
 	push_within(&want, stack, capture);
 	if (capture_caller != callers.at[0])
