@@ -87,23 +87,31 @@ def _outdate_builds(settings: Settings) -> None:
     _unfinished_marker(settings).unlink(missing_ok=True)
 
 
-def _copy(settings: Settings, origin: Path, what: str) -> None:
-    need_space(settings.cache, 3)
+def _rsync_command(settings: Settings, origin: Path) -> list[str]:
     excludes = [f"--exclude={pattern}" for pattern in NOT_SOURCE]
     # By content, and with new timestamps: make would overlook a file replaced by an older one.
-    copy = ["rsync", "-rlp", "--checksum", "--delete", "--out-format=%n", *excludes]
-    copy += [f"{origin}/", str(settings.pristine)]
-    marker, log = _unfinished_marker(settings), settings.log("source")
-    if marker.exists() or run("Looking for changes in the kernel", [*copy, "--dry-run"], log):
-        marker.touch()
-        run(what, copy, log)
-        _outdate_builds(settings)
+    options = ["-rlp", "--checksum", "--delete", "--out-format=%n", *excludes]
+    return ["rsync", *options, f"{origin}/", str(settings.pristine)]
+
+
+def _differs_from_copy(settings: Settings, origin: Path) -> bool:
+    dry_run = [*_rsync_command(settings, origin), "--dry-run"]
+    return bool(run("Looking for changes in the kernel", dry_run, settings.log("source")))
+
+
+def _copy(settings: Settings, origin: Path, what: str) -> None:
+    need_space(settings.cache, 3)
+    _unfinished_marker(settings).touch()
+    run(what, _rsync_command(settings, origin), settings.log("source"))
+    _outdate_builds(settings)
 
 
 def fetch(settings: Settings) -> None:
     with locked(settings.pristine):
+        is_unfinished = _unfinished_marker(settings).exists()
         if settings.ksrc:
             _check_version(settings.ksrc)
-            _copy(settings, settings.ksrc, "Copying KSRC")
-        elif _version(settings.pristine) != VERSION or _unfinished_marker(settings).exists():
+            if is_unfinished or _differs_from_copy(settings, settings.ksrc):
+                _copy(settings, settings.ksrc, "Copying KSRC")
+        elif is_unfinished or _version(settings.pristine) != VERSION:
             _unpack(settings)

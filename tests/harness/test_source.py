@@ -75,12 +75,18 @@ def test_the_tarball_stands_in_for_debians_package(tmp_path, linux, without_apt)
     assert (fetch(tmp_path).pristine / "fs/inode.c").read_text() == "one"
 
 
-def test_a_cache_of_an_older_release_is_brought_up_to_date(tmp_path, linux, without_apt):
+@pytest.fixture
+def older_cache(tmp_path, linux, without_apt):
     subprocess.run(["tar", "-cJf", "linux.tar.xz", linux.name], cwd=tmp_path, check=True)
     chosen = fetch(tmp_path)
     (chosen.pristine / "Makefile").write_bytes(makefile(source.BASE - 1))
     (chosen.pristine / "fs/inode.c").write_text("old")
     chosen.patched.mkdir()
+    return chosen
+
+
+def test_a_cache_of_an_older_release_is_brought_up_to_date(tmp_path, older_cache):
+    chosen = older_cache
     process.write_if_changed(chosen.kernel_dir / "inputs.stamp", b"")
     fetch(tmp_path)
     assert (chosen.pristine / "fs/inode.c").read_text() == "one"
@@ -90,15 +96,11 @@ def test_a_cache_of_an_older_release_is_brought_up_to_date(tmp_path, linux, with
 
 
 @pytest.mark.parametrize("copied", [["Makefile"], ["Makefile", "fs/inode.c"]])
-def test_an_interrupted_update_is_finished(tmp_path, linux, without_apt, monkeypatch, copied):
-    subprocess.run(["tar", "-cJf", "linux.tar.xz", linux.name], cwd=tmp_path, check=True)
-    chosen = fetch(tmp_path)
-    (chosen.pristine / "Makefile").write_bytes(makefile(source.BASE - 1))
-    (chosen.pristine / "fs/inode.c").write_text("old")
-    chosen.patched.mkdir()
+def test_an_interrupted_update_is_finished(tmp_path, linux, older_cache, monkeypatch, copied):
+    chosen = older_cache
 
     def interrupt_rsync(what, command, *arguments, **options):
-        if command[0] != "rsync" or "--dry-run" in command:
+        if command[0] != "rsync":
             return process.run(what, command, *arguments, **options)
         for name in copied:
             shutil.copy(linux / name, chosen.pristine / name)
