@@ -216,7 +216,7 @@ impl Dictionary {
             .number(PERIOD, period)
     }
 
-    fn encode(&self) -> Message {
+    fn encode(self) -> Message {
         use field::dictionary::*;
         let tables = Message::new()
             .messages(MAPPINGS, self.mappings.iter())
@@ -244,11 +244,13 @@ fn resource(origin: &Origin) -> Message {
     Message::new().messages(field::resource::ATTRIBUTES, attributes)
 }
 
-/// Indices into the dictionary. Stacks that differ only in what OTLP lacks have equal keys.
+/// Stacks that differ only in what OTLP lacks have equal keys.
 #[derive(PartialEq, Eq, Hash)]
 struct OtlpSample {
+    /// An index into the dictionary.
     stack: u32,
-    attributes: Vec<u32>,
+    /// An index into the lists of attributes, which many samples share.
+    attributes: u32,
 }
 
 pub struct EncodedPart {
@@ -268,6 +270,7 @@ pub fn encode_part(profile: &Profile, stacks: &[Stack], delay: u64) -> EncodedPa
     const PPROF_LABEL_SIZE: usize = 10;
     let mut dictionary = Dictionary::new();
     let mut locations = vec![None; profile.frames.len()];
+    let mut attribute_lists = Interner::<Vec<u32>>::default();
     let mut owners = HashMap::default();
     let mut pprof_extra = 0;
 
@@ -280,13 +283,13 @@ pub fn encode_part(profile: &Profile, stacks: &[Stack], delay: u64) -> EncodedPa
         let (size, known) = (encoded.0.len(), dictionary.stacks.len());
         let stack = dictionary.stacks.add(encoded);
         let owner = profile.owner(it);
-        let attributes = owners
+        let attributes = *owners
             .entry(it.owner)
-            .or_insert_with(|| dictionary.sample_attributes(profile, owner));
+            .or_insert_with(|| attribute_lists.add(dictionary.sample_attributes(profile, owner)));
         let is_repeat = (stack as usize) < known;
-        pprof_extra += PPROF_LABEL_SIZE * attributes.len() + if is_repeat { size } else { 0 };
+        pprof_extra += PPROF_LABEL_SIZE * attribute_lists[attributes].len();
+        pprof_extra += if is_repeat { size } else { 0 };
 
-        let attributes = attributes.clone();
         let values = samples.entry(owner.origin).or_default();
         *values.entry(OtlpSample { stack, attributes }).or_default() += profile.weight(it);
     }
@@ -301,6 +304,7 @@ pub fn encode_part(profile: &Profile, stacks: &[Stack], delay: u64) -> EncodedPa
     for (origin, values) in samples {
         let mut body = header.clone();
         for (OtlpSample { stack, attributes }, value) in values {
+            let attributes = attribute_lists[attributes].iter().copied();
             let sample = Message::new()
                 .number(sample::STACK, stack)
                 .packed(sample::ATTRIBUTES, attributes)

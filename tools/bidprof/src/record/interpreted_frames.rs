@@ -6,7 +6,7 @@ use bidprof_format::StackEnd;
 use foldhash::HashMap;
 
 use super::pending::PendingSample;
-use super::user_frames::ResolvedFrame;
+use super::resolved_frame::ResolvedFrame;
 use super::writer::{FileWriter, FrameHandle};
 use crate::interpreter::{self, Call, MergedFrame, NativeFrame};
 use crate::objects::binaries::Binaries;

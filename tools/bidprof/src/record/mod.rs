@@ -17,6 +17,7 @@ mod kernel_frames;
 mod pending;
 mod push_process;
 mod recording_files;
+mod resolved_frame;
 mod retention;
 mod rotation;
 mod run_times;

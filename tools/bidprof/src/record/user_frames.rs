@@ -10,7 +10,8 @@ use super::file_objects::{file_object, unpad, unread_object};
 use super::frame_target::{FrameTarget, may_have_code_at, role_of, target_of};
 use super::interpreted_frames::InterpretedFrames;
 use super::pending::PendingSample;
-use super::writer::{FileWriter, FrameHandle, ObjectHandle, ObjectKey};
+use super::resolved_frame::ResolvedFrame;
+use super::writer::{FileWriter, ObjectHandle, ObjectKey};
 use crate::capture::sample::{FileOffset, PaddedId, UserFrame};
 use crate::interpreter::NativeRole;
 use crate::objects::binaries::{Binaries, FileLookup};
@@ -37,14 +38,6 @@ struct CachedFrame {
 struct MemoryState {
     version: u64,
     is_resolved: bool,
-}
-
-#[derive(Clone, Copy, Default)]
-pub struct ResolvedFrame {
-    pub handle: FrameHandle,
-    is_raw: bool,
-    is_code: bool,
-    pub role: NativeRole,
 }
 
 impl CachedFrame {
