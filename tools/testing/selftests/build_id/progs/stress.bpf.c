@@ -16,13 +16,6 @@ struct {
 	__uint(max_entries, RING_SIZE);
 } samples SEC(".maps");
 
-struct {
-	__uint(type, BPF_MAP_TYPE_TASK_STORAGE);
-	__uint(map_flags, BPF_F_NO_PREALLOC);
-	__type(key, int);
-	__type(value, __s32);
-} colours_before_exec SEC(".maps");
-
 /* The mms that workers have run in, and that are not freed yet. */
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
@@ -44,31 +37,28 @@ static __always_inline int current_colour(void)
 	return bpf_strncmp(name, length, WORKER_NAME) ? -1 : name[length] - '0';
 }
 
-static __always_inline __s32 *colour_before_exec(__u64 flags)
-{
-	return bpf_task_storage_get(&colours_before_exec, bpf_get_current_task_btf(), 0, flags);
-}
-
-/* exec_ends() is skipped if another task was preempted in it on the same CPU. */
-static __always_inline bool is_in_execve(void)
+/* Whether execve() has given the task its new name, and has not returned yet. */
+static __always_inline bool is_late_in_exec(void)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
+	char name[16];
 
-	return BPF_CORE_READ_BITFIELD_PROBED(task, in_execve);
+	bpf_get_current_comm(name, sizeof(name));
+	return name[sizeof(WORKER_NAME)] != STARTED_MARK &&
+	       BPF_CORE_READ_BITFIELD_PROBED(task, in_execve);
 }
 
 /* No lookup is made unless there is room for it, so that every frame gets checked. */
 static __always_inline void take_sample(void *ctx, __u32 source, int colour)
 {
 	struct sample *sample = bpf_ringbuf_reserve(&samples, sizeof(*sample), 0);
-	__s32 *before = colour_before_exec(0);
 	long size;
 
 	if (!sample)
 		return;
 	sample->source = source;
 	sample->colour = colour;
-	sample->colour_before_exec = before && is_in_execve() ? *before - 1 : -1;
+	sample->is_late_in_exec = is_late_in_exec();
 	for (int i = 0; i < REWRITTEN_FILES; i++)
 		sample->versions[i] = finished_versions[i];
 	bpf_get_stack(ctx, sample->ips, sizeof(sample->ips), BPF_F_USER_STACK);
@@ -139,27 +129,12 @@ int on_lookup_tracepoint(void *ctx)
 	return sample_tracepoint(ctx);
 }
 
-SEC("raw_tp/sched_prepare_exec")
-int exec_begins(void *ctx)
-{
-	__s32 *before = colour_before_exec(BPF_LOCAL_STORAGE_GET_F_CREATE);
-	int colour = current_colour();
-
-	/* One more than the colour, so that a new element means none. */
-	if (before)
-		*before = colour + 1;
-	return 0;
-}
-
 SEC("raw_tp/sched_process_exec")
 int exec_ends(void *ctx)
 {
 	__u64 mm = (__u64)bpf_get_current_task_btf()->mm;
-	__s32 *before = colour_before_exec(0);
 	__u8 live = 1;
 
-	if (before)
-		*before = 0;
 	if (current_colour() >= 0 && !bpf_map_update_elem(&live_mms, &mm, &live, BPF_ANY))
 		__sync_fetch_and_add(&mms_seen, 1);
 	return 0;

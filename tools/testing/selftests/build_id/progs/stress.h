@@ -8,8 +8,12 @@
 #define SAMPLE_FRAMES 24
 #define REWRITTEN_FILES 2
 
-/* A worker's name is this and one digit, its colour. */
+/*
+ * A worker's name is this and one digit, its colour. Once started, it adds the mark. State that
+ * BPF kept instead could go stale: a program is skipped while a task is preempted in it.
+ */
 #define WORKER_NAME "id-worker-"
+#define STARTED_MARK '+'
 
 enum source {
 	FROM_TIMER,
@@ -23,7 +27,7 @@ struct sample {
 	__u32 source;
 	__s32 length;		/* in frames, or an error */
 	__s32 colour;
-	__s32 colour_before_exec;	/* -1 outside exec */
+	__u32 is_late_in_exec;
 	/* Each file's last version that was written in full before the lookup began. */
 	__u64 versions[REWRITTEN_FILES];
 	/* Other threads can change what a junk frame pointer leads to, so the walk is repeated. */

@@ -98,7 +98,6 @@ void sampler_start(void)
 	ring = ring_buffer__new(bpf_map__fd(skeleton->maps.samples), check_sample, NULL, NULL);
 	CHECK(ring);
 	CHECK(bpf_program__attach(skeleton->progs.mm_is_freed));
-	CHECK(bpf_program__attach(skeleton->progs.exec_begins));
 	CHECK(bpf_program__attach(skeleton->progs.exec_ends));
 
 	sources[FROM_NMI].link = attach_nmi(skeleton->progs.on_nmi);

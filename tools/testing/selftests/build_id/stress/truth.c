@@ -121,15 +121,15 @@ static bool is_right(const struct sample *sample, unsigned int i)
 {
 	const struct bpf_stack_build_id *frame = &sample->frames[i];
 	const uint64_t ip = sample->ips[i];
-	int colour = sample->colour;
+	const int colour = sample->colour;
 
 	if (frame->status != BPF_STACK_BUILD_ID_VALID)
 		return frame->status == BPF_STACK_BUILD_ID_IP && frame->ip == ip &&
 		       has_id(frame, (struct id){});
 
-	/* A task has its new name some time before it has the new program's registers. */
-	if (sample->colour_before_exec >= 0 && sample->ips[0] != programs[colour].header.e_entry)
-		colour = sample->colour_before_exec;
+	/* The old program's registers mean nothing in the new mm. */
+	if (sample->is_late_in_exec && sample->ips[0] != programs[colour].header.e_entry)
+		return false;
 	if (ip - ARENA < LANES * LANE_SIZE)
 		return is_right_in_arena(sample, colour, ip, frame);
 	if (ip - WINDOWS < THREADS * PAGE)
@@ -148,15 +148,15 @@ static void report(const struct sample *sample, unsigned int i)
 	static unsigned int reports;
 
 	if (reports++ < MAX_REPORTS)
-		ksft_print_msg("source %u colour %d (was %d) frame %u %#llx: %d %s %#llx\n",
-			       sample->source, sample->colour, sample->colour_before_exec, i,
-			       sample->ips[i], frame->status, hex(frame->build_id, ID_MAX),
-			       frame->offset);
+		ksft_print_msg("source %u colour %d%s frame %u %#llx: %d %s %#llx\n",
+			       sample->source, sample->colour,
+			       sample->is_late_in_exec ? " in exec" : "", i, sample->ips[i],
+			       frame->status, hex(frame->build_id, ID_MAX), frame->offset);
 }
 
 void truth_check(const struct sample *sample, struct tally *tally)
 {
-	CHECK(sample->colour < COLOURS && sample->colour_before_exec < COLOURS);
+	CHECK(sample->colour < COLOURS);
 	tally->stacks++;
 	if (memcmp(sample->ips, sample->ips_after, sizeof(sample->ips))) {
 		tally->unsteady++;

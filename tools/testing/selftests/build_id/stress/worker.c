@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <time.h>
 
@@ -170,6 +171,7 @@ static void set_up(unsigned int *seed)
 	int fd = TRY(open(COUNTERS_FILE, O_RDWR | O_CLOEXEC));
 	uintptr_t vdso = getauxval(AT_SYSINFO_EHDR);
 
+	TRY(prctl(PR_SET_NAME, text(WORKER_NAME "%d%c", COLOUR, STARTED_MARK)));
 	counters = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 	CHECK(counters != MAP_FAILED);
 	/* The layout is not randomized. */
