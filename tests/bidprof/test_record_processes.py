@@ -78,7 +78,7 @@ def test_each_file_with_one_id_keeps_its_names(guest):
     assert spinners(guest.stacks("one_id_again")) == {"pear"}
 
 
-@pytest.mark.parametrize("name", ["new_cpu", "returned_cpu"])
+@pytest.mark.parametrize("name", ["new_cpu", "returned_cpu", "missed_fork"])
 def test_a_cpu_that_comes_online_is_sampled(two_cpus, name):
     assert spinners(two_cpus.stacks(name)) == {"first"}
     assert "a CPU came online" in two_cpus.log(name)

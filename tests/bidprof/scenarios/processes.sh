@@ -79,9 +79,19 @@ scenario_ifunc() {
 # In each case the command waits until bidprof has noticed the CPU.
 two_cpus_hotplug() {
 	local online=/sys/devices/system/cpu/cpu1/online
-	local work='until grep -q "came online" "$0"; do sleep 0.2; done; taskset 2 first 300'
+	# Anchored, since the log also has this command line.
+	local wait='until grep -q "^bidprof: warning: a CPU" "$0"; do sleep 0.2; done'
+	local work="$wait; taskset 2 first 300"
 	echo 0 >$online
 	record new_cpu -F 99 -d 60 -- bash -c "echo 1 >$online; $work" "$out/new_cpu.log"
 	record returned_cpu -F 99 -d 60 -- bash -c "echo 0 >$online; echo 1 >$online; $work" \
 		"$out/returned_cpu.log"
+
+	# The subshell is forked on the new CPU before bidprof has rings there, and is never sampled.
+	# `first` has gone when its sample is handled.
+	local stop='kill -STOP $PPID' resume='kill -CONT $PPID'
+	echo 0 >$online
+	record missed_fork --probe uprobe//tmp/bin/first:hot_first -d 60 -- \
+		bash -c "$stop; echo 1 >$online; exec \"\$@\"" - \
+		taskset 2 bash -c "($resume; $wait; $stop; first 0; $resume); :" "$out/missed_fork.log"
 }

@@ -297,6 +297,14 @@ impl Recorder {
         update(&self.skeleton.maps.followed, pid, &time.to_ne_bytes()).is_ok()
     }
 
+    /// The processes that are recorded by their IDs.
+    pub fn followed(&self) -> impl Iterator<Item = u32> {
+        let followed = &self.skeleton.maps.followed;
+        // The walk starts again whenever its last key is deleted, so it needs a bound.
+        let keys = followed.keys().take(followed.max_entries() as usize);
+        keys.filter_map(|key| Some(u32::from_ne_bytes(key.try_into().ok()?)))
+    }
+
     /// Stops recording a process that had exited by `time`, but not a later one with its ID.
     pub fn unfollow(&self, pid: u32, time: Time) {
         let (followed, key) = (&self.skeleton.maps.followed, pid.to_ne_bytes());

@@ -55,6 +55,8 @@ pub struct ProcessChanges {
 #[derive(Default)]
 pub struct ProcessTable<M> {
     by_pid: HashMap<u32, Process<M>>,
+    /// Recorded processes that are not in `by_pid`, because some of their events were missed.
+    stale: HashSet<u32>,
     changes: ProcessChanges,
     exited: Vec<(u32, Time)>,
     last_liveness_check: Option<Time>,
@@ -83,6 +85,7 @@ impl<M: Default> ProcessTable<M> {
         let stat = procfs::stat(pid);
         let mut process = Process::new(pid, stat.as_ref().map_or(0, |it| it.parent), Rc::default());
         process.is_scanned = true;
+        self.stale.remove(&pid);
         process.threads.extend(procfs::threads(pid));
         if stat.is_some_and(|it| it.state == b'Z') {
             process.threads.remove(&pid);
@@ -92,6 +95,7 @@ impl<M: Default> ProcessTable<M> {
 
     /// Adds a new thread or process if its parent is in the table. Returns whether `pid` now is.
     pub fn fork(&mut self, time: Time, parent: u32, pid: u32, tid: u32) -> bool {
+        self.stale.remove(&pid);
         match self.by_pid.get_mut(&parent) {
             Some(process) if pid == parent => _ = process.threads.insert(tid),
             Some(process) => {
@@ -137,9 +141,20 @@ impl<M: Default> ProcessTable<M> {
         is_last
     }
 
-    /// Forgets all processes, so that each is read from /proc again at its next sample.
-    pub fn clear(&mut self) {
-        self.by_pid.clear();
+    /// Forgets all about each process but its ID.
+    pub fn mark_all_stale(&mut self) {
+        self.stale.extend(self.by_pid.drain().map(|(pid, _)| pid));
+    }
+
+    /// Notes that `pid` is recorded, in case its fork was missed.
+    pub fn add_stale(&mut self, pid: u32) {
+        if !self.by_pid.contains_key(&pid) {
+            self.stale.insert(pid);
+        }
+    }
+
+    pub fn is_stale(&self, pid: u32) -> bool {
+        self.stale.contains(&pid)
     }
 
     pub fn take_changes(&mut self) -> ProcessChanges {
@@ -168,6 +183,7 @@ impl<M: Default> ProcessTable<M> {
             return;
         }
         self.last_liveness_check = Some(now);
+        self.stale.retain(|&pid| procfs::exists(pid));
         for (&pid, process) in &mut self.by_pid {
             if process.is_scanned && !procfs::exists(pid) {
                 process.threads.clear();

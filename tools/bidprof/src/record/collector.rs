@@ -160,7 +160,12 @@ impl Collector {
                     self.processes.add_running(&[pid]);
                 }
             }
-            Event::Exec { pid } => self.processes.exec(pid),
+            Event::Exec { pid } => {
+                if self.tracks_all {
+                    self.add_stale(pid);
+                }
+                self.processes.exec(pid);
+            }
             Event::Exit { pid, tid } => {
                 self.waits.discard(tid);
                 self.run_times.iter_mut().for_each(|it| it.remove(tid));
@@ -186,9 +191,15 @@ impl Collector {
     }
 
     /// For when events were missed, so that any mapping may be out of date. Each process is read
-    /// from /proc again at its next sample. The perf maps that were in use get their last read.
+    /// from /proc again at its next sample, fork or exec. The perf maps that were in use get their
+    /// last read.
     pub fn forget_processes(&mut self) {
-        self.processes.table.clear();
+        self.processes.table.mark_all_stale();
+    }
+
+    /// Notes that `pid` is recorded, in case its fork was missed.
+    pub fn add_stale(&mut self, pid: u32) {
+        self.processes.table.add_stale(pid);
     }
 
     /// For when a kernel module has been loaded.
@@ -381,6 +392,26 @@ mod tests {
             ids
         );
         assert_eq!(recording.object_of(0).identity, Identity::Unread);
+    }
+
+    #[test]
+    fn a_program_that_starts_after_lost_events_is_known_though_it_has_gone() {
+        for pid in [PID, PID - 1] {
+            let recording = record(|it| {
+                let (parent, tid) = (PID, pid);
+                it.handle(0, Event::Lost(1));
+                if pid != parent {
+                    it.handle(0, Event::Fork { parent, pid, tid });
+                }
+                it.handle(0, Event::Exec { pid });
+                let mapping = mapped(Path::new("/bin/true")).mapping;
+                it.handle(clock::now(), Event::Map(MapEvent { pid, tid, mapping }));
+                let sample = sample(&[walked(None, 0x1001)]);
+                it.handle(0, Event::Sample(Sample { pid, ..sample }));
+            });
+            let identity = recording.object_of(0).identity;
+            assert!(matches!(identity, Identity::Known(_)), "process {pid}");
+        }
     }
 
     /// Maps two files with one ID, samples each in turn, and returns the two frames' identities.

@@ -131,8 +131,12 @@ impl Session<'_> {
         if std::mem::replace(&mut self.module_loads, module_loads) != module_loads {
             self.collector.forget_modules();
         }
+        let lost_events = self.collector.losses().events;
         let handle = |time, event| self.collector.handle(time, event, &mut self.files);
         self.rings.drain(until, handle);
+        if self.collector.losses().events != lost_events {
+            self.add_missed_processes();
+        }
 
         // The BPF programs can miss a fork or an exit, so correct their map from perf's records.
         let changes = self.collector.take_process_changes();
@@ -143,6 +147,13 @@ impl Session<'_> {
             for (pid, time) in changes.forked {
                 self.recorder.follow(pid, time);
             }
+        }
+    }
+
+    /// The BPF programs know of the forks whose records were missed.
+    fn add_missed_processes(&mut self) {
+        for pid in self.recorder.followed() {
+            self.collector.add_stale(pid);
         }
     }
 
@@ -179,6 +190,7 @@ impl Session<'_> {
         for cpu in self.rings.add_new_cpus() {
             // The mappings that were made on this CPU until now have been missed.
             self.collector.forget_processes();
+            self.add_missed_processes();
             let effect = match self.recorder.start_sampling_on(cpu, &mut self.attached) {
                 Ok(()) => format!("; the first moments of CPU {cpu} are missing"),
                 Err(error) => format!(", but CPU {cpu} cannot be sampled: {error:#}"),
