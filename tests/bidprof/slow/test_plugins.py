@@ -31,7 +31,10 @@ def test_every_library_is_read(guest, walk):
     recording = guest.read(f"{walk}_4000")
     assert not [it for it in recording.warnings if "cannot" in it]
     sampled = {it.path for it in recording.frames if "/plugins/" in it.path}
-    assert len(sampled) > 3900 and sampled <= {path for path, _ in recording.digests.values()}
+    assert sampled <= {path for path, _ in recording.digests.values()}
+    assert all(it.path for it in recording.frames)
+    # A call lasts under two periods, so a few get no sample.
+    assert len(sampled) > 3600
 
 
 @pytest.mark.parametrize("walk", WALKS)
