@@ -111,6 +111,10 @@ impl<M: Default> ProcessTable<M> {
     }
 
     pub fn exec(&mut self, pid: u32) {
+        // Its mappings need not be read, since the events that follow have them all.
+        if self.is_stale(pid) {
+            self.add_running(pid);
+        }
         if let Some(process) = self.get(pid) {
             *process = Process {
                 is_in_exec: true,

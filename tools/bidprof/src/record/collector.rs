@@ -191,8 +191,8 @@ impl Collector {
     }
 
     /// For when events were missed, so that any mapping may be out of date. Each process is read
-    /// from /proc again at its next sample, fork or exec. The perf maps that were in use get their
-    /// last read.
+    /// from /proc again at its next sample or fork. The perf maps that were in use get their last
+    /// read.
     pub fn forget_processes(&mut self) {
         self.processes.table.mark_all_stale();
     }

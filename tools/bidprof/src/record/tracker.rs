@@ -116,16 +116,12 @@ impl ProcessTracker {
         self.table.get(pid)?.memory.interpreter()
     }
 
-    /// Do not wait for a sample: a shell gets few, and a program that it starts may be gone by then.
-    fn read_if_stale(&mut self, pid: u32) {
-        if self.table.is_stale(pid) {
-            self.add_running(&[pid]);
-        }
-    }
-
     /// Returns whether `pid` is tracked, as it is if its parent is.
     pub fn fork(&mut self, time: Time, parent: u32, pid: u32, tid: u32) -> bool {
-        self.read_if_stale(parent);
+        // Do not wait for a sample: a shell gets few, and its child may be gone by then.
+        if self.table.is_stale(parent) {
+            self.add_running(&[parent]);
+        }
         let is_tracked = self.table.fork(time, parent, pid, tid);
         if pid != parent {
             let interpreter = self.interpreter_of(pid);
@@ -142,7 +138,6 @@ impl ProcessTracker {
     }
 
     pub fn exec(&mut self, pid: u32) {
-        self.read_if_stale(pid);
         self.unregister(pid);
         self.table.exec(pid);
     }
